@@ -1,0 +1,30 @@
+//! `GROUP BY` inside the block loop, on dictionary ids.
+//!
+//! ```text
+//!            one worker, one segment                                        all workers
+//! block ─ coder ─► a code for each key ─ slots ─► a slot ─ totals ─ flush ─► shared ─► batches
+//!         ids, or a small table          dense, or hashed           values,   sharded
+//!                                                                   once a group
+//! ```
+//!
+//! | File | Job |
+//! |---|---|
+//! | `plan` | Understands an aggregate, or declines it |
+//! | `source` | The plan node: runs workers, builds the output, and hands back to DataFusion when memory is short |
+//! | `job` | Shares segments between workers |
+//! | `segment` | Aggregates the blocks of one segment |
+//! | `shortcuts` | Answers for a segment from a star-tree or from the ends of dictionaries |
+//! | `key_table` | The one hash table: numbers distinct keys, for coders, slots and shards |
+
+mod coder;
+mod job;
+mod key_table;
+mod plan;
+mod segment;
+mod shared;
+mod shortcuts;
+mod slots;
+mod source;
+mod totals;
+
+pub(crate) use source::PinotAggregate;

@@ -1,0 +1,236 @@
+//! What an aggregate computes, in terms of the table's columns.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::functions_aggregate::average::Avg;
+use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::functions_aggregate::sum::Sum;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::{CaseExpr, Column, IsNotNullExpr};
+use datafusion::physical_plan::aggregates::AggregateExec;
+
+use crate::expr::{Function, Program, as_column, as_literal, is_monotonic, only_column};
+use crate::scan::PinotScan;
+use crate::words;
+
+/// An expression, as one of the outputs of the plan's program.
+#[derive(Debug, Clone)]
+pub(super) struct Operand {
+    pub(super) expr: PhysicalExprRef,
+    pub(super) output: usize,
+    pub(super) data_type: DataType,
+    /// The only column that it reads, if so, and the expression as a function of that column.
+    pub(super) of_column: Option<(usize, Function)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Key {
+    pub(super) value: Operand,
+    /// The key's column, if the key never decreases as that grows.
+    pub(super) monotonic_in: Option<Operand>,
+    /// Bounds on a key that is an integer column.
+    pub(super) bounds: Option<RangeInclusive<i64>>,
+    /// An estimate of the number of distinct values.
+    pub(super) distinct: Option<usize>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Operation {
+    /// Only counts the rows that are left out.
+    Count,
+    SumIntegers,
+    SumFloats,
+    Min,
+    Max,
+    /// Any other aggregate, run by DataFusion's own accumulator.
+    Foreign(Arc<AggregateFunctionExpr>),
+}
+
+/// One running value for each group. `SUM(x)` and `AVG(x)` share theirs.
+#[derive(Debug)]
+pub(super) struct Measure {
+    pub(super) operation: Operation,
+    pub(super) arguments: Vec<Operand>,
+    pub(super) filter: Option<Operand>,
+}
+
+impl Measure {
+    pub(super) fn operands(&self) -> impl Iterator<Item = &Operand> {
+        self.arguments.iter().chain(&self.filter)
+    }
+
+    /// Whether this is MIN or MAX, which repeated rows do not change.
+    pub(super) fn is_extreme(&self) -> bool {
+        match &self.operation {
+            Operation::Foreign(function) => function.fun().inner().is::<Min>() || function.fun().inner().is::<Max>(),
+            other => matches!(other, Operation::Min | Operation::Max),
+        }
+    }
+}
+
+/// Where one of the aggregate's result columns comes from.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Output {
+    Rows,
+    Count(usize),
+    Value(usize),
+    Average(usize),
+    DistinctCount(usize),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct AggregatePlan {
+    pub(super) keys: Vec<Key>,
+    pub(super) measures: Vec<Measure>,
+    /// The argument of each `COUNT(DISTINCT …)`.
+    pub(super) distincts: Vec<Key>,
+    pub(super) outputs: Vec<Output>,
+    pub(super) program: Arc<Program>,
+}
+
+fn is_key_type(data_type: &DataType) -> bool {
+    words::fits(data_type) || matches!(data_type, DataType::Utf8View | DataType::Utf8)
+}
+
+impl AggregatePlan {
+    /// `None` for anything that DataFusion does as well, or that is not understood.
+    pub(super) fn new(aggregate: &AggregateExec, scan: &PinotScan) -> Result<Option<Self>> {
+        // With a limit and no order, DataFusion stops at the first few groups.
+        if aggregate.group_expr().has_grouping_set() || aggregate.limit_options().is_some() {
+            return Ok(None);
+        }
+        let mut builder = Builder { scan, exprs: Vec::new(), plan: Self::default() };
+        if builder.add_all(aggregate).is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Self { program: Arc::new(Program::new(&builder.exprs, &scan.snapshot.schema)?), ..builder.plan }))
+    }
+
+    /// Whether a row's only effect is to be counted.
+    pub(super) fn only_counts(&self) -> bool {
+        self.keys.is_empty() && self.measures.is_empty() && self.distincts.is_empty()
+    }
+}
+
+struct Builder<'a> {
+    scan: &'a PinotScan,
+    exprs: Vec<PhysicalExprRef>,
+    plan: AggregatePlan,
+}
+
+impl Builder<'_> {
+    fn add_all(&mut self, aggregate: &AggregateExec) -> Option<()> {
+        for (expr, _) in aggregate.group_expr().expr() {
+            let key = self.key(self.scan.over_table(expr)?)?;
+            self.plan.keys.push(key);
+        }
+        for (function, filter) in aggregate.aggr_expr().iter().zip(aggregate.filter_expr()) {
+            let filter = match filter {
+                Some(filter) => Some(self.scan.over_table(filter)?),
+                None => None,
+            };
+            let output = self.output(function, filter)?;
+            self.plan.outputs.push(output);
+        }
+        Some(())
+    }
+
+    fn operand(&mut self, expr: PhysicalExprRef) -> Option<Operand> {
+        let schema = &self.scan.snapshot.schema;
+        let of_column = match only_column(&expr) {
+            Some(column) => Some((column, Function::of_column(&expr, &schema.fields()[column]).ok()?)),
+            None => None,
+        };
+        self.exprs.push(Arc::clone(&expr));
+        Some(Operand { output: self.exprs.len() - 1, data_type: expr.data_type(schema).ok()?, of_column, expr })
+    }
+
+    fn key(&mut self, expr: PhysicalExprRef) -> Option<Key> {
+        let snapshot = &self.scan.snapshot;
+        let value = self.operand(expr).filter(|value| is_key_type(&value.data_type))?;
+        let summary = value.of_column.as_ref().map(|(column, _)| snapshot.summary(*column));
+        let is_plain = as_column(&value.expr).is_some();
+        let monotonic_in = match value.of_column {
+            Some((column, _)) if !is_plain && is_monotonic(&value.expr, &snapshot.schema) => {
+                self.operand(Arc::new(Column::new(snapshot.schema.field(column).name(), column)))
+            }
+            _ => None,
+        };
+        Some(Key {
+            bounds: summary.filter(|_| is_plain).and_then(|summary| summary.bounds.clone()),
+            // Time buckets are far fewer than their timestamps.
+            distinct: summary.and_then(|summary| summary.distinct).map(|distinct| if monotonic_in.is_some() { distinct.isqrt() } else { distinct }),
+            monotonic_in,
+            value,
+        })
+    }
+
+    /// Functions are known by their implementation, since users can register others under the same names.
+    fn output(&mut self, function: &Arc<AggregateFunctionExpr>, filter: Option<PhysicalExprRef>) -> Option<Output> {
+        if !function.order_bys().is_empty() {
+            return None;
+        }
+        let mut arguments = function.expressions().iter().map(|expr| self.scan.over_table(expr)).collect::<Option<Vec<_>>>()?;
+        let (snapshot, implementation) = (&self.scan.snapshot, function.fun().inner());
+        let data_type = match arguments.as_slice() {
+            [only] => only.data_type(&snapshot.schema).ok()?,
+            _ => DataType::Null,
+        };
+        if implementation.is::<Count>() && arguments.len() == 1 {
+            let argument = Arc::clone(&arguments[0]);
+            if function.is_distinct() && is_key_type(&data_type) {
+                let counted = match filter {
+                    Some(filter) => Arc::new(CaseExpr::try_new(None, vec![(filter, argument)], None).ok()?),
+                    None => argument,
+                };
+                let key = self.key(counted)?;
+                self.plan.distincts.push(key);
+                return Some(Output::DistinctCount(self.plan.distincts.len() - 1));
+            }
+            if !function.is_distinct() {
+                let is_never_null = as_literal(&argument).is_some_and(|value| !value.is_null())
+                    || as_column(&argument).is_some_and(|column| snapshot.summary(column).has_no_nulls);
+                arguments[0] = Arc::new(IsNotNullExpr::new(argument));
+                return match (is_never_null, filter) {
+                    (true, None) => Some(Output::Rows),
+                    (true, filter) => self.measure(Operation::Count, Vec::new(), filter).map(Output::Count),
+                    (false, None) => self.measure(Operation::Count, Vec::new(), arguments.pop()).map(Output::Count),
+                    (false, filter) => self.measure(Operation::Count, arguments, filter).map(Output::Count),
+                };
+            }
+        }
+        let is_plain = !function.is_distinct() && *function.field().data_type() == data_type;
+        let operation = match data_type {
+            DataType::Int64 if is_plain && implementation.is::<Sum>() => Operation::SumIntegers,
+            DataType::Float64 if is_plain && (implementation.is::<Sum>() || implementation.is::<Avg>()) => Operation::SumFloats,
+            _ if is_plain && words::fits(&data_type) && implementation.is::<Min>() => Operation::Min,
+            _ if is_plain && words::fits(&data_type) && implementation.is::<Max>() => Operation::Max,
+            _ => Operation::Foreign(Arc::clone(function)),
+        };
+        let is_average = operation == Operation::SumFloats && implementation.is::<Avg>();
+        self.measure(operation, arguments, filter).map(if is_average { Output::Average } else { Output::Value })
+    }
+
+    fn measure(&mut self, operation: Operation, arguments: Vec<PhysicalExprRef>, filter: Option<PhysicalExprRef>) -> Option<usize> {
+        let is_same = |measure: &Measure| {
+            measure.operation == operation
+                && measure.arguments.iter().map(|argument| &argument.expr).eq(&arguments)
+                && measure.filter.as_ref().map(|filter| &filter.expr) == filter.as_ref()
+        };
+        if let Some(known) = self.plan.measures.iter().position(is_same) {
+            return Some(known);
+        }
+        let arguments = arguments.into_iter().map(|expr| self.operand(expr)).collect::<Option<_>>()?;
+        let filter = match filter {
+            Some(filter) => Some(self.operand(filter)?),
+            None => None,
+        };
+        self.plan.measures.push(Measure { operation, arguments, filter });
+        Some(self.plan.measures.len() - 1)
+    }
+}

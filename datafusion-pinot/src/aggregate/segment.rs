@@ -1,0 +1,267 @@
+//! Aggregates the selected rows of one segment into slots, and flushes those into the shared groups.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::memory_pool::MemoryReservation;
+use pinot_segment::Rows;
+
+use super::coder::{Coder, Decoder};
+use super::job::Job;
+use super::plan::{Measure, Operand, Operation};
+use super::shortcuts::TreeColumns;
+use super::slots::Slots;
+use super::totals::{Groups, Totals, Weights};
+use crate::expr::Evaluator;
+use crate::scan::{Block, SegmentColumns};
+
+/// The most memory that a worker's dense slots take.
+const MAX_DENSE_BYTES: usize = 64 << 20;
+
+/// Slots whose totals stay in the first-level cache.
+const MAX_FOLDED_SLOTS: usize = 4096;
+
+/// The groups that are decoded and merged at once.
+const FLUSH_GROUPS: usize = 16 << 10;
+
+pub(super) struct SegmentAggregate<'a> {
+    job: &'a Job,
+    /// Its coders are those of the keys, then those of the folded columns.
+    slots: Slots,
+    totals: Totals,
+    /// For each measure, the coder of its column if it is folded.
+    ///
+    /// A measure of one small dictionary column is not computed for each row. That column joins the keys, rows are
+    /// only counted, and the measure is worked out from the counts when they are flushed.
+    folded: Vec<Option<usize>>,
+    /// The slots of the keys and the argument of each distinct count, and which of those some row has.
+    distincts: Vec<(Slots, Vec<bool>)>,
+    evaluator: Evaluator,
+    tree: Option<TreeColumns>,
+    reservation: MemoryReservation,
+}
+
+impl<'a> SegmentAggregate<'a> {
+    pub(super) fn new(job: &'a Job, columns: &mut SegmentColumns, expected_rows: usize, tree: Option<TreeColumns>) -> Result<Self> {
+        let plan = &*job.plan;
+        let mut coders = plan.keys.iter().map(|key| Coder::new(key, columns, expected_rows)).collect::<Result<Vec<_>>>()?;
+        let is_foreign = |measure: &Measure| matches!(measure.operation, Operation::Foreign(_)) && !measure.is_extreme();
+        let dense_limit = match plan.measures.iter().any(is_foreign) {
+            // These can hold an object for each slot, used or not.
+            true => 256,
+            false => (8 * expected_rows).clamp(256, (MAX_DENSE_BYTES / (8 + 16 * plan.measures.len())).max(256)),
+        };
+        let mut folded = vec![None; plan.measures.len()];
+        let mut lanes = 1;
+        if tree.is_none() && plan.distincts.is_empty() && coders.iter().all(|coder| coder.column().is_some()) {
+            for (measure, folded) in plan.measures.iter().zip(&mut folded).filter(|(measure, _)| !is_foreign(measure)) {
+                *folded = fold(measure, &mut coders, columns, expected_rows, dense_limit)?;
+            }
+            let slots = coders.iter().map(Coder::len).fold(1, usize::saturating_mul);
+            lanes = if !coders.is_empty() && slots <= 32 && expected_rows > 4096 { 4 } else { 1 };
+        }
+
+        let mut distincts = Vec::new();
+        for argument in &plan.distincts {
+            let group = (!plan.keys.is_empty()).then(Coder::given);
+            let coders = group.into_iter().chain([Coder::new(argument, columns, expected_rows)?]).collect();
+            distincts.push((Slots::new(coders, (32 * expected_rows).clamp(256, MAX_DENSE_BYTES / 4), 1), Vec::new()));
+        }
+        let keys = coders.iter().chain(distincts.iter().flat_map(|(slots, _)| &slots.coders)).filter_map(Coder::input);
+        let measures = plan.measures.iter().zip(&folded).filter(|(_, folded)| folded.is_none());
+        let operands = measures.flat_map(|(measure, _)| measure.operands().skip(if tree.is_some() { measure.arguments.len() } else { 0 }));
+        let evaluator = Evaluator::of_outputs(&plan.program, keys.chain(operands.map(|operand| operand.output)));
+        let (slots, totals) = (Slots::new(coders, dense_limit, lanes), Totals::new(&plan.measures)?);
+        Ok(Self { job, slots, totals, folded, distincts, evaluator, tree, reservation: job.memory.new_empty() })
+    }
+
+    pub(super) fn add(&mut self, mut rows: Rows<'_>, columns: &mut SegmentColumns) -> Result<()> {
+        while !rows.is_empty() {
+            let mut block = columns.block(rows.clone());
+            self.add_block(&mut block)?;
+            rows = rows.split_at(block.len()).1;
+            if self.slots.is_full() || self.distincts.iter().any(|(slots, _)| slots.is_full()) {
+                self.flush()?;
+                for slots in std::iter::once(&mut self.slots).chain(self.distincts.iter_mut().map(|(slots, _)| slots)) {
+                    slots.coders.iter_mut().for_each(Coder::reset_if_full);
+                    slots.lay_out();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_block(&mut self, block: &mut Block<'_, '_>) -> Result<()> {
+        let mut inputs = self.evaluator.evaluate_some(block)?;
+        self.slots.coders.iter_mut().try_for_each(|coder| coder.encode(block, &inputs))?;
+        if !self.slots.fits() {
+            self.flush()?;
+            self.slots.lay_out();
+        }
+        let counts = self.tree.as_mut().map(|tree| tree.read(block.rows(), &self.job.plan, &mut inputs)).transpose()?.flatten();
+        let weights = counts.as_ref().map_or(Weights::One, |counts| Weights::Aggregated(counts.values()));
+        let input = |operand: &Operand| inputs[operand.output].clone().ok_or_else(|| internal_datafusion_err!("{} was not evaluated", operand.expr));
+
+        let (groups, slot_count) = self.slots.assign(block)?;
+        if slot_count > self.totals.rows.len() {
+            self.totals.grow(slot_count);
+            self.reservation.try_resize(self.totals.byte_size())?;
+        }
+        self.totals.count(groups, weights);
+        for (index, measure) in self.job.plan.measures.iter().enumerate().filter(|(index, _)| self.folded[*index].is_none()) {
+            update(&mut self.totals, index, measure, input, groups, weights)?;
+        }
+
+        for index in 0..self.distincts.len() {
+            let slots = &mut self.distincts[index].0;
+            if slots.coders.len() > 1 {
+                slots.coders[0].give(self.slots.assigned(), slot_count);
+            }
+            slots.coders.iter_mut().try_for_each(|coder| coder.encode(block, &inputs))?;
+            if !slots.fits() {
+                self.flush_distinct(index, &self.group_ids()?)?;
+                self.distincts[index].0.lay_out();
+            }
+            let (slots, is_seen) = &mut self.distincts[index];
+            let (groups, slot_count) = slots.assign(block)?;
+            is_seen.resize(slot_count, false);
+            match groups {
+                Groups::Each(slots) => slots.iter().for_each(|&slot| is_seen[slot as usize] = true),
+                Groups::Runs(runs) => runs.iter().for_each(|&(slot, _)| is_seen[slot as usize] = true),
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves everything aggregated so far into the shared groups.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if !self.distincts.is_empty() {
+            let ids = self.group_ids()?;
+            (0..self.distincts.len()).try_for_each(|index| self.flush_distinct(index, &ids))?;
+        }
+        let plan = &*self.job.plan;
+        let mut totals = std::mem::replace(&mut self.totals, Totals::new(&plan.measures)?);
+        let mut slots = positions(&totals.rows, |rows| *rows > 0);
+        if slots.is_empty() {
+            return Ok(());
+        }
+        for (index, measure) in plan.measures.iter().enumerate() {
+            let Some(coder) = self.folded[index] else { continue };
+            let decoder = self.slots.coders[coder].decoder()?;
+            for slots in slots.chunks(FLUSH_GROUPS) {
+                let values = decoder.values(&self.slots.codes_of(coder, slots))?;
+                let input = |operand: &Operand| match &operand.of_column {
+                    Some((_, function)) => function.apply(Arc::clone(&values)),
+                    None => Err(internal_datafusion_err!("{} is not a function of one column", operand.expr)),
+                };
+                let repeats: Vec<i64> = slots.iter().map(|&slot| totals.rows[slot as usize]).collect();
+                update(&mut totals, index, measure, input, Groups::Each(slots), Weights::Repeats(&repeats))?;
+            }
+        }
+        totals.seal()?;
+
+        // Slots that differ only in their lane or their folded columns are one group.
+        let stride = self.slots.stride(plan.keys.len()) as u32;
+        let mut picks = slots.clone();
+        if stride > 1 {
+            let by_group = slots.chunk_by(|left, right| left / stride == right / stride);
+            let groups: Vec<u32> = by_group.zip(0..).flat_map(|(slots, group)| slots.iter().map(move |_| group)).collect();
+            slots.dedup_by_key(|slot| *slot / stride);
+            let mut merged = Totals::new(&plan.measures)?;
+            merged.grow(slots.len());
+            merged.absorb(&totals, &picks, &groups)?;
+            merged.seal()?;
+            (totals, picks) = (merged, (0..slots.len() as u32).collect());
+        }
+        let mut picks = picks.as_slice();
+        visit_keys(&self.slots, 0..plan.keys.len(), &slots, |slots, keys| {
+            let own;
+            (own, picks) = picks.split_at(slots.len());
+            self.job.groups.merge(&keys, slots.len(), Some((&totals, own)), None)
+        })
+    }
+
+    /// The shared group of each slot that has rows.
+    fn group_ids(&self) -> Result<Vec<i64>> {
+        let mut ids = vec![0; self.totals.rows.len()];
+        visit_keys(&self.slots, 0..self.slots.coders.len(), &positions(&self.totals.rows, |rows| *rows > 0), |slots, keys| {
+            let mut found = vec![0; slots.len()];
+            self.job.groups.merge(&keys, slots.len(), None, Some(&mut found))?;
+            slots.iter().zip(found).for_each(|(&slot, id)| ids[slot as usize] = id);
+            Ok(())
+        })?;
+        Ok(ids)
+    }
+
+    fn flush_distinct(&mut self, index: usize, group_ids: &[i64]) -> Result<()> {
+        let (pairs, is_seen) = &mut self.distincts[index];
+        let argument = pairs.coders.len() - 1;
+        visit_keys(pairs, argument..argument + 1, &positions(&std::mem::take(is_seen), |seen| *seen), |slots, mut keys| {
+            if argument > 0 {
+                let ids = pairs.codes_of(0, slots).into_iter().map(|slot| group_ids[slot as usize]);
+                keys.insert(0, Arc::new(Int64Array::from_iter_values(ids)));
+            }
+            self.job.distincts[index].merge(&keys, slots.len(), None, None)
+        })
+    }
+}
+
+/// Adds the measure's column to `coders` if that is worth it, and gives its place there.
+fn fold(measure: &Measure, coders: &mut Vec<Coder>, columns: &mut SegmentColumns, rows: usize, dense_limit: usize) -> Result<Option<usize>> {
+    let mut used = measure.operands().map(|operand| operand.of_column.as_ref().map(|(column, _)| *column));
+    let Some(Some(column)) = used.next().filter(|first| used.all(|other| other == *first)) else { return Ok(None) };
+    let slots = coders.iter().map(Coder::len).fold(1, usize::saturating_mul);
+    let is_text = matches!(measure.operation, Operation::Foreign(_));
+    // Without keys, summing vectors of values is quicker than counting; not so comparing text.
+    let limit = if is_text { rows / 2 } else if coders.is_empty() { 0 } else { MAX_FOLDED_SLOTS.min(rows / 32) }.min(dense_limit / 4);
+    let Some(codes) = columns.codes(column)?.filter(|codes| !codes.has_large_entries() && slots <= limit) else { return Ok(None) };
+    if let Some(known) = coders.iter().position(|coder| coder.column().is_some_and(|(other, _)| other == column)) {
+        return Ok(Some(known));
+    }
+    Ok((slots.saturating_mul(codes.len()) <= limit).then(|| {
+        coders.push(Coder::of_ids(column, codes));
+        coders.len() - 1
+    }))
+}
+
+fn update(
+    totals: &mut Totals,
+    index: usize,
+    measure: &Measure,
+    input: impl Fn(&Operand) -> Result<ArrayRef>,
+    groups: Groups<'_>,
+    weights: Weights<'_>,
+) -> Result<()> {
+    let arguments = measure.arguments.iter().map(&input).collect::<Result<Vec<_>>>()?;
+    let filter = measure.filter.as_ref().map(&input).transpose()?;
+    totals.update(index, &arguments, filter.as_ref().map(|filter| filter.as_boolean()), groups, weights)
+}
+
+/// The positions of the items that are `wanted`.
+fn positions<T>(items: &[T], wanted: impl Fn(&T) -> bool) -> Vec<u32> {
+    let mut found = Vec::new();
+    // Whole chunks are tested first, since most are either empty or nearly full.
+    for (chunk, start) in items.chunks(64).zip((0..).step_by(64)) {
+        if chunk.iter().fold(false, |any, item| any | wanted(item)) {
+            let (mut listed, mut count) = ([0; 64], 0);
+            for (item, position) in chunk.iter().zip(start..) {
+                listed[count % 64] = position;
+                count += usize::from(wanted(item));
+            }
+            found.extend_from_slice(&listed[..count]);
+        }
+    }
+    found
+}
+
+/// Calls `visit` with a batch of `wanted` slots at a time, and the values that some `keys` have there.
+fn visit_keys(slots: &Slots, keys: std::ops::Range<usize>, wanted: &[u32], mut visit: impl FnMut(&[u32], Vec<ArrayRef>) -> Result<()>) -> Result<()> {
+    let coders = &slots.coders[keys.clone()];
+    let decoders = coders.iter().map(Coder::decoder).collect::<Result<Vec<Decoder>>>()?;
+    let batch = coders.iter().filter_map(Coder::column).map(|(_, codes)| codes.column.entries_per_batch()).fold(FLUSH_GROUPS, usize::min);
+    wanted.chunks(batch).try_for_each(|wanted| {
+        let values = decoders.iter().zip(keys.clone()).map(|(decoder, key)| decoder.values(&slots.codes_of(key, wanted)));
+        visit(wanted, values.collect::<Result<_>>()?)
+    })
+}

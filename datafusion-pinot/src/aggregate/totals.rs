@@ -1,0 +1,323 @@
+//! The running values of groups. The same kernels add rows to a segment's slots, and slots to the shared groups.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, UInt32Array, new_empty_array};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::compute::take_arrays;
+use datafusion::arrow::datatypes::Float64Type;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use datafusion::physical_expr::GroupsAccumulatorAdapter;
+use pinot_segment::vectorized;
+
+use super::plan::{Measure, Operation, Output};
+use crate::filter::true_rows;
+use crate::words;
+
+/// The group of each row of a block.
+#[derive(Clone, Copy)]
+pub(super) enum Groups<'a> {
+    Each(&'a [u32]),
+    /// A group, and the row after its stretch of consecutive rows.
+    Runs(&'a [(u32, u32)]),
+}
+
+impl Groups<'_> {
+    fn indices(&self) -> Vec<usize> {
+        match self {
+            Self::Each(groups) => groups.iter().map(|&group| group as usize).collect(),
+            Self::Runs(runs) => runs.iter().fold(Vec::new(), |mut indices, &(group, end)| {
+                indices.resize(end as usize, group as usize);
+                indices
+            }),
+        }
+    }
+}
+
+#[inline(always)]
+fn accumulate<T: Copy>(totals: &mut [T], values: &[T], groups: Groups<'_>, identity: T, combine: impl Fn(T, T) -> T) {
+    match groups {
+        Groups::Each(groups) => {
+            for (&group, &value) in groups.iter().zip(values) {
+                totals[group as usize] = combine(totals[group as usize], value);
+            }
+        }
+        Groups::Runs(runs) => vectorized(#[inline(always)] || {
+            let mut start = 0;
+            for &(group, end) in runs {
+                // Separate lanes let float sums vectorize, which a single chain of additions forbids.
+                let (vectors, rest) = values[start..end as usize].as_chunks::<16>();
+                let mut lanes = [identity; 16];
+                for vector in vectors {
+                    for (lane, &value) in lanes.iter_mut().zip(vector) {
+                        *lane = combine(*lane, value);
+                    }
+                }
+                totals[group as usize] = lanes.iter().chain(rest).fold(totals[group as usize], |total, &value| combine(total, value));
+                start = end as usize;
+            }
+        }),
+    }
+}
+
+fn add(totals: &mut [i64], values: &[i64], groups: Groups<'_>) {
+    accumulate(totals, values, groups, 0, i64::wrapping_add);
+}
+
+/// `values`, with `identity` for the rows that are not `kept`.
+fn masked<'a, T: Copy>(values: &'a [T], kept: Option<&BooleanBuffer>, identity: T) -> Cow<'a, [T]> {
+    let Some(kept) = kept else { return values.into() };
+    let mut values = values.to_vec();
+    vectorized(#[inline(always)] || {
+        for (values, word) in values.chunks_mut(64).zip(kept.bit_chunks().iter_padded()) {
+            for (bit, value) in values.iter_mut().enumerate() {
+                *value = if word >> bit & 1 == 1 { *value } else { identity };
+            }
+        }
+    });
+    values.into()
+}
+
+fn picked<T: Copy>(values: &[T], picks: &[u32]) -> Vec<T> {
+    picks.iter().map(|&pick| values[pick as usize]).collect()
+}
+
+enum Values {
+    None,
+    /// Sums of integers, or the extremes of any type as [`words`].
+    Words(Vec<i64>),
+    Floats(Vec<f64>),
+    /// DataFusion's accumulator, and its state once that has been taken to be merged.
+    Foreign(Box<dyn GroupsAccumulator>, Vec<ArrayRef>),
+}
+
+struct Running {
+    operation: Operation,
+    values: Values,
+    /// The rows of each group that were null or filtered out. Empty while there are none.
+    skipped: Vec<i64>,
+}
+
+impl Running {
+    fn identity(&self) -> i64 {
+        match self.operation {
+            Operation::Min => i64::MAX,
+            Operation::Max => i64::MIN,
+            _ => 0,
+        }
+    }
+
+    fn combine_words(&mut self, words: &[i64], groups: Groups<'_>) {
+        let Values::Words(totals) = &mut self.values else { return };
+        match self.operation {
+            Operation::Min => accumulate(totals, words, groups, i64::MAX, i64::min),
+            Operation::Max => accumulate(totals, words, groups, i64::MIN, i64::max),
+            _ => add(totals, words, groups),
+        }
+    }
+
+    fn combine_floats(&mut self, floats: &[f64], groups: Groups<'_>) {
+        if let Values::Floats(totals) = &mut self.values {
+            accumulate(totals, floats, groups, 0.0, |total, value| total + value);
+        }
+    }
+}
+
+/// How many of the table's rows each row of an update stands for.
+#[derive(Clone, Copy)]
+pub(super) enum Weights<'a> {
+    One,
+    /// Each row's value occurred this many times.
+    Repeats(&'a [i64]),
+    /// Each row's value is already the aggregate of this many rows.
+    Aggregated(&'a [i64]),
+}
+
+pub(super) struct Totals {
+    /// The rows of each group.
+    pub(super) rows: Vec<i64>,
+    measures: Vec<Running>,
+}
+
+impl Totals {
+    pub(super) fn new(measures: &[Measure]) -> Result<Self> {
+        let running = |measure: &Measure| {
+            let values = match &measure.operation {
+                Operation::Count => Values::None,
+                Operation::SumFloats => Values::Floats(Vec::new()),
+                Operation::Foreign(function) if function.groups_accumulator_supported() => {
+                    Values::Foreign(function.create_groups_accumulator()?, Vec::new())
+                }
+                Operation::Foreign(function) => {
+                    let function = Arc::clone(function);
+                    Values::Foreign(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())), Vec::new())
+                }
+                _ => Values::Words(Vec::new()),
+            };
+            Ok(Running { operation: measure.operation.clone(), values, skipped: Vec::new() })
+        };
+        Ok(Self { rows: Vec::new(), measures: measures.iter().map(running).collect::<Result<_>>()? })
+    }
+
+    pub(super) fn grow(&mut self, groups: usize) {
+        if groups <= self.rows.len() {
+            return;
+        }
+        self.rows.resize(groups, 0);
+        for measure in &mut self.measures {
+            let identity = measure.identity();
+            match &mut measure.values {
+                Values::Words(words) => words.resize(groups, identity),
+                Values::Floats(floats) => floats.resize(groups, 0.0),
+                Values::None | Values::Foreign(..) => {}
+            }
+            if !measure.skipped.is_empty() {
+                measure.skipped.resize(groups, 0);
+            }
+        }
+    }
+
+    pub(super) fn byte_size(&self) -> usize {
+        let measures = self.measures.iter().map(|measure| match &measure.values {
+            Values::Foreign(accumulator, _) => accumulator.size(),
+            _ => 8 * (self.rows.capacity() + measure.skipped.capacity()),
+        });
+        8 * self.rows.capacity() + measures.sum::<usize>()
+    }
+
+    pub(super) fn count(&mut self, groups: Groups<'_>, weights: Weights<'_>) {
+        let rows = self.rows.as_mut_slice();
+        match (groups, weights) {
+            (_, Weights::Repeats(weights) | Weights::Aggregated(weights)) => add(rows, weights, groups),
+            (Groups::Each(groups), _) => groups.iter().for_each(|&group| rows[group as usize] += 1),
+            (Groups::Runs(runs), _) => {
+                let starts = std::iter::once(0).chain(runs.iter().map(|(_, end)| *end));
+                runs.iter().zip(starts).for_each(|(&(group, end), start)| rows[group as usize] += i64::from(end - start));
+            }
+        }
+    }
+
+    /// Adds rows to one measure.
+    pub(super) fn update(
+        &mut self,
+        measure: usize,
+        arguments: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+        groups: Groups<'_>,
+        weights: Weights<'_>,
+    ) -> Result<()> {
+        let (total_groups, measure) = (self.rows.len(), &mut self.measures[measure]);
+        if let Values::Foreign(accumulator, _) = &mut measure.values {
+            return accumulator.update_batch(arguments, &groups.indices(), filter, total_groups);
+        }
+        let has_value = match (&measure.operation, arguments.first()) {
+            // Its argument says whether the counted expression is null.
+            (Operation::Count, Some(is_counted)) => Some(true_rows(is_counted.as_boolean())),
+            (_, argument) => argument.and_then(|argument| argument.nulls()).map(|valid| valid.inner().clone()),
+        };
+        let kept = has_value.into_iter().chain(filter.map(true_rows)).reduce(|left, right| &left & &right);
+        let kept = kept.filter(|kept| kept.count_set_bits() < kept.len());
+        if let Some(kept) = &kept {
+            measure.skipped.resize(total_groups, 0);
+            let weights: Cow<'_, [i64]> = match weights {
+                Weights::One => vec![1; kept.len()].into(),
+                Weights::Repeats(weights) | Weights::Aggregated(weights) => weights.into(),
+            };
+            add(&mut measure.skipped, &masked(&weights, Some(&!kept), 0), groups);
+        }
+        match (&measure.values, arguments.first()) {
+            (Values::Floats(_), Some(argument)) => {
+                let mut floats = masked(argument.as_primitive::<Float64Type>().values(), kept.as_ref(), 0.0);
+                if let Weights::Repeats(repeats) = weights {
+                    floats.to_mut().iter_mut().zip(repeats).for_each(|(value, &repeats)| *value *= repeats as f64);
+                }
+                measure.combine_floats(&floats, groups);
+            }
+            (Values::Words(_), Some(argument)) => {
+                let words = words::ordered(argument).ok_or_else(|| internal_datafusion_err!("the argument does not fit a word"))?;
+                let mut words = masked(&words, kept.as_ref(), measure.identity());
+                if let (Weights::Repeats(repeats), Operation::SumIntegers) = (weights, &measure.operation) {
+                    words.to_mut().iter_mut().zip(repeats).for_each(|(value, &repeats)| *value = value.wrapping_mul(repeats));
+                }
+                measure.combine_words(&words, groups);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Becomes one sealed group of no rows.
+    pub(super) fn make_empty_group(&mut self, measures: &[Measure]) -> Result<()> {
+        self.grow(1);
+        for (index, measure) in measures.iter().enumerate() {
+            let nothing: Vec<ArrayRef> = measure.arguments.iter().map(|argument| new_empty_array(&argument.data_type)).collect();
+            self.update(index, &nothing, None, Groups::Each(&[]), Weights::One)?;
+        }
+        self.seal()
+    }
+
+    /// Ends updating, so that other totals can [`absorb`](Self::absorb) these.
+    pub(super) fn seal(&mut self) -> Result<()> {
+        for measure in &mut self.measures {
+            if let Values::Foreign(accumulator, state) = &mut measure.values {
+                *state = accumulator.state(EmitTo::All)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds group `picks[i]` of the sealed `other` to group `groups[i]`.
+    pub(super) fn absorb(&mut self, other: &Self, picks: &[u32], groups: &[u32]) -> Result<()> {
+        let (total_groups, groups) = (self.rows.len(), Groups::Each(groups));
+        add(&mut self.rows, &picked(&other.rows, picks), groups);
+        for (measure, other) in self.measures.iter_mut().zip(&other.measures) {
+            if !other.skipped.is_empty() {
+                measure.skipped.resize(total_groups, 0);
+                add(&mut measure.skipped, &picked(&other.skipped, picks), groups);
+            }
+            match (&other.values, &mut measure.values) {
+                (Values::Words(words), _) => measure.combine_words(&picked(words, picks), groups),
+                (Values::Floats(floats), _) => measure.combine_floats(&picked(floats, picks), groups),
+                (Values::Foreign(_, state), Values::Foreign(accumulator, _)) => {
+                    accumulator.merge_batch(&take_arrays(state, &UInt32Array::from(picks.to_vec()), None)?, &groups.indices(), total_groups)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The result of each output that is not a distinct count.
+    pub(super) fn finish(mut self, measures: &[Measure], outputs: &[Output]) -> Result<Vec<Option<ArrayRef>>> {
+        let mut values = Vec::with_capacity(measures.len());
+        for (running, measure) in self.measures.iter_mut().zip(measures) {
+            let counted: Vec<i64> = match running.skipped.as_slice() {
+                [] => self.rows.clone(),
+                skipped => self.rows.iter().zip(skipped).map(|(rows, skipped)| rows - skipped).collect(),
+            };
+            let valid = counted.contains(&0).then(|| NullBuffer::from_iter(counted.iter().map(|&rows| rows > 0)));
+            let value: Option<ArrayRef> = match std::mem::replace(&mut running.values, Values::None) {
+                Values::None => None,
+                Values::Words(words) => Some(words::to_array(words, valid, &measure.arguments[0].data_type)?),
+                Values::Floats(floats) => Some(Arc::new(Float64Array::new(floats.into(), valid))),
+                Values::Foreign(mut accumulator, _) => Some(accumulator.evaluate(EmitTo::All)?),
+            };
+            values.push((Int64Array::from(counted), value));
+        }
+        let rows: ArrayRef = Arc::new(Int64Array::from(self.rows));
+        let result = |output: &Output| match *output {
+            Output::Rows => Some(Arc::clone(&rows)),
+            Output::Count(measure) => Some(Arc::new(values[measure].0.clone()) as ArrayRef),
+            Output::Value(measure) => values[measure].1.clone(),
+            Output::Average(measure) => {
+                let (counts, sums) = (&values[measure].0, values[measure].1.as_ref()?.as_primitive::<Float64Type>());
+                let means = sums.values().iter().zip(counts.values()).map(|(sum, &count)| sum / count as f64);
+                Some(Arc::new(Float64Array::new(means.collect(), sums.nulls().cloned())) as ArrayRef)
+            }
+            Output::DistinctCount(_) => None,
+        };
+        Ok(outputs.iter().map(result).collect())
+    }
+}

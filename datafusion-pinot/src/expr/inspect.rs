@@ -1,0 +1,76 @@
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::async_scalar_function::AsyncFuncExpr;
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LambdaExpr, LikeExpr, Literal, NotExpr,
+};
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
+
+pub(crate) fn as_column(expr: &PhysicalExprRef) -> Option<usize> {
+    expr.downcast_ref::<Column>().map(Column::index)
+}
+
+pub(crate) fn as_literal(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
+    expr.downcast_ref::<Literal>().map(Literal::value)
+}
+
+/// The operand of a cast, or else the expression itself.
+pub(crate) fn unwrap_cast(expr: &PhysicalExprRef) -> &PhysicalExprRef {
+    expr.downcast_ref::<CastExpr>().map_or(expr, CastExpr::expr)
+}
+
+/// Adds the columns that `expr` reads to `columns`, each once.
+pub(crate) fn collect_columns(expr: &PhysicalExprRef, columns: &mut Vec<usize>) {
+    match as_column(expr) {
+        Some(column) if !columns.contains(&column) => columns.push(column),
+        _ => expr.children().into_iter().for_each(|child| collect_columns(child, columns)),
+    }
+}
+
+/// The column that `expr` reads, if there is exactly one.
+pub(crate) fn only_column(expr: &PhysicalExprRef) -> Option<usize> {
+    let mut columns = Vec::new();
+    collect_columns(expr, &mut columns);
+    <[usize; 1]>::try_from(columns).ok().map(|[column]| column)
+}
+
+/// Whether a scan may evaluate `expr`: on other rows, in another order, and over renumbered columns.
+pub(crate) fn is_movable(expr: &PhysicalExprRef) -> bool {
+    let is_async = expr.is::<AsyncFuncExpr>()
+        || expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.fun().as_async().is_some());
+    !expr.is_volatile_node() && !is_async && !expr.is::<LambdaExpr>() && expr.children().into_iter().all(is_movable)
+}
+
+/// False only if no input can make `expr` raise an error.
+pub(crate) fn can_fail(expr: &PhysicalExprRef, schema: &Schema) -> bool {
+    use Operator::*;
+    let is_float = || expr.data_type(schema).is_ok_and(|data_type| data_type.is_floating());
+    let is_safe = if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
+        match binary.op() {
+            Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or | IsDistinctFrom | IsNotDistinctFrom => true,
+            Plus | Minus | Multiply | Divide => is_float(),
+            _ => false,
+        }
+    } else if let Some(cast) = expr.downcast_ref::<CastExpr>() {
+        cast.expr().data_type(schema).is_ok_and(|from| cast.is_bigger_cast(&from) || (from.is_numeric() && is_float()))
+    } else {
+        expr.is::<Column>()
+            || expr.is::<Literal>()
+            || expr.is::<NotExpr>()
+            || expr.is::<IsNullExpr>()
+            || expr.is::<IsNotNullExpr>()
+            || expr.is::<InListExpr>()
+            || expr.is::<LikeExpr>()
+    };
+    !is_safe || expr.children().into_iter().any(|child| can_fail(child, schema))
+}
+
+/// Replaces each column of `expr` with the expression that `replacement` gives for its index.
+pub(crate) fn substitute(expr: &PhysicalExprRef, replacement: impl Fn(usize) -> PhysicalExprRef) -> Result<PhysicalExprRef> {
+    let replace = |node: PhysicalExprRef| Ok(as_column(&node).map_or(Transformed::no(node), |index| Transformed::yes(replacement(index))));
+    Ok(Arc::clone(expr).transform_up(replace)?.data)
+}

@@ -1,0 +1,14 @@
+//! DataFusion's expressions over a segment's columns.
+//!
+//! `inspect` answers questions about an expression, `program` splits a list of them into steps at planning time,
+//! and `evaluator` runs those steps on blocks, once for each dictionary entry where it can.
+
+mod evaluator;
+mod inspect;
+mod monotonic;
+mod program;
+
+pub(crate) use evaluator::Evaluator;
+pub(crate) use inspect::{as_column, as_literal, can_fail, collect_columns, is_movable, only_column, substitute, unwrap_cast};
+pub(crate) use monotonic::is_monotonic;
+pub(crate) use program::{Function, Program};

@@ -1,0 +1,35 @@
+//! SQL over [Apache Pinot](https://pinot.apache.org)'s segment files, on Apache DataFusion, with no cluster and no JVM.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Query the tables in a folder | [`PinotCatalog`] |
+//! | Query one table | [`PinotTable`] |
+//! | Add configs, a controller or other settings | [`PinotCatalogBuilder`] |
+//! | Run aggregates on dictionary ids, and ignore the case of names | [`install`] |
+//!
+//! A query gives the rows that Pinot would return, or a [`PinotError`] that says why it cannot.
+
+mod aggregate;
+mod builder;
+mod catalog;
+mod discovery;
+mod error;
+mod expr;
+mod filter;
+mod options;
+mod scan;
+mod session;
+mod snapshot;
+mod table;
+mod threads;
+mod verify;
+mod words;
+
+pub use builder::PinotCatalogBuilder;
+pub use catalog::PinotCatalog;
+pub use error::PinotError;
+pub use options::Nulls;
+pub use pinot_segment;
+pub use session::{PinotSession, install};
+pub use table::PinotTable;
+pub use verify::SegmentReport;

@@ -1,0 +1,94 @@
+//! What needs more than a table provider: optimizer rules, and names that ignore case.
+
+mod names;
+mod rules;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::Statement;
+
+use rules::{KeepDistinctCounts, PinotPushdown};
+
+/// Installs aggregate and top-rows pushdown on `context`, and returns a session whose SQL also ignores the case of
+/// Pinot's column names.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use datafusion::prelude::SessionContext;
+/// # use datafusion_pinot::PinotCatalog;
+/// # #[tokio::main] async fn main() -> datafusion::error::Result<()> {
+/// # let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../testdata");
+/// let context = SessionContext::new();
+/// context.register_catalog("pinot", Arc::new(PinotCatalog::new(directory)?));
+/// let session = datafusion_pinot::install(&context);
+/// session.sql("SELECT teamID, SUM(hits) FROM pinot.default.baseballStats GROUP BY teamID").await?.show().await?;
+/// # Ok(()) }
+/// ```
+pub fn install(context: &SessionContext) -> PinotSession {
+    let shared = context.state_ref();
+    let mut state = shared.write();
+    let mut physical = state.physical_optimizers().to_vec();
+    if !physical.iter().any(|rule| rule.name() == rules::PUSHDOWN_NAME) {
+        let before_exchanges = physical.iter().position(|rule| rule.name() == "EnsureRequirements").unwrap_or(0);
+        physical.insert(before_exchanges, Arc::new(PinotPushdown));
+        let logical = state.optimizers().iter().cloned().map(|rule| match rule.name() {
+            "single_distinct_aggregation_to_group_by" => Arc::new(KeepDistinctCounts(rule)),
+            _ => rule,
+        });
+        let builder = SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
+        *state = builder.with_optimizer_rules(logical.collect()).with_physical_optimizer_rules(physical).build();
+    }
+    PinotSession::new(context.clone())
+}
+
+/// Runs SQL on a [`SessionContext`], matching unquoted names to Pinot's columns whatever their case.
+///
+/// DataFusion lower-cases unquoted names before any extension sees them, so this needs an entry point of its own.
+/// Other tables keep that lower-casing.
+pub struct PinotSession {
+    context: SessionContext,
+    /// Copying a context's state takes as long as running a small query, so [`execute`](Self::execute) keeps one copy.
+    prepared: Option<(SessionState, Arc<TaskContext>)>,
+}
+
+impl PinotSession {
+    /// A session on `context` as it is. [`install`] also adds the optimizer rules.
+    pub fn new(context: SessionContext) -> Self {
+        Self { context, prepared: None }
+    }
+
+    /// The context, for registering tables and functions.
+    pub fn context(&mut self) -> &SessionContext {
+        self.prepared = None;
+        &self.context
+    }
+
+    /// Plans one statement, like [`SessionContext::sql`].
+    pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
+        let state = self.context.state();
+        let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+        self.context.execute_logical_plan(plan(&state, statement).await?).await
+    }
+
+    /// Starts one statement, with less overhead than [`sql`](Self::sql) for each of many.
+    ///
+    /// Changes made to the context other than through this session take effect after [`context`](Self::context).
+    pub async fn execute(&mut self, statement: Statement) -> Result<SendableRecordBatchStream> {
+        let (state, task) = self.prepared.get_or_insert_with(|| (self.context.state(), self.context.task_ctx()));
+        state.mark_start_execution();
+        match plan(state, statement).await? {
+            plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => self.context().execute_logical_plan(plan).await?.execute_stream().await,
+            plan => execute_stream(state.create_physical_plan(&plan).await?, Arc::clone(task)),
+        }
+    }
+}
+
+async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+    names::match_case(state, &mut statement).await?;
+    state.statement_to_plan(statement).await
+}

@@ -1,0 +1,73 @@
+use std::sync::OnceLock;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use pinot_segment::{ColumnMetadata, PinotType, SegmentMetadata};
+
+use super::ColumnSummary;
+use crate::PinotError;
+use crate::discovery::Segment;
+
+/// A column of a table. Segments can differ in how they store it, and in whether they have it at all.
+#[derive(Debug)]
+pub(crate) struct TableColumn {
+    pub(crate) name: String,
+    pub(crate) data_type: PinotType,
+    pub(crate) is_single_value: bool,
+    /// Whether the rows of a null vector are NULL.
+    pub(crate) shows_nulls: bool,
+    pub(super) absent: Absent,
+    pub(super) summary: OnceLock<ColumnSummary>,
+}
+
+/// What a column holds in a segment that does not store it.
+#[derive(Debug)]
+pub(super) enum Absent {
+    Value(ScalarValue),
+    /// Nothing at hand gives the value, for this reason.
+    Unknown(&'static str),
+    DocId,
+    /// As text of this type.
+    SegmentName(DataType),
+}
+
+/// Where a column's values come from in one segment.
+pub(crate) enum ColumnSource<'a> {
+    Stored(&'a ColumnMetadata),
+    Constant(ScalarValue),
+    DocId,
+}
+
+fn type_name(data_type: PinotType, is_single_value: bool) -> String {
+    format!("{}{data_type}", if is_single_value { "" } else { "multi-value " })
+}
+
+impl TableColumn {
+    fn is_stored_as(&self, stored: &ColumnMetadata) -> bool {
+        let as_stored = |data_type| if data_type == PinotType::Json { PinotType::String } else { data_type };
+        as_stored(stored.data_type) == as_stored(self.data_type) && stored.is_single_value == self.is_single_value
+    }
+
+    /// The column's metadata in `segment`, if that is known and the column can be read from there.
+    pub(crate) fn stored_in<'a>(&self, segment: &'a Segment) -> Option<&'a ColumnMetadata> {
+        segment.metadata()?.column(&self.name).filter(|stored| stored.fault.is_none() && self.is_stored_as(stored))
+    }
+
+    pub(crate) fn source<'a>(&self, segment: &Segment, metadata: &'a SegmentMetadata) -> Result<ColumnSource<'a>, PinotError> {
+        let error = |reason: String| PinotError::Column { segment: metadata.path().display().to_string(), column: self.name.clone(), reason };
+        match (metadata.column(&self.name), &self.absent) {
+            // Opening a column with a fault reports it.
+            (Some(stored), _) if stored.fault.is_some() || self.is_stored_as(stored) => Ok(ColumnSource::Stored(stored)),
+            (Some(stored), _) => Err(error(format!(
+                "the segment stores it as {}, but the table has it as {}",
+                type_name(stored.data_type, stored.is_single_value),
+                type_name(self.data_type, self.is_single_value)
+            ))),
+            (None, Absent::Value(value)) => Ok(ColumnSource::Constant(value.clone())),
+            (None, Absent::Unknown(reason)) => Err(error(format!("the segment lacks it, and {reason}"))),
+            (None, Absent::DocId) => Ok(ColumnSource::DocId),
+            (None, Absent::SegmentName(DataType::Utf8)) => Ok(ColumnSource::Constant(ScalarValue::Utf8(Some(segment.name.clone())))),
+            (None, Absent::SegmentName(_)) => Ok(ColumnSource::Constant(ScalarValue::Utf8View(Some(segment.name.clone())))),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result};
+use datafusion::datasource::TableType;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::discovery::{Discovery, TableName};
+use crate::scan::PinotScan;
+use crate::snapshot::Snapshot;
+use crate::threads::unblock;
+use crate::{PinotCatalog, PinotError};
+
+/// One Pinot table, for [`SessionContext::register_table`](datafusion::prelude::SessionContext::register_table).
+///
+/// Its columns are fixed when it is opened. Each query reads the segments that exist when the query starts.
+#[derive(Debug, Clone)]
+pub struct PinotTable {
+    discovery: Arc<Discovery>,
+    name: TableName,
+    snapshot: Arc<Snapshot>,
+    /// When the snapshot was known to be current.
+    as_of: SystemTime,
+}
+
+impl PinotTable {
+    /// Opens the table in `location`: a folder such as `baseballStats_OFFLINE`, a segment, or an archive.
+    ///
+    /// For other settings, use [`PinotCatalog::builder`] and [`PinotCatalog::only_table`].
+    pub fn open_table(location: impl AsRef<Path>) -> Result<Self, PinotError> {
+        PinotCatalog::new(location)?.only_table()
+    }
+
+    pub(crate) fn find(discovery: &Arc<Discovery>, name: TableName) -> Result<Option<Self>, PinotError> {
+        let snapshot = discovery.snapshot(&name)?;
+        Ok(snapshot.map(|snapshot| Self { discovery: Arc::clone(discovery), name, snapshot, as_of: SystemTime::now() }))
+    }
+
+    pub(crate) async fn find_async(discovery: &Arc<Discovery>, name: TableName) -> Result<Option<Self>, PinotError> {
+        let discovery = Arc::clone(discovery);
+        match discovery.snapshot_if_current(&name) {
+            Some(snapshot) => Ok(Some(Self { discovery, name, snapshot, as_of: SystemTime::now() })),
+            None => unblock(move || Self::find(&discovery, name)).await,
+        }
+    }
+
+    /// The table's name.
+    pub fn name(&self) -> &str {
+        &self.snapshot.name
+    }
+
+    /// The number of segments that it had when it was opened.
+    pub fn num_segments(&self) -> usize {
+        self.snapshot.segments.len()
+    }
+
+    /// The number of rows that it had when it was opened.
+    pub fn num_rows(&self) -> usize {
+        self.snapshot.rows
+    }
+
+    /// A table that was opened for this very query is not looked at again, so all its scans see the same rows.
+    async fn snapshot_for(&self, session: &dyn Session) -> Result<Arc<Snapshot>, PinotError> {
+        if session.execution_props().query_execution_start_time.is_some_and(|start| SystemTime::from(start) <= self.as_of) {
+            return Ok(Arc::clone(&self.snapshot));
+        }
+        let table = Self::find_async(&self.discovery, self.name.clone()).await?;
+        table.map(|table| table.snapshot).ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))
+    }
+
+    /// The place in `snapshot` of one of this table's columns.
+    fn locate(&self, column: usize, snapshot: &Arc<Snapshot>) -> Result<usize, PinotError> {
+        if Arc::ptr_eq(snapshot, &self.snapshot) {
+            return Ok(column);
+        }
+        let field = self.snapshot.schema.field(column);
+        let found = snapshot.schema.column_with_name(field.name()).filter(|(_, now)| now.data_type() == field.data_type());
+        found.map(|(index, _)| index).ok_or_else(|| {
+            PinotError::Invalid(format!("the column {:?} of {} has changed its type or is gone: open the table again", field.name(), self.name))
+        })
+    }
+}
+
+#[async_trait]
+impl TableProvider for PinotTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.snapshot.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let needs_an_operator = |expr: &Expr| {
+            Ok(match expr {
+                Expr::ScalarFunction(call) => call.func.as_async().is_some(),
+                _ => matches!(expr, Expr::HigherOrderFunction(_) | Expr::OuterReferenceColumn(..) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)),
+            })
+        };
+        let support = |filter: &&Expr| Ok(if filter.exists(needs_an_operator)? { TableProviderFilterPushDown::Unsupported } else { TableProviderFilterPushDown::Exact });
+        filters.iter().map(support).collect()
+    }
+
+    async fn scan(&self, session: &dyn Session, projection: Option<&Vec<usize>>, filters: &[Expr], limit: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot = self.snapshot_for(session).await?;
+        let all = || (0..self.snapshot.columns.len()).collect();
+        let columns = projection.cloned().unwrap_or_else(all).into_iter().map(|column| self.locate(column, &snapshot)).collect::<Result<Vec<_>, _>>()?;
+        let mut predicates = Vec::with_capacity(filters.len());
+        if !filters.is_empty() {
+            let schema = DFSchema::try_from(Arc::clone(&snapshot.schema))?;
+            for filter in filters {
+                predicates.push(session.create_physical_expr(unnormalize_col(filter.clone()), &schema)?);
+            }
+        }
+        let scan = PinotScan::new(snapshot, &columns, predicates, session.config().target_partitions())?;
+        Ok(DataSourceExec::from_data_source(scan.with_limit(limit)))
+    }
+}

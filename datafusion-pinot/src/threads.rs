@@ -1,0 +1,41 @@
+//! Blocking work, kept off the threads that run queries and independent of any async runtime.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::PinotError;
+
+/// Runs `work` on a thread of its own.
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> Result<T, PinotError> + Send + 'static) -> Result<T, PinotError> {
+    let (sender, receiver) = futures::channel::oneshot::channel();
+    std::thread::Builder::new().name("pinot-io".into()).spawn(move || sender.send(work()).is_ok()).map_err(PinotError::io("a new thread"))?;
+    receiver.await.unwrap_or_else(|_| Err(PinotError::Invalid("a thread that was reading segments panicked".into())))
+}
+
+/// Maps `items` in order on up to `threads` threads, stopping at a failure.
+pub(crate) fn try_map<T: Sync, U: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> Result<U, PinotError> + Sync) -> Result<Vec<U>, PinotError> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut done = Vec::new();
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(item) = items.get(index) else { return done };
+            let result = map(item);
+            if result.is_err() {
+                next.store(items.len(), Ordering::Relaxed);
+            }
+            done.push((index, result));
+        }
+    };
+    let mut results = std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..threads.min(items.len())).map(|_| scope.spawn(work)).collect();
+        let own = work();
+        helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).chain(own).collect::<Vec<_>>()
+    });
+    results.sort_unstable_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+pub(crate) fn cores() -> usize {
+    static CORES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}

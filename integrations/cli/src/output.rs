@@ -1,0 +1,214 @@
+//! Writes results to standard output or to a file, and everything else to standard error.
+
+use std::fmt;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::csv;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::arrow::json::writer::{LineDelimited, WriterBuilder};
+use datafusion::arrow::util::display::FormatOptions;
+use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
+use futures::TryStreamExt;
+use tempfile::NamedTempFile;
+
+use crate::Result;
+use crate::encode::{self, JsonEncoders};
+
+/// A table's column widths depend on all its rows, so a long result is printed as several tables of this many.
+const ROWS_PER_TABLE: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Ndjson,
+    /// An Arrow IPC stream
+    Arrow,
+    Parquet,
+}
+
+/// The reader of standard output has all that it wants.
+#[derive(Debug)]
+pub struct ClosedPipe;
+
+impl fmt::Display for ClosedPipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the pipe was closed")
+    }
+}
+
+impl std::error::Error for ClosedPipe {}
+
+/// Prints a line to standard error. There is nowhere to report a failure to do so.
+pub fn note(line: fmt::Arguments<'_>) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Remembers the first failure, which the format writers would otherwise flatten into text.
+struct Sink {
+    writer: Box<dyn Write + Send>,
+    failure: Option<io::Error>,
+}
+
+impl Sink {
+    fn watch<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
+        result.map_err(|error| {
+            let kind = error.kind();
+            if kind != io::ErrorKind::Interrupted {
+                self.failure.get_or_insert(error);
+            }
+            kind.into()
+        })
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let result = self.writer.write(bytes);
+        self.watch(result)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let result = self.writer.flush();
+        self.watch(result)
+    }
+}
+
+pub struct Output {
+    sink: BufWriter<Sink>,
+    format: Format,
+    name: String,
+    /// The file being written, and the path that it takes once it is complete.
+    pending: Option<(NamedTempFile, PathBuf)>,
+    results: usize,
+}
+
+impl Output {
+    pub fn new(path: Option<&Path>, format: Option<Format>) -> Result<Self> {
+        let name = path.map_or("standard output".to_owned(), |path| path.display().to_string());
+        let (writer, pending) = open(path).map_err(|error| format!("{name}: {error}"))?;
+        let extension = path.and_then(Path::extension).and_then(|extension| extension.to_str());
+        let by_extension = extension.and_then(|extension| match extension {
+            "json" | "jsonl" => Some(Format::Ndjson),
+            "arrows" => Some(Format::Arrow),
+            other => Format::from_str(other, true).ok(),
+        });
+        let sink = BufWriter::with_capacity(64 << 10, Sink { writer, failure: None });
+        Ok(Self { sink, format: format.or(by_extension).unwrap_or(Format::Table), name, pending, results: 0 })
+    }
+
+    pub async fn write(&mut self, batches: SendableRecordBatchStream) -> Result<()> {
+        let result = self.encode(batches).await.and_then(|()| Ok(self.sink.flush()?));
+        self.explain(result)
+    }
+
+    pub fn line(&mut self, line: fmt::Arguments<'_>) -> Result<()> {
+        let result = writeln!(self.sink, "{line}").and_then(|()| self.sink.flush());
+        self.explain(result.map_err(Into::into))
+    }
+
+    fn explain(&mut self, result: Result<()>) -> Result<()> {
+        match self.sink.get_mut().failure.take() {
+            Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
+            Some(error) => Err(format!("{}: {error}", self.name).into()),
+            None => result,
+        }
+    }
+
+    async fn encode(&mut self, mut batches: SendableRecordBatchStream) -> Result<()> {
+        let (schema, sink) = (batches.schema(), &mut self.sink);
+        // Waiting for the first batch keeps a query that fails at once from printing a header.
+        let first = batches.try_next().await?;
+        if schema.fields().is_empty() {
+            return Ok(batches.try_for_each(|_| async { Ok(()) }).await?);
+        }
+        self.results += 1;
+        let first = first.unwrap_or_else(|| RecordBatch::new_empty(Arc::clone(&schema)));
+        let mut batches = futures::StreamExt::chain(futures::stream::iter([Ok(first)]), batches);
+        match self.format {
+            Format::Table => {
+                let (mut page, mut rows, mut is_first) = (Vec::new(), 0, true);
+                loop {
+                    let batch = batches.try_next().await?;
+                    let is_last = batch.is_none();
+                    rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
+                    page.extend(batch);
+                    if rows >= ROWS_PER_TABLE || (is_last && (rows > 0 || is_first)) {
+                        writeln!(sink, "{}", pretty_format_batches_with_options(&page, &FormatOptions::new().with_null("NULL"))?)?;
+                        (page, rows, is_first) = (Vec::new(), 0, false);
+                    }
+                    if is_last {
+                        return Ok(());
+                    }
+                }
+            }
+            Format::Csv => {
+                let mut writer = csv::Writer::new(sink);
+                while let Some(batch) = batches.try_next().await? {
+                    writer.write(&map_columns(&batch, encode::nested_as_json)?)?;
+                }
+            }
+            Format::Ndjson => {
+                let mut writer = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(JsonEncoders)).build::<_, LineDelimited>(sink);
+                while let Some(batch) = batches.try_next().await? {
+                    writer.write(&batch)?;
+                }
+                writer.finish()?;
+            }
+            Format::Arrow => {
+                let mut writer = StreamWriter::try_new(sink, &schema)?;
+                while let Some(batch) = batches.try_next().await? {
+                    let columns = batch.columns().iter().map(encode::without_unused_text).collect::<Result<_, _>>()?;
+                    writer.write(&RecordBatch::try_new(batch.schema(), columns)?)?;
+                }
+                writer.finish()?;
+            }
+            Format::Parquet if self.results > 1 => return Err("a Parquet file holds one result, but a second statement gave one".into()),
+            Format::Parquet => {
+                let properties = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).set_max_row_group_bytes(Some(128 << 20));
+                let mut writer = ArrowWriter::try_new(sink, schema, Some(properties.build()))?;
+                while let Some(batch) = batches.try_next().await? {
+                    writer.write(&batch)?;
+                }
+                writer.close()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let Some((file, path)) = self.pending else { return Ok(()) };
+        Ok(file.persist(path).map(drop).map_err(|error| format!("{}: {}", self.name, error.error))?)
+    }
+}
+
+type Opened = (Box<dyn Write + Send>, Option<(NamedTempFile, PathBuf)>);
+
+fn open(path: Option<&Path>) -> io::Result<Opened> {
+    let Some(path) = path else { return Ok((Box::new(io::stdout()), None)) };
+    let existing = path.metadata().ok();
+    // A device or a pipe cannot be replaced by a rename.
+    if existing.as_ref().is_some_and(|file| !file.is_file()) {
+        return Ok((Box::new(std::fs::File::create(path)?), None));
+    }
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(existing.map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |file| file.permissions()));
+    let file = builder.tempfile_in(path.parent().unwrap_or(&path))?;
+    Ok((Box::new(file.as_file().try_clone()?), Some((file, path))))
+}
+
+fn map_columns(batch: &RecordBatch, map: impl Fn(&ArrayRef) -> Result<ArrayRef>) -> Result<RecordBatch> {
+    let schema = batch.schema();
+    let columns = schema.fields().iter().zip(batch.columns()).map(|(field, column)| Ok((field.name(), map(column)?, true)));
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
+}

@@ -1,0 +1,114 @@
+//! The flags that say where tables are and how to read them.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use datafusion_pinot::{Nulls, PinotCatalog, PinotCatalogBuilder};
+
+#[derive(Args)]
+pub struct Source {
+    /// A server's data directory, a deep store, a table, a segment or an archive
+    location: PathBuf,
+
+    /// Another server's directory; repeatable
+    #[arg(long, value_name = "LOCATION")]
+    also: Vec<PathBuf>,
+
+    /// Read files into memory, for network file systems
+    #[arg(long)]
+    no_mmap: bool,
+
+    /// Where archives are unpacked [default: datafusion-pinot in the user's cache folder]
+    #[arg(long, value_name = "DIR", env = "DATAFUSION_PINOT_CACHE_DIR")]
+    cache_dir: Option<PathBuf>,
+
+    /// How much unpacked data to keep, such as 500M or 50G [default: 10G]
+    #[arg(long, value_name = "SIZE", env = "DATAFUSION_PINOT_CACHE_SIZE", value_parser = parse_size)]
+    cache_size: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Semantics {
+    /// State that the real-time tables have no upserts
+    #[arg(long)]
+    append_only: bool,
+
+    /// Leave out rows that exist only in a server's memory
+    #[arg(long)]
+    committed_only: bool,
+
+    /// Every stored row of every segment found, with no table semantics
+    #[arg(long)]
+    as_stored: bool,
+
+    /// What the rows that Pinot marked as null show
+    #[arg(long, value_enum, default_value = "null")]
+    nulls: NullMode,
+
+    /// Add $docId and $segmentName, and show stored columns whose names start with $
+    #[arg(long)]
+    virtual_columns: bool,
+
+    /// Give a BIG_DECIMAL column a type, as price=38,10 or price=text; repeatable
+    #[arg(long, value_name = "COLUMN=TYPE", value_parser = parse_decimal_type)]
+    decimal_type: Vec<(String, DataType)>,
+
+    /// Give text as Utf8 in place of Utf8View
+    #[arg(long)]
+    utf8: bool,
+
+    /// Scan each segment in exactly one partition
+    #[arg(long)]
+    strict_partitions: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum NullMode {
+    /// NULL
+    Null,
+    /// Pinot's placeholder values
+    Defaults,
+}
+
+impl Source {
+    pub fn builder(&self) -> PinotCatalogBuilder {
+        let locations = std::iter::once(&self.location).chain(&self.also);
+        let builder = locations.fold(PinotCatalog::builder(), PinotCatalogBuilder::filesystem).with_mmap(!self.no_mmap);
+        let builder = self.cache_dir.iter().fold(builder, PinotCatalogBuilder::with_cache_dir);
+        self.cache_size.into_iter().fold(builder, PinotCatalogBuilder::with_cache_size)
+    }
+}
+
+impl Semantics {
+    pub fn apply(&self, builder: PinotCatalogBuilder) -> PinotCatalogBuilder {
+        let builder = self.decimal_type.iter().fold(builder, |builder, (column, data_type)| builder.with_decimal_type(column, data_type.clone()));
+        builder
+            .with_append_only(self.append_only)
+            .with_committed_only(self.committed_only)
+            .with_as_stored(self.as_stored)
+            .with_nulls(if matches!(self.nulls, NullMode::Null) { Nulls::Null } else { Nulls::Defaults })
+            .with_virtual_columns(self.virtual_columns)
+            .with_utf8(self.utf8)
+            .with_strict_partitions(self.strict_partitions)
+    }
+}
+
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let size = datafusion::prelude::SessionContext::parse_capacity_limit("the size", &text.to_uppercase());
+    text.parse().or(size.map(|bytes| bytes as u64)).map_err(|_| "expected a size such as 500M or 50G".to_owned())
+}
+
+fn parse_decimal_type(text: &str) -> Result<(String, DataType), String> {
+    let parse = || {
+        let (column, data_type) = text.rsplit_once('=')?;
+        if data_type == "text" {
+            return Some((column.to_owned(), DataType::Utf8View));
+        }
+        let (precision, scale) = data_type.split_once(',')?;
+        let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+        let decimal = if precision <= DECIMAL128_MAX_PRECISION { DataType::Decimal128 } else { DataType::Decimal256 };
+        Some((column.to_owned(), decimal(precision, scale)))
+    };
+    parse().ok_or_else(|| "expected COLUMN=PRECISION,SCALE or COLUMN=text".to_owned())
+}

@@ -1,0 +1,5 @@
+//! x
+/// x
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("x")]
+pub struct Error;

@@ -1,0 +1,9 @@
+//! Segments packed as compressed tar files: Pinot's `TarCompressionUtils`.
+//!
+//! `unpack` turns one archive into a folder, and `cache` keeps such folders within a size limit.
+
+mod cache;
+mod unpack;
+
+pub use cache::ArchiveCache;
+pub use unpack::{MAX_UNPACKED_BYTES, is_archive};

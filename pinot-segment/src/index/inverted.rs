@@ -1,0 +1,56 @@
+//! The rows of each dictionary id: Pinot's `BitmapInvertedIndexWriter`.
+//!
+//! ```text
+//! | cardinality + 1 offsets (u32), from a base that varies | one Roaring bitmap for each id |
+//! ```
+
+use bytes::Bytes;
+
+use super::Bitmap;
+use crate::error::{Result, ensure};
+use crate::select::{DocSet, IdSet};
+use crate::wire;
+
+#[derive(Debug)]
+pub(crate) struct InvertedIndex {
+    offsets: Bytes,
+    bitmaps: Bytes,
+}
+
+impl InvertedIndex {
+    pub(crate) fn new(data: &Bytes, cardinality: u32) -> Result<Self> {
+        let offsets = wire::section(data, 0, 4 * (cardinality as usize + 1))?;
+        Ok(Self { bitmaps: data.slice(offsets.len()..), offsets })
+    }
+
+    fn span(&self, id: u32) -> Result<(usize, usize)> {
+        let [base, start, end] = [0, id as usize, id as usize + 1].map(|index| wire::be32(&self.offsets, 4 * index));
+        let (base, start, end) = (base?, start?, end?);
+        ensure!(base <= start && start <= end, "the bitmap offsets are out of order");
+        Ok((start - base, end - start))
+    }
+
+    pub(crate) fn bitmap(&self, id: u32) -> Result<Bitmap> {
+        let (offset, length) = self.span(id)?;
+        Bitmap::new(wire::section(&self.bitmaps, offset, length)?)
+    }
+
+    /// Roughly the nanoseconds that uniting the bitmaps of `ids` takes, or `None` once that passes `limit`.
+    pub(crate) fn cost(&self, ids: &IdSet, docs: u32, limit: usize) -> Result<Option<usize>> {
+        const PER_BITMAP: usize = 60;
+        let mut cost = 0;
+        for id in ids.ranges().iter().cloned().flatten() {
+            let bytes = self.span(id)?.1;
+            // A bitmap as large as one bit for each row is copied by words; a smaller one costs a step for each row.
+            cost += PER_BITMAP + if bytes >= docs as usize / 9 { bytes / 16 } else { bytes * 3 / 4 };
+            if cost > limit {
+                return Ok(None);
+            }
+        }
+        Ok(Some(cost))
+    }
+
+    pub(crate) fn insert_matches(&self, ids: &IdSet, docs: &mut DocSet) -> Result<()> {
+        ids.ranges().iter().cloned().flatten().try_for_each(|id| self.bitmap(id)?.insert_into(docs))
+    }
+}

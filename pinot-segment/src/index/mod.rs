@@ -1,0 +1,30 @@
+//! Secondary indexes, which find rows or rule values out but never change what is stored.
+
+mod bitmap;
+mod bloom;
+mod inverted;
+mod partition;
+mod range;
+mod star_tree;
+
+pub(crate) use bitmap::Bitmap;
+pub(crate) use bloom::BloomFilter;
+pub(crate) use inverted::InvertedIndex;
+pub(crate) use partition::Partitions;
+pub use range::Candidates;
+pub(crate) use range::RangeIndex;
+pub use star_tree::{DimensionUse, StarTree, StarTreeFunction, StarTreeMetadata};
+
+use crate::metadata::PinotType;
+use crate::select::Key;
+
+/// Java's text for a stored value, which bloom filters and partition functions hash.
+///
+/// Only integers and strings have one spelling: the others changed between releases of Pinot or of Java.
+fn hashed_text(data_type: PinotType, key: &Key) -> Option<Vec<u8>> {
+    match key {
+        Key::Number(number) if data_type.is_integer() => Some(number.to_string().into_bytes()),
+        Key::Bytes(bytes) if data_type.is_text() => Some(bytes.clone()),
+        _ => None,
+    }
+}

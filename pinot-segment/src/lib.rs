@@ -1,0 +1,41 @@
+//! Reads [Apache Pinot](https://pinot.apache.org) segments into Arrow, with no JVM.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read a segment's rows | [`SegmentReader`] |
+//! | Plan without touching the data | [`SegmentMetadata`] |
+//! | Open a `.tar.gz`, or any other archive of Pinot's | [`ArchiveCache`] |
+//! | Find rows through indexes | [`Column`], with a [`ValueSet`] or an [`IdSet`] |
+//! | Filter and decode block by block | [`ColumnCursor`], with a [`DocSet`] or [`Rows`] |
+//!
+//! Whatever bytes a segment holds, the result is rows or an [`Error`].
+
+mod archive;
+mod checksum;
+mod codec;
+mod column;
+mod dictionary;
+mod error;
+mod files;
+mod forward;
+mod index;
+mod metadata;
+mod reader;
+mod select;
+mod simd;
+mod values;
+mod verify;
+mod wire;
+
+pub use archive::{ArchiveCache, MAX_UNPACKED_BYTES, is_archive};
+pub use column::{Column, ColumnCursor};
+pub use error::{Error, ErrorKind, Result};
+pub use files::Access;
+pub use forward::PackedInts;
+pub use index::{Candidates, DimensionUse, StarTree, StarTreeFunction, StarTreeMetadata};
+pub use metadata::{ColumnMetadata, Creation, IndexKind, PinotType, SegmentMetadata, to_millis};
+pub use reader::{BLOCK_ROWS, SegmentBatches, SegmentReader};
+pub use select::{DocSet, IdSet, Key, Pattern, Rows, ValueSet};
+pub use simd::vectorized;
+pub use values::{DecimalShape, gather};
+pub use verify::{Health, Verification};

@@ -1,0 +1,78 @@
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, UInt32Array, downcast_primitive_array};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64, u32x16};
+
+use crate::error::{Result, ensure};
+use crate::simd;
+
+/// The entries of `table` at `ids`: a column's values, given its dictionary or a function of its dictionary.
+pub fn gather(table: &dyn Array, ids: &[u32]) -> Result<ArrayRef> {
+    let max = simd::max(ids) as usize;
+    ensure!(ids.is_empty() || max < table.len(), "id {max} is past the dictionary's {} entries", table.len());
+    downcast_primitive_array!(
+        table => Ok(Arc::new(gather_primitive(table, ids))),
+        _ => Ok(arrow::compute::take(table, &UInt32Array::from(ids.to_vec()), None)?)
+    )
+}
+
+fn gather_primitive<T: ArrowPrimitiveType>(table: &PrimitiveArray<T>, ids: &[u32]) -> PrimitiveArray<T> {
+    let (entries, bytes) = (table.values().as_ref(), table.values().inner().as_slice());
+    let values = match (Level::new(), size_of::<T::Native>()) {
+        (level, width @ (4 | 8)) if bytes.len() <= 128 && dispatch!(level, simd => has_wide_shuffle(simd)) => {
+            let mut words = vec![0_u64; ids.len().next_multiple_of(16) * width / 8];
+            dispatch!(level, simd => shuffle(simd, bytes, width, ids, bytemuck::cast_slice_mut(&mut words)));
+            ScalarBuffer::new(Buffer::from_vec(words), 0, ids.len())
+        }
+        _ => ids.iter().map(|&id| entries[id as usize]).collect(),
+    };
+    let nulls = table.nulls().map(|nulls| BooleanBuffer::collect_bool(ids.len(), |row| nulls.is_valid(ids[row] as usize)));
+    PrimitiveArray::new(values, nulls.map(NullBuffer::new)).with_data_type(table.data_type().clone())
+}
+
+#[inline(always)]
+fn has_wide_shuffle<S: Simd>(_: S) -> bool {
+    S::u8s::LEN == 64
+}
+
+/// Looks up a table that fits two registers with one shuffle for each 64 bytes of output.
+#[inline(always)]
+fn shuffle<S: Simd>(simd: S, table: &[u8], width: usize, ids: &[u32], out: &mut [[u8; 64]]) {
+    let mut padded = [0; 128];
+    padded[..table.len()].copy_from_slice(table);
+    let (low, high) = (u8x64::from_slice(simd, &padded[..64]), u8x64::from_slice(simd, &padded[64..]));
+    let per_vector = 64 / width;
+    let within_entry = u8x64::from_fn(simd, |byte| (byte % width) as u8);
+    let spread = [0, 1].map(#[inline(always)] |half| u8x64::from_fn(simd, |byte| (4 * ((half * per_vector + byte / width) % 16)) as u8));
+    let (whole, rest) = ids.as_chunks::<16>();
+    let mut last = [0; 16];
+    last[..rest.len()].copy_from_slice(rest);
+    for (ids, out) in whole.iter().chain([&last]).zip(out.chunks_exact_mut(width / 4)) {
+        let starts: u8x64<S> = (u32x16::from_slice(simd, ids) << width.trailing_zeros()).bitcast();
+        for (out, spread) in out.iter_mut().zip(spread) {
+            low.concat_swizzle_dyn(high, starts.swizzle_dyn(spread) + within_entry).store_slice(out);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Float64Array, Int32Array};
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_arrows_take() {
+        for entries in [1, 7, 16, 17, 32, 33, 500] {
+            let ids: Vec<u32> = (0..101).map(|row| row * 7 % entries).collect();
+            let ints: Int32Array = (0..entries as i32).map(|id| (id != 3).then_some(id * -1_000_003)).collect();
+            let floats = Float64Array::from_iter_values((0..entries).map(|id| f64::from(id) / 3.0));
+            for table in [&ints as &dyn Array, &floats] {
+                let expected = arrow::compute::take(table, &UInt32Array::from(ids.clone()), None).unwrap();
+                assert_eq!(&gather(table, &ids).unwrap(), &expected);
+            }
+        }
+    }
+}
