@@ -138,10 +138,7 @@ impl SchemaProvider for PinotSchema {
     }
 
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        match self.created.deregister_table(name)? {
-            None if self.has_pinot_table(name) => Err(PinotError::Invalid(format!("{name} is a Pinot table, which cannot be dropped from here")).into()),
-            dropped => Ok(dropped),
-        }
+        self.created.deregister_table(name)
     }
 
     fn table_exist(&self, name: &str) -> bool {

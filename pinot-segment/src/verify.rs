@@ -69,7 +69,7 @@ impl SegmentReader {
         // No server has had an archive, so nothing explains a difference.
         ensure!(!self.metadata().folder.is_unpacked_archive(), "the checksum is {found}, but Pinot recorded {}", creation.crc);
         Ok(match creation.data_crc {
-            Some(recorded) if checksum::of_data(self)? == recorded => Health::Intact,
+            Some(recorded) if checksum::of_data(self).is_ok_and(|found| found == recorded) => Health::Intact,
             _ => Health::ChangedSinceBuilt,
         })
     }

@@ -17,6 +17,7 @@
 //! | `key_table` | The one hash table: numbers distinct keys, for coders, slots and shards |
 
 mod coder;
+mod foreign;
 mod job;
 mod key_table;
 mod plan;

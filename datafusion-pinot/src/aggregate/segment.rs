@@ -47,11 +47,7 @@ impl<'a> SegmentAggregate<'a> {
         let plan = &*job.plan;
         let mut coders = plan.keys.iter().map(|key| Coder::new(key, columns, expected_rows)).collect::<Result<Vec<_>>>()?;
         let is_foreign = |measure: &Measure| matches!(measure.operation, Operation::Foreign(_)) && !measure.is_extreme();
-        let dense_limit = match plan.measures.iter().any(is_foreign) {
-            // These can hold an object for each slot, used or not.
-            true => 256,
-            false => (8 * expected_rows).clamp(256, (MAX_DENSE_BYTES / (8 + 16 * plan.measures.len())).max(256)),
-        };
+        let dense_limit = (8 * expected_rows).min(MAX_DENSE_BYTES / (8 + 16 * plan.measures.len())).max(256);
         let mut folded = vec![None; plan.measures.len()];
         let mut lanes = 1;
         if tree.is_none() && plan.distincts.is_empty() && coders.iter().all(|coder| coder.column().is_some()) {

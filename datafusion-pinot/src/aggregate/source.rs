@@ -97,9 +97,7 @@ impl PinotAggregate {
     fn finish(&self, job: Job) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         if self.plan.keys.is_empty() {
             // With no keys there is one group even if there were no rows.
-            let mut nothing = super::totals::Totals::new(&self.plan.measures)?;
-            nothing.make_empty_group(&self.plan.measures)?;
-            job.groups.merge(&[], 1, Some((&nothing, &[0])), None)?;
+            job.groups.merge(&[], 1, None, None)?;
         }
         let shards: Vec<_> = job.groups.into_shards().collect();
         let mut distinct_counts: Vec<Vec<Vec<i64>>> = shards.iter().map(|shard| vec![vec![0; shard.keys.len()]; job.distincts.len()]).collect();
@@ -119,6 +117,7 @@ impl PinotAggregate {
         let (plan, schema, top) = (Arc::clone(&self.plan), Arc::clone(&self.schema), self.top);
         let shards = shards.into_iter().zip(distinct_counts).filter(|(shard, _)| shard.keys.len() > 0);
         let batches = shards.map(move |(mut shard, mut distinct_counts)| {
+            shard.totals.grow(shard.keys.len());
             let mut columns = shard.keys.take()?;
             for (result, output) in shard.totals.finish(&plan.measures, &plan.outputs)?.into_iter().zip(&plan.outputs) {
                 columns.extend(match *output {

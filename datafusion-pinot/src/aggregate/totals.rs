@@ -3,15 +3,13 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, UInt32Array, new_empty_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
-use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use pinot_segment::vectorized;
 
+use super::foreign::Foreign;
 use super::plan::{Measure, Operation, Output};
 use crate::filter::true_rows;
 use crate::words;
@@ -22,18 +20,6 @@ pub(super) enum Groups<'a> {
     Each(&'a [u32]),
     /// A group, and the row after its stretch of consecutive rows.
     Runs(&'a [(u32, u32)]),
-}
-
-impl Groups<'_> {
-    fn indices(&self) -> Vec<usize> {
-        match self {
-            Self::Each(groups) => groups.iter().map(|&group| group as usize).collect(),
-            Self::Runs(runs) => runs.iter().fold(Vec::new(), |mut indices, &(group, end)| {
-                indices.resize(end as usize, group as usize);
-                indices
-            }),
-        }
-    }
 }
 
 #[inline(always)]
@@ -89,8 +75,7 @@ enum Values {
     /// Sums of integers, or the extremes of any type as [`words`].
     Words(Vec<i64>),
     Floats(Vec<f64>),
-    /// DataFusion's accumulator, and its state once that has been taken to be merged.
-    Foreign(Box<dyn GroupsAccumulator>, Vec<ArrayRef>),
+    Foreign(Foreign),
 }
 
 struct Running {
@@ -147,13 +132,7 @@ impl Totals {
             let values = match &measure.operation {
                 Operation::Count => Values::None,
                 Operation::SumFloats => Values::Floats(Vec::new()),
-                Operation::Foreign(function) if function.groups_accumulator_supported() => {
-                    Values::Foreign(function.create_groups_accumulator()?, Vec::new())
-                }
-                Operation::Foreign(function) => {
-                    let function = Arc::clone(function);
-                    Values::Foreign(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())), Vec::new())
-                }
+                Operation::Foreign(function) => Values::Foreign(Foreign::new(function)?),
                 _ => Values::Words(Vec::new()),
             };
             Ok(Running { operation: measure.operation.clone(), values, skipped: Vec::new() })
@@ -171,7 +150,8 @@ impl Totals {
             match &mut measure.values {
                 Values::Words(words) => words.resize(groups, identity),
                 Values::Floats(floats) => floats.resize(groups, 0.0),
-                Values::None | Values::Foreign(..) => {}
+                Values::Foreign(foreign) => foreign.grow(groups),
+                Values::None => {}
             }
             if !measure.skipped.is_empty() {
                 measure.skipped.resize(groups, 0);
@@ -181,7 +161,7 @@ impl Totals {
 
     pub(super) fn byte_size(&self) -> usize {
         let measures = self.measures.iter().map(|measure| match &measure.values {
-            Values::Foreign(accumulator, _) => accumulator.size(),
+            Values::Foreign(foreign) => foreign.byte_size(),
             _ => 8 * (self.rows.capacity() + measure.skipped.capacity()),
         });
         8 * self.rows.capacity() + measures.sum::<usize>()
@@ -209,8 +189,8 @@ impl Totals {
         weights: Weights<'_>,
     ) -> Result<()> {
         let (total_groups, measure) = (self.rows.len(), &mut self.measures[measure]);
-        if let Values::Foreign(accumulator, _) = &mut measure.values {
-            return accumulator.update_batch(arguments, &groups.indices(), filter, total_groups);
+        if let Values::Foreign(foreign) = &mut measure.values {
+            return foreign.update(arguments, filter, groups);
         }
         let has_value = match (&measure.operation, arguments.first()) {
             // Its argument says whether the counted expression is null.
@@ -248,21 +228,11 @@ impl Totals {
         Ok(())
     }
 
-    /// Becomes one sealed group of no rows.
-    pub(super) fn make_empty_group(&mut self, measures: &[Measure]) -> Result<()> {
-        self.grow(1);
-        for (index, measure) in measures.iter().enumerate() {
-            let nothing: Vec<ArrayRef> = measure.arguments.iter().map(|argument| new_empty_array(&argument.data_type)).collect();
-            self.update(index, &nothing, None, Groups::Each(&[]), Weights::One)?;
-        }
-        self.seal()
-    }
-
     /// Ends updating, so that other totals can [`absorb`](Self::absorb) these.
     pub(super) fn seal(&mut self) -> Result<()> {
         for measure in &mut self.measures {
-            if let Values::Foreign(accumulator, state) = &mut measure.values {
-                *state = accumulator.state(EmitTo::All)?;
+            if let Values::Foreign(foreign) = &mut measure.values {
+                foreign.seal()?;
             }
         }
         Ok(())
@@ -280,9 +250,7 @@ impl Totals {
             match (&other.values, &mut measure.values) {
                 (Values::Words(words), _) => measure.combine_words(&picked(words, picks), groups),
                 (Values::Floats(floats), _) => measure.combine_floats(&picked(floats, picks), groups),
-                (Values::Foreign(_, state), Values::Foreign(accumulator, _)) => {
-                    accumulator.merge_batch(&take_arrays(state, &UInt32Array::from(picks.to_vec()), None)?, &groups.indices(), total_groups)?;
-                }
+                (Values::Foreign(other), Values::Foreign(foreign)) => foreign.absorb(other, picks, groups)?,
                 _ => {}
             }
         }
@@ -302,7 +270,7 @@ impl Totals {
                 Values::None => None,
                 Values::Words(words) => Some(words::to_array(words, valid, &measure.arguments[0].data_type)?),
                 Values::Floats(floats) => Some(Arc::new(Float64Array::new(floats.into(), valid))),
-                Values::Foreign(mut accumulator, _) => Some(accumulator.evaluate(EmitTo::All)?),
+                Values::Foreign(foreign) => Some(foreign.finish()?),
             };
             values.push((Int64Array::from(counted), value));
         }

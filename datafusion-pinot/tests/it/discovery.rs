@@ -1,0 +1,149 @@
+//! Finding tables and segments in folders, and refusing what files alone cannot settle.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion_pinot::{PinotCatalog, PinotTable};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::support::{assert_mentions, builder, case, copy_folder, error, rows, session, state, testdata, value};
+
+const TEAMS: i64 = 51;
+
+fn put_teams(root: &Path, segment: &str) -> PathBuf {
+    copy_folder(&testdata().join("dimBaseballTeams_OFFLINE/dimBaseballTeams_0"), &root.join(segment));
+    root.join(segment)
+}
+
+async fn count(catalog: datafusion_pinot::PinotCatalogBuilder, table: &str) -> i64 {
+    value(&mut session(catalog, true), &format!("SELECT COUNT(*) FROM {table}")).await.as_i64().unwrap()
+}
+
+#[tokio::test]
+async fn a_servers_scratch_folders_and_backups_are_not_segments() {
+    let root = TempDir::new().unwrap();
+    for segment in ["a", "tmp/tmp-b/b", "_tmp/c", "d.segment.tmp", "e.segment.bak"] {
+        put_teams(&root.path().join("t_OFFLINE"), segment);
+    }
+    // The live name holds a half-made copy while the backup exists.
+    fs::create_dir_all(root.path().join("t_OFFLINE/e/v3")).unwrap();
+    fs::create_dir_all(root.path().join("t_OFFLINE/consumers")).unwrap();
+    fs::write(root.path().join("t_OFFLINE/segment-stats.ser"), "x").unwrap();
+    fs::write(root.path().join("t_OFFLINE/notes.txt"), "x").unwrap();
+    assert_eq!(count(builder(&root, ""), "t").await, 2 * TEAMS);
+}
+
+#[tokio::test]
+async fn any_folder_of_a_quickstart_opens_all_its_servers_with_one_copy_of_each_segment() {
+    let root = TempDir::new().unwrap();
+    for (server, segment) in [(0, "a"), (1, "a"), (1, "b"), (2, "c")] {
+        put_teams(root.path(), &format!("quickstart/PinotServerDataDir{server}/t_OFFLINE/{segment}"));
+    }
+    put_teams(root.path(), "quickstart/PinotServerSegmentDir0/t_OFFLINE/d");
+    for location in ["quickstart/PinotServerDataDir0", "quickstart/PinotServerDataDir2/", "quickstart", ""] {
+        assert_eq!(count(builder(&root, location), "t").await, 3 * TEAMS, "{location}");
+    }
+}
+
+#[tokio::test]
+async fn a_location_can_be_a_table_a_segment_or_an_archive() {
+    let root = TempDir::new().unwrap();
+    put_teams(root.path(), "t_OFFLINE/a");
+    put_teams(root.path(), "loose/a");
+    for (location, table) in [("t_OFFLINE", "t"), ("t_OFFLINE/a", "t"), ("t_OFFLINE/a/v3", "t"), ("loose", "dimBaseballTeams"), ("loose/a", "dimBaseballTeams")] {
+        assert_eq!(count(builder(&root, location), table).await, TEAMS, "{location}");
+        assert_eq!(PinotTable::open_table(root.path().join(location)).unwrap().num_rows(), 51);
+    }
+    assert_eq!(count(builder(&case("25-archive-codecs"), "data/sample_OFFLINE/sample_2"), "sample").await, 4);
+    assert_mentions(&PinotCatalog::new(root.path().join("nowhere")).unwrap_err().to_string(), &["nowhere", "No such file"]);
+}
+
+#[tokio::test]
+async fn databases_become_schemas() {
+    let root = TempDir::new().unwrap();
+    put_teams(root.path(), "sport.t_OFFLINE/a");
+    put_teams(root.path(), "u_OFFLINE/a");
+    assert_eq!(count(builder(&root, ""), "sport.t").await, TEAMS);
+    assert_eq!(builder(&root, "").build().unwrap().table_names().unwrap(), ["u", "sport.t"]);
+}
+
+#[tokio::test]
+async fn a_refusal_names_its_cause_and_flag_and_affects_one_table() {
+    let realtime = state("realtime");
+    put_teams(realtime.path(), "server/t_OFFLINE/a");
+    let mut files_alone = session(builder(&realtime, "server"), true);
+    assert_mentions(&error(&mut files_alone, "SELECT * FROM sales").await, &["\"sales\" is refused", "upserts", "--append-only"]);
+    assert_eq!(value(&mut files_alone, "SELECT COUNT(*) FROM t").await, json!(TEAMS));
+    assert!(rows(&mut files_alone, "SHOW TABLES").await.unwrap().iter().any(|row| row[2] == "sales"));
+    assert_eq!(count(builder(&realtime, "server").with_append_only(true), "sales").await, 150);
+
+    let hybrid = state("hybrid");
+    for location in ["server", "deepstore"] {
+        let catalog = builder(&hybrid, location).with_append_only(true);
+        assert_mentions(&error(&mut session(catalog.clone(), true), "SELECT * FROM deliveries").await, &["overlap", "deliveries_OFFLINE"]);
+        let halves = count(catalog.clone(), "deliveries_OFFLINE").await + count(catalog.clone(), "deliveries_realtime").await;
+        assert_eq!(count(catalog.with_as_stored(true), "deliveries").await, halves);
+    }
+
+    let upserts = case("23-superseded");
+    let catalog = builder(&upserts, "data").with_append_only(true);
+    assert_mentions(&error(&mut session(catalog.clone(), true), "SELECT * FROM sample").await, &["has upserts", "--config"]);
+    assert_eq!(count(catalog.with_as_stored(true), "sample").await, 2);
+}
+
+#[tokio::test]
+async fn signs_of_replaced_or_absent_segments_refuse_a_table() {
+    for (added, cause) in [("merged_1day_1704240000000_0_orders_0", "covers the time range"), ("orders_0_1704240000000", "two pushes")] {
+        let offline = state("offline");
+        let table = offline.path().join("server/orders_OFFLINE");
+        copy_folder(&table.join("orders_0"), &table.join(added));
+        assert_mentions(&error(&mut session(builder(&offline, "server"), true), "SELECT * FROM orders").await, &[cause, "--controller"]);
+    }
+    let root = TempDir::new().unwrap();
+    put_teams(root.path(), "t_OFFLINE/a");
+    fs::write(root.path().join("t_OFFLINE/b.tier"), "cold").unwrap();
+    assert_mentions(&error(&mut session(builder(&root, ""), true), "SELECT * FROM t").await, &["segment b", "--also"]);
+    put_teams(root.path(), ".cold/t_OFFLINE/b");
+    assert_eq!(count(builder(&root, "").filesystem(root.path().join(".cold")), "t").await, 2 * TEAMS);
+}
+
+#[tokio::test]
+async fn a_damaged_segment_fails_its_table_and_is_never_skipped() {
+    let root = TempDir::new().unwrap();
+    put_teams(root.path(), "t_OFFLINE/a");
+    fs::remove_file(put_teams(root.path(), "t_OFFLINE/b").join("v3/metadata.properties")).unwrap();
+    put_teams(root.path(), "u_OFFLINE/a");
+    fs::write(root.path().join("u_OFFLINE/u_1"), "not an archive").unwrap();
+    let mut session = session(builder(&root, ""), true);
+    assert_mentions(&error(&mut session, "SELECT COUNT(*) FROM t").await, &["b/v3/metadata.properties", "missing"]);
+    assert_mentions(&error(&mut session, "SELECT COUNT(*) FROM u").await, &["u_1", "not a gzip"]);
+}
+
+#[tokio::test]
+async fn new_segments_and_tables_appear_without_a_restart() {
+    let root = TempDir::new().unwrap();
+    put_teams(root.path(), "t_OFFLINE/a");
+    let mut session = session(builder(&root, ""), true);
+    session.context().register_table("held", Arc::new(PinotTable::open_table(root.path().join("t_OFFLINE")).unwrap())).unwrap();
+    assert_eq!(value(&mut session, "SELECT COUNT(teamName || '') FROM t").await, json!(TEAMS));
+    put_teams(root.path(), "t_OFFLINE/b");
+    put_teams(root.path(), "u_OFFLINE/a");
+    for (table, expected) in [("t", 2 * TEAMS), ("held", 2 * TEAMS), ("u", TEAMS)] {
+        assert_eq!(value(&mut session, &format!("SELECT COUNT(teamName || '') FROM {table}")).await, json!(expected));
+    }
+}
+
+#[tokio::test]
+async fn a_segment_that_changes_after_planning_is_an_error_and_then_is_read_afresh() {
+    let root = TempDir::new().unwrap();
+    let segment = put_teams(root.path(), "t_OFFLINE/a");
+    let mut session = session(builder(&root, ""), true);
+    let plan = session.sql("SELECT teamName FROM t").await.unwrap().create_physical_plan().await.unwrap();
+    fs::rename(&segment, root.path().join(".old")).unwrap();
+    put_teams(root.path(), "t_OFFLINE/a");
+    let failure = datafusion::physical_plan::collect(plan, session.context().task_ctx()).await.unwrap_err();
+    assert_mentions(&failure.to_string(), &["t_OFFLINE/a/v3", "changed"]);
+    assert_eq!(rows(&mut session, "SELECT teamName FROM t").await.unwrap().len(), 51);
+}
