@@ -1,8 +1,30 @@
-//! Blocking work, kept off the threads that run queries and independent of any async runtime.
+//! Spreads work over threads and tasks, with or without an async runtime.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use datafusion::common::DataFusionError;
+use datafusion::common::runtime::JoinSet;
+
 use crate::PinotError;
+
+/// Runs up to `count` of the futures that `work` makes at once: one here, and the others as tasks if there is a runtime.
+pub(crate) async fn run_tasks<T, F>(count: usize, work: impl Fn() -> F) -> Result<Vec<T>, DataFusionError>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T, DataFusionError>> + Send + 'static,
+{
+    let mut helpers = JoinSet::new();
+    if count > 1 && tokio::runtime::Handle::try_current().is_ok() {
+        (1..count).for_each(|_| _ = helpers.spawn(work()));
+        // The task spawned last waits for this thread, where no other can take it, until this task yields.
+        tokio::task::yield_now().await;
+    }
+    let mut results = vec![work().await];
+    while let Some(joined) = helpers.join_next().await {
+        results.push(joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?);
+    }
+    results.into_iter().collect()
+}
 
 /// Runs `work` on a thread of its own.
 pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> Result<T, PinotError> + Send + 'static) -> Result<T, PinotError> {

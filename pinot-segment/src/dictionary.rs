@@ -115,9 +115,8 @@ impl Dictionary {
             Entries::VarLength(values) => values.get(id),
             Entries::Numbers(number) => wire::slice(&self.data, id as usize * number.width(), number.width()),
             &Entries::Slots { width, padding } => {
-                let start = id as usize * width;
-                let slot = wire::slice(&self.data, start, width)?;
-                Ok(padding.map_or(slot, |padding| &slot[..text_length(&self.data[start..], width, padding)]))
+                let slot = wire::slice(&self.data, id as usize * width, width)?;
+                Ok(&slot[..padding.and_then(|padding| memchr::memchr(padding, slot)).unwrap_or(width)])
             }
         }
     }
@@ -152,10 +151,15 @@ impl Dictionary {
         }
         let mut out = ByteValues::with_capacity(ids.len());
         out.reserve_bytes(ids.len() * (self.data.len() / self.len as usize).min(64));
-        for id in ids.iter() {
-            out.push(self.bytes(id)?);
-            if out.byte_len() > crate::codec::MAX_CHUNK_BYTES {
-                return Err(error!(Limit, "the values of one row or batch exceed {} bytes", crate::codec::MAX_CHUNK_BYTES));
+        match self.entries {
+            Entries::Slots { width: width @ ..=256, padding: Some(padding) } if ids.len() < 1 << 20 => out.push_slots(&self.data, width, padding, ids),
+            _ => {
+                for id in ids.iter() {
+                    out.push(self.bytes(id)?);
+                    if out.byte_len() > crate::codec::MAX_CHUNK_BYTES {
+                        return Err(error!(Limit, "the values of one row or batch exceed {} bytes", crate::codec::MAX_CHUNK_BYTES));
+                    }
+                }
             }
         }
         values::decode(out, self.data_type, target)
@@ -224,19 +228,4 @@ impl Dictionary {
         }
         Ok(IdSet::new(ids, self.len))
     }
-}
-
-/// The length of the text in the slot of `width` bytes that `data` starts with.
-#[inline]
-fn text_length(data: &[u8], width: usize, padding: u8) -> usize {
-    const ONES: u128 = u128::MAX / 0xFF;
-    // Most values are short, and testing their 16 bytes as one word is quicker than calling a search.
-    if let Some(head) = data.first_chunk() {
-        let word = u128::from_le_bytes(*head) ^ (ONES * u128::from(padding));
-        let length = (word.wrapping_sub(ONES) & !word & (ONES << 7)).trailing_zeros() as usize / 8;
-        if length < 16 || width <= 16 {
-            return length.min(width);
-        }
-    }
-    memchr::memchr(padding, &data[..width]).unwrap_or(width)
 }

@@ -36,6 +36,6 @@ pub use index::{Candidates, DimensionUse, StarTree, StarTreeFunction, StarTreeMe
 pub use metadata::{ColumnMetadata, Creation, IndexKind, PinotType, SegmentMetadata, to_millis};
 pub use reader::{BLOCK_ROWS, SegmentBatches, SegmentReader};
 pub use select::{DocSet, IdSet, Key, Pattern, Rows, ValueSet};
-pub use simd::vectorized;
+pub use simd::{prefetch, push_set_bits, vectorized};
 pub use values::{DecimalShape, gather};
 pub use verify::{Health, Verification};

@@ -11,6 +11,35 @@ pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     dispatch!(Level::new(), _simd => work())
 }
 
+/// Asks for the cache line of `value` ahead of its use.
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    prefetch_address(std::ptr::from_ref(value).cast());
+}
+
+/// Asks for the bytes that a pass through a file will reach soon after `here`.
+///
+/// Processors stop fetching ahead at the end of each page, and a mapped file's pages are small.
+#[inline(always)]
+pub(crate) fn prefetch_beyond<T>(here: &T) {
+    const DISTANCE: usize = 4096;
+    prefetch_address(std::ptr::from_ref(here).cast::<i8>().wrapping_add(DISTANCE));
+}
+
+#[inline(always)]
+fn prefetch_address(_address: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn request(_token: Sse2, address: *const i8) {
+                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address);
+            }
+        );
+        Level::baseline().as_sse2().into_iter().for_each(|token| request(token, _address));
+    }
+}
+
 /// One bit for each of 64 values: whether `value - low <= span`, wrapping.
 #[inline(always)]
 pub(crate) fn within_u32<S: Simd>(simd: S, values: &[u32; 64], low: u32, span: u32) -> u64 {
@@ -43,7 +72,7 @@ pub(crate) fn among_32<S: Simd>(simd: S, values: &[u32; 64], members: u32) -> u6
 }
 
 /// Appends `first + position` for each set bit of `words`.
-pub(crate) fn push_set_bits(words: &[u64], first: u32, out: &mut Vec<u32>) {
+pub fn push_set_bits(words: &[u64], first: u32, out: &mut Vec<u32>) {
     dispatch!(Level::new(), simd => push_set_bits_with(simd, words, first, out));
 }
 

@@ -59,6 +59,11 @@ impl Coder {
                 return Ok(Self::with(Method::Mapped { column, codes, function, map, table }));
             }
         }
+        if let Some(column) = as_column(&key.value.expr)
+            && let Some(stored) = columns.stored(column)?
+        {
+            table.expect((stored.column().metadata().cardinality as usize).min(expected_rows).min(MAX_LOCAL_KEYS));
+        }
         let monotonic = key.monotonic_in.as_ref().and(key.value.of_column.as_ref()).map(|(_, function)| function.clone());
         let output = key.monotonic_in.as_ref().unwrap_or(&key.value).output;
         Ok(Self::with(Method::Computed { output, monotonic, table }))
@@ -114,7 +119,7 @@ impl Coder {
         if self.is_full()
             && let Method::Computed { table, .. } = &mut self.method
         {
-            *table = table.emptied();
+            table.clear();
         }
     }
 
@@ -180,7 +185,7 @@ impl Coder {
         Ok(match &self.method {
             Method::Ids { codes, .. } => Decoder::Dictionary(codes.clone()),
             Method::Given { .. } => Decoder::None,
-            Method::Mapped { table, .. } | Method::Runs { table, .. } | Method::Computed { table, .. } => Decoder::Table(table.first_column()?),
+            Method::Mapped { table, .. } | Method::Runs { table, .. } | Method::Computed { table, .. } => Decoder::Table(table.keys().to_arrays()?.remove(0)),
         })
     }
 }
@@ -194,7 +199,7 @@ pub(super) enum Decoder {
 impl Decoder {
     pub(super) fn values(&self, codes: &[u32]) -> Result<ArrayRef> {
         match self {
-            Self::Dictionary(dictionary) => dictionary.values(codes),
+            Self::Dictionary(dictionary) => dictionary.as_keys().values(codes),
             Self::Table(values) => gather(values, codes).in_query(),
             Self::None => Err(internal_datafusion_err!("the slots of another grouping have no values")),
         }

@@ -64,7 +64,7 @@ impl Job {
         let distincts = plan.distincts.iter().map(|argument| {
             let all = [keys.as_slice(), &[argument]].concat();
             let types = keys.first().map(|_| &DataType::Int64).into_iter().chain([&argument.value.data_type]).collect();
-            SharedGroups::new(Shape { types, bounds: bounds(&all), expected_groups: expected_groups(all, rows) }, &[], threads, &memory)
+            SharedGroups::new(Shape { types, bounds: bounds(&all), expected_groups: expected_groups(all, rows) }, &Arc::default(), threads, &memory)
         });
         let distincts = distincts.collect::<Result<_>>()?;
         Ok(Self { plan: Arc::clone(plan), scan: scan.clone(), filters, predicate, groups, distincts, memory, pieces, next_piece: AtomicUsize::new(0) })
@@ -104,7 +104,7 @@ impl Job {
         let claim_all = || next.swap(end, Relaxed) == piece.rows.start;
         let is_unfiltered = self.predicate.judge(&scan.snapshot, &piece.segment) == Verdict::All && piece.segment.visible.is_none();
         if is_unfiltered && piece.is_whole() && let Some(totals) = shortcuts::from_dictionaries(&self.plan, &mut columns)? {
-            return if claim_all() { self.groups.merge(&[], 1, Some((&totals, &[0])), None) } else { Ok(()) };
+            return if claim_all() { self.groups.merge(&[], &totals, &[0]) } else { Ok(()) };
         }
         if piece.is_whole() && let Some((mut records, selection, tree)) = shortcuts::from_star_tree(self, &mut columns)? {
             if !claim_all() {
@@ -165,6 +165,6 @@ impl Job {
         }
         let mut totals = Totals::new(&[])?;
         totals.rows.push(counted as i64);
-        self.groups.merge(&[], 1, Some((&totals, &[0])), None)
+        self.groups.merge(&[], &totals, &[0])
     }
 }

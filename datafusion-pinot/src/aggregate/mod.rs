@@ -10,16 +10,19 @@
 //! | File | Job |
 //! |---|---|
 //! | `plan` | Understands an aggregate, or declines it |
-//! | `source` | The plan node: runs workers, builds the output, and hands back to DataFusion when memory is short |
+//! | `source` | The plan node: runs workers, and hands back to DataFusion when memory is short |
 //! | `job` | Shares segments between workers |
 //! | `segment` | Aggregates the blocks of one segment |
 //! | `shortcuts` | Answers for a segment from a star-tree or from the ends of dictionaries |
+//! | `output` | Turns the shared groups into batches |
 //! | `key_table` | The one hash table: numbers distinct keys, for coders, slots and shards |
 
 mod coder;
 mod foreign;
 mod job;
 mod key_table;
+mod keys;
+mod output;
 mod plan;
 mod segment;
 mod shared;

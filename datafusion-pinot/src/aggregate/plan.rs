@@ -86,7 +86,7 @@ pub(super) enum Output {
 #[derive(Debug, Default)]
 pub(super) struct AggregatePlan {
     pub(super) keys: Vec<Key>,
-    pub(super) measures: Vec<Measure>,
+    pub(super) measures: Arc<[Measure]>,
     /// The argument of each `COUNT(DISTINCT …)`.
     pub(super) distincts: Vec<Key>,
     pub(super) outputs: Vec<Output>,
@@ -104,11 +104,11 @@ impl AggregatePlan {
         if aggregate.group_expr().has_grouping_set() || aggregate.limit_options().is_some() {
             return Ok(None);
         }
-        let mut builder = Builder { scan, exprs: Vec::new(), plan: Self::default() };
+        let mut builder = Builder { scan, exprs: Vec::new(), measures: Vec::new(), plan: Self::default() };
         if builder.add_all(aggregate).is_none() {
             return Ok(None);
         }
-        Ok(Some(Self { program: Arc::new(Program::new(&builder.exprs, &scan.snapshot.schema)?), ..builder.plan }))
+        Ok(Some(Self { program: Arc::new(Program::new(&builder.exprs, &scan.snapshot.schema)?), measures: builder.measures.into(), ..builder.plan }))
     }
 
     /// Whether a row's only effect is to be counted.
@@ -120,6 +120,7 @@ impl AggregatePlan {
 struct Builder<'a> {
     scan: &'a PinotScan,
     exprs: Vec<PhysicalExprRef>,
+    measures: Vec<Measure>,
     plan: AggregatePlan,
 }
 
@@ -222,7 +223,7 @@ impl Builder<'_> {
                 && measure.arguments.iter().map(|argument| &argument.expr).eq(&arguments)
                 && measure.filter.as_ref().map(|filter| &filter.expr) == filter.as_ref()
         };
-        if let Some(known) = self.plan.measures.iter().position(is_same) {
+        if let Some(known) = self.measures.iter().position(is_same) {
             return Some(known);
         }
         let arguments = arguments.into_iter().map(|expr| self.operand(expr)).collect::<Option<_>>()?;
@@ -230,7 +231,7 @@ impl Builder<'_> {
             Some(filter) => Some(self.operand(filter)?),
             None => None,
         };
-        self.plan.measures.push(Measure { operation, arguments, filter });
-        Some(self.plan.measures.len() - 1)
+        self.measures.push(Measure { operation, arguments, filter });
+        Some(self.measures.len() - 1)
     }
 }

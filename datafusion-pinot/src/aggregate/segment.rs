@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
-use pinot_segment::Rows;
+use pinot_segment::{Rows, push_set_bits};
 
 use super::coder::{Coder, Decoder};
 use super::job::Job;
@@ -23,7 +23,7 @@ const MAX_DENSE_BYTES: usize = 64 << 20;
 const MAX_FOLDED_SLOTS: usize = 4096;
 
 /// The groups that are decoded and merged at once.
-const FLUSH_GROUPS: usize = 16 << 10;
+const FLUSH_GROUPS: usize = 32 << 10;
 
 pub(super) struct SegmentAggregate<'a> {
     job: &'a Job,
@@ -35,8 +35,8 @@ pub(super) struct SegmentAggregate<'a> {
     /// A measure of one small dictionary column is not computed for each row. That column joins the keys, rows are
     /// only counted, and the measure is worked out from the counts when they are flushed.
     folded: Vec<Option<usize>>,
-    /// The slots of the keys and the argument of each distinct count, and which of those some row has.
-    distincts: Vec<(Slots, Vec<bool>)>,
+    /// The slots of the keys and the argument of each distinct count, and a bit for each that some row has.
+    distincts: Vec<(Slots, Vec<u64>)>,
     evaluator: Evaluator,
     tree: Option<TreeColumns>,
     reservation: MemoryReservation,
@@ -62,13 +62,13 @@ impl<'a> SegmentAggregate<'a> {
         for argument in &plan.distincts {
             let group = (!plan.keys.is_empty()).then(Coder::given);
             let coders = group.into_iter().chain([Coder::new(argument, columns, expected_rows)?]).collect();
-            distincts.push((Slots::new(coders, (32 * expected_rows).clamp(256, MAX_DENSE_BYTES / 4), 1), Vec::new()));
+            distincts.push((Slots::new(coders, (512 * expected_rows).clamp(256, 2 * MAX_DENSE_BYTES), expected_rows, 1), Vec::new()));
         }
         let keys = coders.iter().chain(distincts.iter().flat_map(|(slots, _)| &slots.coders)).filter_map(Coder::input);
         let measures = plan.measures.iter().zip(&folded).filter(|(_, folded)| folded.is_none());
         let operands = measures.flat_map(|(measure, _)| measure.operands().skip(if tree.is_some() { measure.arguments.len() } else { 0 }));
         let evaluator = Evaluator::of_outputs(&plan.program, keys.chain(operands.map(|operand| operand.output)));
-        let (slots, totals) = (Slots::new(coders, dense_limit, lanes), Totals::new(&plan.measures)?);
+        let (slots, totals) = (Slots::new(coders, dense_limit, expected_rows, lanes), Totals::new(&plan.measures)?);
         Ok(Self { job, slots, totals, folded, distincts, evaluator, tree, reservation: job.memory.new_empty() })
     }
 
@@ -121,10 +121,12 @@ impl<'a> SegmentAggregate<'a> {
             }
             let (slots, is_seen) = &mut self.distincts[index];
             let (groups, slot_count) = slots.assign(block)?;
-            is_seen.resize(slot_count, false);
+            is_seen.resize(slot_count.div_ceil(64), 0);
+            let words = is_seen.as_mut_slice();
+            let mut see = |slot: u32| words[slot as usize / 64] |= 1 << (slot % 64);
             match groups {
-                Groups::Each(slots) => slots.iter().for_each(|&slot| is_seen[slot as usize] = true),
-                Groups::Runs(runs) => runs.iter().for_each(|&(slot, _)| is_seen[slot as usize] = true),
+                Groups::Each(slots) => slots.iter().copied().for_each(see),
+                Groups::Runs(runs) => runs.iter().for_each(|&(slot, _)| see(slot)),
             }
         }
         Ok(())
@@ -138,7 +140,7 @@ impl<'a> SegmentAggregate<'a> {
         }
         let plan = &*self.job.plan;
         let mut totals = std::mem::replace(&mut self.totals, Totals::new(&plan.measures)?);
-        let mut slots = positions(&totals.rows, |rows| *rows > 0);
+        let mut slots = totals.groups_with_rows();
         if slots.is_empty() {
             return Ok(());
         }
@@ -174,16 +176,15 @@ impl<'a> SegmentAggregate<'a> {
         visit_keys(&self.slots, 0..plan.keys.len(), &slots, |slots, keys| {
             let own;
             (own, picks) = picks.split_at(slots.len());
-            self.job.groups.merge(&keys, slots.len(), Some((&totals, own)), None)
+            self.job.groups.merge(&keys, &totals, own)
         })
     }
 
     /// The shared group of each slot that has rows.
     fn group_ids(&self) -> Result<Vec<i64>> {
         let mut ids = vec![0; self.totals.rows.len()];
-        visit_keys(&self.slots, 0..self.slots.coders.len(), &positions(&self.totals.rows, |rows| *rows > 0), |slots, keys| {
-            let mut found = vec![0; slots.len()];
-            self.job.groups.merge(&keys, slots.len(), None, Some(&mut found))?;
+        visit_keys(&self.slots, 0..self.slots.coders.len(), &self.totals.groups_with_rows(), |slots, keys| {
+            let found = self.job.groups.ids(&keys, slots.len())?;
             slots.iter().zip(found).for_each(|(&slot, id)| ids[slot as usize] = id);
             Ok(())
         })?;
@@ -193,12 +194,14 @@ impl<'a> SegmentAggregate<'a> {
     fn flush_distinct(&mut self, index: usize, group_ids: &[i64]) -> Result<()> {
         let (pairs, is_seen) = &mut self.distincts[index];
         let argument = pairs.coders.len() - 1;
-        visit_keys(pairs, argument..argument + 1, &positions(&std::mem::take(is_seen), |seen| *seen), |slots, mut keys| {
+        let mut seen = Vec::new();
+        push_set_bits(&std::mem::take(is_seen), 0, &mut seen);
+        visit_keys(pairs, argument..argument + 1, &seen, |slots, mut keys| {
             if argument > 0 {
                 let ids = pairs.codes_of(0, slots).into_iter().map(|slot| group_ids[slot as usize]);
                 keys.insert(0, Arc::new(Int64Array::from_iter_values(ids)));
             }
-            self.job.distincts[index].merge(&keys, slots.len(), None, None)
+            self.job.distincts[index].add_keys(&keys, slots.len())
         })
     }
 }
@@ -232,23 +235,6 @@ fn update(
     let arguments = measure.arguments.iter().map(&input).collect::<Result<Vec<_>>>()?;
     let filter = measure.filter.as_ref().map(&input).transpose()?;
     totals.update(index, &arguments, filter.as_ref().map(|filter| filter.as_boolean()), groups, weights)
-}
-
-/// The positions of the items that are `wanted`.
-fn positions<T>(items: &[T], wanted: impl Fn(&T) -> bool) -> Vec<u32> {
-    let mut found = Vec::new();
-    // Whole chunks are tested first, since most are either empty or nearly full.
-    for (chunk, start) in items.chunks(64).zip((0..).step_by(64)) {
-        if chunk.iter().fold(false, |any, item| any | wanted(item)) {
-            let (mut listed, mut count) = ([0; 64], 0);
-            for (item, position) in chunk.iter().zip(start..) {
-                listed[count % 64] = position;
-                count += usize::from(wanted(item));
-            }
-            found.extend_from_slice(&listed[..count]);
-        }
-    }
-    found
 }
 
 /// Calls `visit` with a batch of `wanted` slots at a time, and the values that some `keys` have there.

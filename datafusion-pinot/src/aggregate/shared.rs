@@ -1,20 +1,31 @@
 //! The groups of a whole query. Workers merge into shards under separate locks, so each group exists once and no
 //! final merge is left to do.
+//!
+//! With many groups, a shard's table would have left the processor's cache by the time the next few keys reach it.
+//! Keys then wait in the shard's inbox, which is only appended to, and are merged many at a time.
 
 use std::ops::RangeInclusive;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::key_table::{KeyTable, Keys};
-use super::plan::Measure;
+use super::key_table::KeyTable;
+use super::keys::{Keys, StoredKeys};
+use super::plan::{Measure, Operation};
 use super::totals::Totals;
 
 /// Fewer groups than this are merged so quickly that workers seldom meet at one lock.
 const MIN_SHARDED_GROUPS: usize = 1 << 14;
+
+/// More groups than this outgrow the cache.
+const MIN_DEFERRED_GROUPS: usize = 1 << 17;
+const DEFERRED_SHARDS: usize = 128;
+
+/// An inbox is merged once it has this many keys, or twice as many as its shard if that is more.
+const MIN_INBOX_KEYS: usize = 1 << 16;
 
 /// The widest range of integer keys that is indexed by position: 4 bytes for each value.
 const MAX_DIRECT_RANGE: u64 = 1 << 25;
@@ -22,7 +33,16 @@ const MAX_DIRECT_RANGE: u64 = 1 << 25;
 pub(super) struct Shard {
     pub(super) keys: KeyTable,
     pub(super) totals: Totals,
-    pub(super) reservation: MemoryReservation,
+    inbox: Option<Inbox>,
+    measures: Arc<[Measure]>,
+    reservation: MemoryReservation,
+}
+
+struct Inbox {
+    keys: StoredKeys,
+    /// Kept only where they are slow to compute again.
+    hashes: Option<Vec<u64>>,
+    totals: Totals,
 }
 
 pub(super) struct SharedGroups {
@@ -44,11 +64,60 @@ pub(super) fn split_group_id(id: i64) -> (usize, usize) {
     ((id >> 32) as usize, id as u32 as usize)
 }
 
+impl Shard {
+    /// Makes sure that each of `rows` has a group, and adds slot `picks[i]` of `totals` to that of `rows[i]`.
+    fn merge(&mut self, keys: &Keys, rows: &[u32], totals: Option<(&Totals, &[u32])>) -> Result<Vec<u32>> {
+        let mut groups = Vec::new();
+        self.keys.intern(keys, rows, &mut groups)?;
+        if let Some((totals, picks)) = totals {
+            self.totals.grow(self.keys.len());
+            self.totals.absorb(totals, picks, &groups)?;
+        }
+        Ok(groups)
+    }
+
+    /// As [`merge`](Self::merge), now or later.
+    fn receive(&mut self, keys: &Keys, rows: &[u32], totals: Option<(&Totals, &[u32])>) -> Result<()> {
+        let Some(inbox) = &mut self.inbox else { return self.merge(keys, rows, totals).map(drop) };
+        inbox.keys.append(keys, rows);
+        if let Some(hashes) = &mut inbox.hashes {
+            let known = keys.hashes();
+            hashes.extend(rows.iter().map(|&row| known[row as usize]));
+        }
+        totals.into_iter().for_each(|(totals, picks)| inbox.totals.append(totals, picks));
+        if inbox.keys.len() >= MIN_INBOX_KEYS.max(2 * self.keys.len()) { self.merge_inbox() } else { Ok(()) }
+    }
+
+    /// Brings the keys and totals up to date.
+    pub(super) fn merge_inbox(&mut self) -> Result<()> {
+        let Some(inbox) = self.inbox.as_mut().filter(|inbox| inbox.keys.len() > 0) else { return Ok(()) };
+        let (empty, totals) = (inbox.keys.emptied(), std::mem::replace(&mut inbox.totals, Totals::new(&self.measures)?));
+        let mut keys = std::mem::replace(&mut inbox.keys, empty).into_keys();
+        if let Some(hashes) = inbox.hashes.as_mut().map(std::mem::take) {
+            keys = keys.with_hashes(hashes);
+        }
+        let rows: Vec<u32> = (0..keys.len() as u32).collect();
+        self.keys.expect(keys.len().saturating_sub(self.keys.len()));
+        self.merge(&keys, &rows, Some((&totals, rows.as_slice())).filter(|_| !totals.rows.is_empty())).map(drop)
+    }
+
+    fn reserve_memory(&self) -> Result<()> {
+        let inbox = self.inbox.as_ref().map_or(0, |inbox| inbox.keys.byte_size() + inbox.totals.byte_size() + inbox.hashes.as_ref().map_or(0, |hashes| 8 * hashes.capacity()));
+        self.reservation.try_resize(self.keys.byte_size() + self.totals.byte_size() + inbox)
+    }
+}
+
 impl SharedGroups {
-    pub(super) fn new(shape: Shape<'_>, measures: &[Measure], threads: usize, memory: &MemoryReservation) -> Result<Self> {
-        let count = if shape.expected_groups < MIN_SHARDED_GROUPS { 1 } else { (4 * threads).next_power_of_two().clamp(16, 256) };
+    pub(super) fn new(shape: Shape<'_>, measures: &Arc<[Measure]>, threads: usize, memory: &MemoryReservation) -> Result<Self> {
         let width = |bounds: &RangeInclusive<i64>| bounds.end().abs_diff(*bounds.start());
-        let direct = shape.bounds.filter(|bounds| width(bounds) < MAX_DIRECT_RANGE.min(16 * shape.expected_groups as u64)).map(|bounds| {
+        let bounds = shape.bounds.filter(|bounds| width(bounds) < MAX_DIRECT_RANGE.min(16 * shape.expected_groups as u64));
+        let is_native = measures.iter().all(|measure| !matches!(measure.operation, Operation::Foreign(_)));
+        let is_deferred = shape.expected_groups >= MIN_DEFERRED_GROUPS && bounds.is_none() && is_native;
+        let count = match shape.expected_groups {
+            ..MIN_SHARDED_GROUPS => 1,
+            _ => (4 * threads).next_power_of_two().clamp(if is_deferred { DEFERRED_SHARDS } else { 16 }, 256),
+        };
+        let direct = bounds.map(|bounds| {
             let shift = (width(&bounds) + 1).div_ceil(count as u64).next_power_of_two().trailing_zeros();
             (bounds, shift)
         });
@@ -58,7 +127,9 @@ impl SharedGroups {
                 Some(start..=start.saturating_add((1 << shift) - 1).min(*bounds.end()))
             });
             let keys = KeyTable::new(shape.types.iter().copied(), range);
-            Ok(Mutex::new(Shard { keys, totals: Totals::new(measures)?, reservation: memory.new_empty() }))
+            let hashes = shape.types.iter().any(|data_type| data_type.is_string()).then(Vec::new);
+            let inbox = Some(Inbox { keys: keys.keys().emptied(), hashes, totals: Totals::new(measures)? }).filter(|_| is_deferred);
+            Ok(Mutex::new(Shard { keys, totals: Totals::new(measures)?, inbox, measures: Arc::clone(measures), reservation: memory.new_empty() }))
         };
         Ok(Self { shards: (0..count).map(shard).collect::<Result<_>>()?, direct })
     }
@@ -69,7 +140,7 @@ impl SharedGroups {
         if count == 1 {
             return vec![(0..keys.len() as u32).collect()];
         }
-        let mut rows: Vec<Vec<u32>> = (0..count).map(|_| Vec::with_capacity(keys.len() / count * 5 / 4)).collect();
+        let mut rows: Vec<Vec<u32>> = (0..count).map(|_| Vec::with_capacity(keys.len() / count * 3 / 2)).collect();
         if let (Some((bounds, shift)), Some((words, _))) = (&self.direct, keys.as_words()) {
             let shard_of = |word: &i64| (word.wrapping_sub(*bounds.start()) as u64 >> shift) as usize & (count - 1);
             let mut start = 0;
@@ -84,33 +155,49 @@ impl SharedGroups {
         rows
     }
 
-    /// Makes sure that each of `rows` keys has a group. With `totals`, adds slot `slots[row]` of those to it.
-    /// With `ids`, notes each row's group id there.
-    pub(super) fn merge(&self, keys: &[ArrayRef], rows: usize, totals: Option<(&Totals, &[u32])>, mut ids: Option<&mut [i64]>) -> Result<()> {
-        let keys = Keys::new(keys, rows)?;
+    /// Calls `visit` with each shard that some of the `count` keys belong to, its number, and those keys' rows.
+    fn visit(&self, keys: &[ArrayRef], count: usize, mut visit: impl FnMut(&mut Shard, usize, &Keys, &[u32]) -> Result<()>) -> Result<()> {
+        let keys = Keys::new(keys, count)?;
         let mut waiting: Vec<(usize, Vec<u32>)> = self.route(&keys).into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()).collect();
-        let mut groups = Vec::new();
         while !waiting.is_empty() {
             // Any free shard will do. Only if all are busy is there reason to wait.
             let free = waiting.iter().enumerate().rev().find_map(|(at, (shard, _))| Some((at, self.shards[*shard].try_lock().ok()?)));
             let (at, mut shard) = free.unwrap_or_else(|| (0, lock(&self.shards[waiting[0].0])));
             let (number, rows) = waiting.swap_remove(at);
-            shard.keys.intern(&keys, &rows, &mut groups)?;
-            if let Some((totals, slots)) = totals {
-                let count = shard.keys.len();
-                shard.totals.grow(count);
-                shard.totals.absorb(totals, &rows.iter().map(|&row| slots[row as usize]).collect::<Vec<_>>(), &groups)?;
-            }
-            if let Some(ids) = &mut ids {
-                rows.iter().zip(&groups).for_each(|(&row, &group)| ids[row as usize] = (number as i64) << 32 | i64::from(group));
-            }
-            shard.reservation.try_resize(shard.keys.byte_size() + shard.totals.byte_size())?;
+            visit(&mut shard, number, &keys, &rows)?;
+            shard.reserve_memory()?;
         }
         Ok(())
     }
 
-    pub(super) fn into_shards(self) -> impl Iterator<Item = Shard> {
-        self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner))
+    /// Adds slot `slots[row]` of the sealed `totals` to the group of each row of `keys`.
+    pub(super) fn merge(&self, keys: &[ArrayRef], totals: &Totals, slots: &[u32]) -> Result<()> {
+        let mut picks = Vec::new();
+        self.visit(keys, slots.len(), |shard, _, keys, rows| {
+            picks.clear();
+            picks.extend(rows.iter().map(|&row| slots[row as usize]));
+            shard.receive(keys, rows, Some((totals, &picks)))
+        })
+    }
+
+    /// Adds `count` keys to groups that have no totals.
+    pub(super) fn add_keys(&self, keys: &[ArrayRef], count: usize) -> Result<()> {
+        self.visit(keys, count, |shard, _, keys, rows| shard.receive(keys, rows, None))
+    }
+
+    /// The id of the group of each of `count` keys, which is created if need be.
+    pub(super) fn ids(&self, keys: &[ArrayRef], count: usize) -> Result<Vec<i64>> {
+        let mut ids = vec![0; count];
+        self.visit(keys, count, |shard, number, keys, rows| {
+            let groups = shard.merge(keys, rows, None)?;
+            rows.iter().zip(groups).for_each(|(&row, group)| ids[row as usize] = (number as i64) << 32 | i64::from(group));
+            Ok(())
+        })?;
+        Ok(ids)
+    }
+
+    pub(super) fn into_shards(self) -> Vec<Shard> {
+        self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner)).collect()
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) struct TreeColumns {
 impl TreeColumns {
     /// Puts each measure's argument among `inputs`, and gives the number of rows that each record stands for.
     pub(super) fn read(&mut self, records: &Rows<'_>, plan: &AggregatePlan, inputs: &mut [Option<ArrayRef>]) -> Result<Option<Int64Array>> {
-        for (cursor, measure) in self.arguments.iter_mut().zip(&plan.measures) {
+        for (cursor, measure) in self.arguments.iter_mut().zip(plan.measures.iter()) {
             if let (Some(cursor), [argument]) = (cursor, measure.arguments.as_slice()) {
                 let mut values = cursor.read(records, &DataType::Float64).in_query()?;
                 if !argument.data_type.is_floating() {

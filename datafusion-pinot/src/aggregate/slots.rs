@@ -20,6 +20,7 @@ pub(super) struct Slots {
     layout: Layout,
     /// The most slots that are worth laying out densely.
     dense_limit: usize,
+    expected_rows: usize,
     /// Neighbouring rows take turns among this many copies of a slot, so that they do not wait for each other's sums.
     pub(super) lanes: u32,
     slots: Vec<u32>,
@@ -34,8 +35,8 @@ enum Layout {
 }
 
 impl Slots {
-    pub(super) fn new(coders: Vec<Coder>, dense_limit: usize, lanes: u32) -> Self {
-        let mut slots = Self { coders, layout: Layout::Dense { radixes: Vec::new() }, dense_limit, lanes, slots: Vec::new(), runs: Vec::new() };
+    pub(super) fn new(coders: Vec<Coder>, dense_limit: usize, expected_rows: usize, lanes: u32) -> Self {
+        let mut slots = Self { coders, layout: Layout::Dense { radixes: Vec::new() }, dense_limit, expected_rows, lanes, slots: Vec::new(), runs: Vec::new() };
         slots.lay_out();
         slots
     }
@@ -58,7 +59,9 @@ impl Slots {
         };
         let fields = self.coders.iter().map(field).collect();
         self.lanes = 1;
-        self.layout = Layout::Hashed { fields, words: word + 1, table: KeyTable::new(vec![&DataType::Int64; word + 1], None) };
+        let mut table = KeyTable::new(vec![&DataType::Int64; word + 1], None);
+        table.expect((self.expected_rows / 2).min(MAX_LOCAL_KEYS));
+        self.layout = Layout::Hashed { fields, words: word + 1, table };
     }
 
     /// Whether the layout has room for every code seen so far.
@@ -137,7 +140,7 @@ impl Slots {
         match &self.layout {
             Layout::Hashed { fields, table, .. } => {
                 let (word, shift, bits) = fields[key];
-                let words = table.words(word);
+                let words = table.keys().words(word);
                 slots.iter().map(|&slot| (words[slot as usize] >> shift & ((1 << bits) - 1)) as u32).collect()
             }
             Layout::Dense { radixes } => match (key, self.stride(key + 1) as u32) {

@@ -3,15 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take_record_batch};
-use datafusion::common::runtime::JoinSet;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{ColumnStatistics, DataFusionError, Result, Statistics, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::{DataSource, DataSourceExec};
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef, PhysicalSortExpr};
@@ -25,10 +23,11 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::job::{Job, expected_groups};
-use super::plan::{AggregatePlan, Output};
-use super::shared::split_group_id;
+use super::output;
+use super::plan::AggregatePlan;
 use crate::expr::as_column;
 use crate::scan::{Piece, PinotScan, TopRows, write_list};
+use crate::threads::run_tasks;
 
 #[derive(Debug, Clone)]
 pub(crate) struct PinotAggregate {
@@ -55,13 +54,17 @@ impl PinotAggregate {
     async fn run(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let metrics = BaselineMetrics::new(&self.scan.metrics.set, 0);
         let started = std::time::Instant::now();
-        let batches = match self.aggregate(&context).await {
+        let (batches, memory) = match self.aggregate(&context).await {
             // Nothing has been emitted yet, so DataFusion's aggregate, which can spill, starts afresh.
             Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => return self.hand_back(context),
             result => result?,
         };
         metrics.elapsed_compute().add_elapsed(started);
-        let batches = stream::iter(batches).inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
+        let batches = stream::iter(batches).map(move |batch| {
+            memory.shrink(batch.get_array_memory_size().min(memory.size()));
+            metrics.record_output(batch.num_rows());
+            Ok(batch)
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema, batches)))
     }
 
@@ -72,86 +75,15 @@ impl PinotAggregate {
         AggregateExec::try_new(AggregateMode::Single, keys, functions, filters, input, self.partial.input_schema())?.execute(0, context)
     }
 
-    async fn aggregate(&self, context: &TaskContext) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+    async fn aggregate(&self, context: &TaskContext) -> Result<(Vec<RecordBatch>, Arc<MemoryReservation>)> {
         let threads = context.session_config().target_partitions();
         let memory = MemoryConsumer::new("PinotAggregate").register(context.memory_pool());
         let job = Arc::new(Job::new(&self.plan, &self.scan, threads, memory)?);
-        let mut helpers = JoinSet::new();
-        if tokio::runtime::Handle::try_current().is_ok() {
-            (1..threads.min(job.useful_workers())).for_each(|_| _ = helpers.spawn(Arc::clone(&job).work()));
-        }
-        if !helpers.is_empty() {
-            // The task spawned last waits for this thread, where no other can take it, until this task yields.
-            tokio::task::yield_now().await;
-        }
-        let mut result = Arc::clone(&job).work().await;
-        while let Some(joined) = helpers.join_next().await {
-            result = result.and(joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?);
-        }
-        result?;
+        let workers = threads.min(job.useful_workers());
+        run_tasks(workers, || Arc::clone(&job).work()).await?;
         let job = Arc::into_inner(job).ok_or_else(|| internal_datafusion_err!("a worker outlived its aggregate"))?;
-        self.finish(job)
+        output::finish(job, &self.schema, self.top, workers).await
     }
-
-    /// One batch for each shard, whose memory is released as it is emitted.
-    fn finish(&self, job: Job) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        if self.plan.keys.is_empty() {
-            // With no keys there is one group even if there were no rows.
-            job.groups.merge(&[], 1, None, None)?;
-        }
-        let shards: Vec<_> = job.groups.into_shards().collect();
-        let mut distinct_counts: Vec<Vec<Vec<i64>>> = shards.iter().map(|shard| vec![vec![0; shard.keys.len()]; job.distincts.len()]).collect();
-        let argument = usize::from(!self.plan.keys.is_empty());
-        for (index, pairs) in job.distincts.into_iter().enumerate().flat_map(|(index, pairs)| pairs.into_shards().map(move |shard| (index, shard.keys))) {
-            let nulls = pairs.nulls(argument);
-            if argument == 0 {
-                distinct_counts[0][index][0] += (pairs.len() - usize::from(nulls.contains(&true))) as i64;
-                continue;
-            }
-            for (pair, &id) in pairs.words(0).iter().enumerate() {
-                let (shard, group) = split_group_id(id);
-                distinct_counts[shard][index][group] += i64::from(nulls.get(pair) != Some(&true));
-            }
-        }
-
-        let (plan, schema, top) = (Arc::clone(&self.plan), Arc::clone(&self.schema), self.top);
-        let shards = shards.into_iter().zip(distinct_counts).filter(|(shard, _)| shard.keys.len() > 0);
-        let batches = shards.map(move |(mut shard, mut distinct_counts)| {
-            shard.totals.grow(shard.keys.len());
-            let mut columns = shard.keys.take()?;
-            for (result, output) in shard.totals.finish(&plan.measures, &plan.outputs)?.into_iter().zip(&plan.outputs) {
-                columns.extend(match *output {
-                    Output::DistinctCount(index) => Some(Arc::new(Int64Array::from(std::mem::take(&mut distinct_counts[index]))) as ArrayRef),
-                    _ => result,
-                });
-            }
-            let batch = RecordBatch::try_new(Arc::clone(&schema), columns)?;
-            Ok(match top.and_then(|top| top.leaders(batch.column(top.column))) {
-                Some(leaders) => take_record_batch(&batch, &UInt32Array::from(leaders))?,
-                None => batch,
-            })
-        });
-        Ok(join_small(batches))
-    }
-}
-
-/// Joins neighbouring batches while they are small, since each one costs the operators above a fixed amount.
-fn join_small(batches: impl Iterator<Item = Result<RecordBatch>>) -> impl Iterator<Item = Result<RecordBatch>> {
-    let mut batches = batches.fuse();
-    std::iter::from_fn(move || {
-        let (mut parts, mut rows) = (Vec::new(), 0);
-        while rows < 1024 {
-            match batches.next() {
-                Some(Ok(batch)) => {
-                    rows += batch.num_rows();
-                    parts.push(batch);
-                }
-                Some(Err(error)) => return Some(Err(error)),
-                None => break,
-            }
-        }
-        Some(concat_batches(parts.first()?.schema_ref(), &parts).map_err(Into::into))
-    })
 }
 
 impl DataSource for PinotAggregate {

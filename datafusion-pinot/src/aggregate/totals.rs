@@ -22,6 +22,12 @@ pub(super) enum Groups<'a> {
     Runs(&'a [(u32, u32)]),
 }
 
+/// The group and the rows of each run.
+#[inline(always)]
+fn stretches(runs: &[(u32, u32)]) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+    runs.iter().scan(0, |start, &(group, end)| Some((group as usize, std::mem::replace(start, end as usize)..end as usize)))
+}
+
 #[inline(always)]
 fn accumulate<T: Copy>(totals: &mut [T], values: &[T], groups: Groups<'_>, identity: T, combine: impl Fn(T, T) -> T) {
     match groups {
@@ -31,18 +37,16 @@ fn accumulate<T: Copy>(totals: &mut [T], values: &[T], groups: Groups<'_>, ident
             }
         }
         Groups::Runs(runs) => vectorized(#[inline(always)] || {
-            let mut start = 0;
-            for &(group, end) in runs {
+            for (group, rows) in stretches(runs) {
                 // Separate lanes let float sums vectorize, which a single chain of additions forbids.
-                let (vectors, rest) = values[start..end as usize].as_chunks::<16>();
+                let (vectors, rest) = values[rows].as_chunks::<16>();
                 let mut lanes = [identity; 16];
                 for vector in vectors {
                     for (lane, &value) in lanes.iter_mut().zip(vector) {
                         *lane = combine(*lane, value);
                     }
                 }
-                totals[group as usize] = lanes.iter().chain(rest).fold(totals[group as usize], |total, &value| combine(total, value));
-                start = end as usize;
+                totals[group] = lanes.iter().chain(rest).fold(totals[group], |total, &value| combine(total, value));
             }
         }),
     }
@@ -167,15 +171,23 @@ impl Totals {
         8 * self.rows.capacity() + measures.sum::<usize>()
     }
 
+    pub(super) fn groups_with_rows(&self) -> Vec<u32> {
+        let (mut words, mut groups) = (vec![0; self.rows.len().div_ceil(64)], Vec::new());
+        vectorized(#[inline(always)] || {
+            for (word, rows) in words.iter_mut().zip(self.rows.chunks(64)) {
+                *word = rows.iter().enumerate().fold(0, |word, (bit, rows)| word | u64::from(*rows != 0) << bit);
+            }
+        });
+        pinot_segment::push_set_bits(&words, 0, &mut groups);
+        groups
+    }
+
     pub(super) fn count(&mut self, groups: Groups<'_>, weights: Weights<'_>) {
         let rows = self.rows.as_mut_slice();
         match (groups, weights) {
             (_, Weights::Repeats(weights) | Weights::Aggregated(weights)) => add(rows, weights, groups),
             (Groups::Each(groups), _) => groups.iter().for_each(|&group| rows[group as usize] += 1),
-            (Groups::Runs(runs), _) => {
-                let starts = std::iter::once(0).chain(runs.iter().map(|(_, end)| *end));
-                runs.iter().zip(starts).for_each(|(&(group, end), start)| rows[group as usize] += i64::from(end - start));
-            }
+            (Groups::Runs(runs), _) => stretches(runs).for_each(|(group, stretch)| rows[group] += stretch.len() as i64),
         }
     }
 
@@ -201,11 +213,20 @@ impl Totals {
         let kept = kept.filter(|kept| kept.count_set_bits() < kept.len());
         if let Some(kept) = &kept {
             measure.skipped.resize(total_groups, 0);
-            let weights: Cow<'_, [i64]> = match weights {
-                Weights::One => vec![1; kept.len()].into(),
-                Weights::Repeats(weights) | Weights::Aggregated(weights) => weights.into(),
-            };
-            add(&mut measure.skipped, &masked(&weights, Some(&!kept), 0), groups);
+            match (weights, groups) {
+                (Weights::Repeats(weights) | Weights::Aggregated(weights), _) => add(&mut measure.skipped, &masked(weights, Some(&!kept), 0), groups),
+                (Weights::One, Groups::Runs(runs)) => {
+                    for (group, rows) in stretches(runs) {
+                        measure.skipped[group] += (rows.len() - kept.slice(rows.start, rows.len()).count_set_bits()) as i64;
+                    }
+                }
+                (Weights::One, Groups::Each(groups)) => {
+                    let skipped = measure.skipped.as_mut_slice();
+                    for (groups, word) in groups.chunks(64).zip(kept.bit_chunks().iter_padded()) {
+                        groups.iter().enumerate().for_each(|(bit, &group)| skipped[group as usize] += (!word >> bit & 1) as i64);
+                    }
+                }
+            }
         }
         match (&measure.values, arguments.first()) {
             (Values::Floats(_), Some(argument)) => {
@@ -255,6 +276,27 @@ impl Totals {
             }
         }
         Ok(())
+    }
+
+    /// Adds groups `picks` of `other` as new groups. No measure may be foreign.
+    pub(super) fn append(&mut self, other: &Self, picks: &[u32]) {
+        fn extend<T: Copy>(values: &mut Vec<T>, other: &[T], picks: &[u32]) {
+            values.extend(picks.iter().map(|&pick| other[pick as usize]));
+        }
+        for (measure, other) in self.measures.iter_mut().zip(&other.measures) {
+            if !other.skipped.is_empty() {
+                measure.skipped.resize(self.rows.len(), 0);
+                extend(&mut measure.skipped, &other.skipped, picks);
+            } else if !measure.skipped.is_empty() {
+                measure.skipped.resize(self.rows.len() + picks.len(), 0);
+            }
+            match (&mut measure.values, &other.values) {
+                (Values::Words(words), Values::Words(other)) => extend(words, other, picks),
+                (Values::Floats(floats), Values::Floats(other)) => extend(floats, other, picks),
+                _ => {}
+            }
+        }
+        extend(&mut self.rows, &other.rows, picks);
     }
 
     /// The result of each output that is not a distinct count.

@@ -93,6 +93,28 @@ impl Predicate {
         }
     }
 
+    /// Adds, for each OR whose every branch tests one column against a set, the test of their union.
+    ///
+    /// A sort's hint is `a > 1 OR (a = 1 AND b > 2) OR …`. With `a >= 1` beside it, few rows reach the OR.
+    pub(crate) fn with_implied_sets(self, snapshot: &Snapshot) -> Self {
+        let Self::And(mut conjuncts) = self else { return self };
+        let test_of = |branch: &Self, column: Option<usize>| {
+            branch.conjuncts().iter().find_map(|part| match part {
+                Self::Leaf(leaf) if leaf.shape.is_some() && (column.is_none() || leaf.column == column) => Some(Arc::clone(leaf)),
+                _ => None,
+            })
+        };
+        let implied = conjuncts.iter().filter_map(|conjunct| {
+            let Self::Or(branches) = conjunct else { return None };
+            let column = test_of(branches.first()?, None)?.column;
+            let tests = branches.iter().map(|branch| Some(Arc::clone(&test_of(branch, column)?.expr))).collect::<Option<Vec<_>>>()?;
+            let union = tests.into_iter().reduce(|left, right| Arc::new(BinaryExpr::new(left, Operator::Or, right)))?;
+            Some(leaf_of(&union, snapshot)).filter(|leaf| leaf.shape.is_some()).map(Self::Leaf)
+        });
+        conjuncts.extend(implied.collect::<Vec<_>>());
+        Self::And(conjuncts)
+    }
+
     fn set_column(&self, snapshot: &Snapshot) -> Option<usize> {
         let Self::Leaf(leaf) = self else { return None };
         leaf.column.filter(|&column| matches!(leaf.shape, Some(Shape { test: Test::In(_), .. })) && snapshot.columns[column].is_single_value)

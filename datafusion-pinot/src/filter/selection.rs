@@ -19,6 +19,8 @@ pub(crate) struct Selection {
     candidates: Vec<Arc<DocSet>>,
     /// What is left to test, block by block.
     tests: Conjunction,
+    /// Whether all the candidates together are fewer than the rows of a block, so that one pass can take them.
+    is_sparse: bool,
     expected_rows: f64,
     has_metadata: bool,
 }
@@ -40,7 +42,7 @@ impl Selection {
 
     fn of(visible: Option<Arc<DocSet>>, docs: u32, has_metadata: bool) -> Self {
         let expected_rows = visible.as_ref().map_or(docs.into(), |visible| visible.len() as f64);
-        Self { range: 0..docs, candidates: visible.into_iter().collect(), tests: Conjunction::default(), expected_rows, has_metadata }
+        Self { range: 0..docs, candidates: visible.into_iter().collect(), tests: Conjunction::default(), is_sparse: false, expected_rows, has_metadata }
     }
 
     /// Swaps the hints for newer ones. An operator above applies them too, so any part may be left out.
@@ -59,7 +61,10 @@ impl Selection {
             match conjunct.node {
                 Node::Range(range) => self.range = self.range.start.max(range.start)..self.range.end.min(range.end),
                 Node::Docs(docs) if conjunct.share == 0.0 => self.range = docs.window().end..0,
-                Node::Docs(docs) => self.candidates.push(Arc::new(docs)),
+                Node::Docs(docs) => {
+                    self.is_sparse |= conjunct.share * (docs.window().len() as f64) < f64::from(BLOCK_ROWS / 8);
+                    self.candidates.push(Arc::new(docs));
+                }
                 _ => {
                     conjunct.is_hint = is_hint;
                     self.tests.conjuncts.push(conjunct);
@@ -89,7 +94,7 @@ impl Selection {
             todo.start = todo.end;
             return Ok(None);
         };
-        todo.start = end.min((first / BLOCK_ROWS + 1) * BLOCK_ROWS);
+        todo.start = if self.is_sparse { end } else { end.min((first / BLOCK_ROWS + 1) * BLOCK_ROWS) };
         let mut docs = DocSet::full(first..todo.start);
         self.candidates.iter().for_each(|candidates| docs.intersect(candidates));
         self.tests.narrow(columns, &mut docs)?;

@@ -134,6 +134,12 @@ impl Codes {
         self.cardinality as usize + usize::from(self.has_nulls)
     }
 
+    /// The same codes with text laid end to end, which is the quicker form to hash and copy.
+    pub(crate) fn as_keys(&self) -> Self {
+        let data_type = if self.data_type.is_string() { DataType::LargeUtf8 } else { self.data_type.clone() };
+        Self { data_type, ..self.clone() }
+    }
+
     /// Whether a whole block of values could outgrow a batch.
     pub(crate) fn has_large_entries(&self) -> bool {
         self.column.entries_per_batch() < BLOCK_ROWS as usize

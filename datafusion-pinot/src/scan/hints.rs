@@ -54,7 +54,7 @@ impl Hints {
         let changed = changes.filter(|changed| *changed).count() > 0;
         let (predicate, is_new) = match self.current.take() {
             Some(predicate) if !changed => (predicate, false),
-            _ => (Predicate::new(&self.expressions()?, snapshot), true),
+            _ => (Predicate::new(&self.expressions()?, snapshot).with_implied_sets(snapshot), true),
         };
         Ok((self.current.insert(predicate), is_new))
     }

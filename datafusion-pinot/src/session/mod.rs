@@ -2,6 +2,7 @@
 
 mod names;
 mod rules;
+mod simple;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 
 use rules::{KeepDistinctCounts, PinotPushdown};
+use simple::{SimplePlanner, is_simple};
 
 /// Installs aggregate and top-rows pushdown on `context`, and returns a session whose SQL also ignores the case of
 /// Pinot's column names.
@@ -32,8 +34,8 @@ use rules::{KeepDistinctCounts, PinotPushdown};
 pub fn install(context: &SessionContext) -> PinotSession {
     let shared = context.state_ref();
     let mut state = shared.write();
-    let mut physical = state.physical_optimizers().to_vec();
-    if !physical.iter().any(|rule| rule.name() == rules::PUSHDOWN_NAME) {
+    if !is_installed(&state) {
+        let mut physical = state.physical_optimizers().to_vec();
         let before_exchanges = physical.iter().position(|rule| rule.name() == "EnsureRequirements").unwrap_or(0);
         physical.insert(before_exchanges, Arc::new(PinotPushdown));
         let logical = state.optimizers().iter().cloned().map(|rule| match rule.name() {
@@ -46,6 +48,10 @@ pub fn install(context: &SessionContext) -> PinotSession {
     PinotSession::new(context.clone())
 }
 
+fn is_installed(state: &SessionState) -> bool {
+    state.physical_optimizers().iter().any(|rule| rule.name() == rules::PUSHDOWN_NAME)
+}
+
 /// Runs SQL on a [`SessionContext`], matching unquoted names to Pinot's columns whatever their case.
 ///
 /// DataFusion lower-cases unquoted names before any extension sees them, so this needs an entry point of its own.
@@ -53,7 +59,7 @@ pub fn install(context: &SessionContext) -> PinotSession {
 pub struct PinotSession {
     context: SessionContext,
     /// Copying a context's state takes as long as running a small query, so [`execute`](Self::execute) keeps one copy.
-    prepared: Option<(SessionState, Arc<TaskContext>)>,
+    prepared: Option<(SessionState, Arc<TaskContext>, Option<SimplePlanner>)>,
 }
 
 impl PinotSession {
@@ -79,11 +85,18 @@ impl PinotSession {
     ///
     /// Changes made to the context other than through this session take effect after [`context`](Self::context).
     pub async fn execute(&mut self, statement: Statement) -> Result<SendableRecordBatchStream> {
-        let (state, task) = self.prepared.get_or_insert_with(|| (self.context.state(), self.context.task_ctx()));
+        let (state, task, simple) = self.prepared.get_or_insert_with(|| {
+            let state = self.context.state();
+            let simple = is_installed(&state).then(|| SimplePlanner::new(&state));
+            (state, self.context.task_ctx(), simple)
+        });
         state.mark_start_execution();
         match plan(state, statement).await? {
             plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => self.context().execute_logical_plan(plan).await?.execute_stream().await,
-            plan => execute_stream(state.create_physical_plan(&plan).await?, Arc::clone(task)),
+            plan => match simple.as_ref().filter(|_| is_simple(&plan)) {
+                Some(simple) => execute_stream(simple.plan(plan, state).await?, Arc::clone(task)),
+                None => execute_stream(state.create_physical_plan(&plan).await?, Arc::clone(task)),
+            },
         }
     }
 }

@@ -62,7 +62,7 @@ async fn explain_analyze_shows_pruning_indexes_and_decoded_rows() {
 #[tokio::test]
 async fn each_kind_of_index_is_used() {
     for (name, sql, metric) in [
-        ("long-segment", "SELECT MAX(id) FROM sample WHERE id BETWEEN 7 AND 70", "sorted_index_uses=1"),
+        ("15-raw-lists", "SELECT MAX(id) FROM sample WHERE id > 0", "sorted_index_uses=1"),
         ("star-tree-1.5.1", "SELECT country, SUM(clicks), COUNT(*) FROM sample GROUP BY 1", "star_tree_uses=1"),
         ("star-tree-1.5.1", "SELECT country, SUM(huge) FROM sample GROUP BY 1", "star_tree_uses=0"),
         ("star-tree-nulls", "SELECT country, SUM(clicks) FROM sample GROUP BY 1", "star_tree_uses=0"),

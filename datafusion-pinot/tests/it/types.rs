@@ -66,8 +66,7 @@ async fn null_rows_show_null_or_their_placeholder() {
     let folder = case("19-null-vector");
     for (nulls, expected) in [(Nulls::Null, 2), (Nulls::Defaults, 3)] {
         let mut session = session(builder(&folder, "data").with_nulls(nulls), true);
-        let first_column = session.sql("SELECT * EXCLUDE id FROM sample").await.unwrap().schema().field(0).name().clone();
-        assert_eq!(value(&mut session, &format!("SELECT COUNT({first_column}) FROM sample")).await, json!(expected));
+        assert_eq!(value(&mut session, "SELECT COUNT(i) FROM sample").await, json!(expected));
     }
 }
 

@@ -42,6 +42,18 @@ impl Codec {
         })
     }
 
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::PassThrough => "PASS_THROUGH",
+            Self::Snappy => "SNAPPY",
+            Self::Zstandard => "ZSTANDARD",
+            Self::Lz4 | Self::Lz4LengthPrefixed => "LZ4",
+            Self::Gzip { .. } => "GZIP",
+            Self::Delta => "DELTA",
+            Self::DeltaDelta => "DELTADELTA",
+        }
+    }
+
     /// The most bytes that one compressed byte can stand for. It bounds what a damaged size can allocate.
     fn max_ratio(self) -> usize {
         match self {

@@ -118,6 +118,17 @@ impl Column {
         &self.metadata
     }
 
+    /// How the rows are stored: the layout of their dictionary ids, or else Pinot's name for the codec of their values.
+    pub fn encoding(&self) -> Result<&'static str> {
+        Ok(match self.forward()? {
+            ForwardIndex::Ids(_) | ForwardIndex::IdLists(_) => "dictionary",
+            ForwardIndex::Sorted(_) => "sorted dictionary",
+            ForwardIndex::Numbers(index, _) => index.chunks.codec.name(),
+            ForwardIndex::Bytes(index) => index.chunks.codec.name(),
+            ForwardIndex::Clp(_) => "CLP",
+        })
+    }
+
     /// The number of rows.
     pub fn total_docs(&self) -> u32 {
         self.docs

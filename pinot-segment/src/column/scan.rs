@@ -9,8 +9,8 @@ use memchr::memmem::Finder;
 use super::{Column, ColumnCursor};
 use crate::error::{Result, error};
 use crate::forward::{FixedByteIndex, ForwardIndex, LoadedChunk, SPARSE_STRIDE, Stretch};
-use crate::select::{DocSet, IdSet, Pattern, Rows, ValueSet};
-use crate::simd::{set_bits, within_u64};
+use crate::select::{DocSet, IdSet, Key, Pattern, Rows, ValueSet};
+use crate::simd::{prefetch_beyond, set_bits, within_u64};
 use crate::values::{Stored, with_stored};
 
 /// With fewer rows than this in a word of 64, testing each beats testing the whole word.
@@ -72,7 +72,14 @@ impl ColumnCursor {
             ForwardIndex::Numbers(index, number) => {
                 with_stored!(number, T => keep_numbers::<T>(index, &mut cursor.chunk, &set.number_ranges(), docs))
             }
-            _ => cursor.keep_bytes(column, docs, None, |value| set.contains_bytes(value)),
+            _ => {
+                // A long value is rare enough in other values for a search to beat comparing each.
+                let needle = match set.points().as_deref() {
+                    Some([Key::Bytes(only)]) if only.len() >= 4 => Some(Finder::new(only).into_owned()),
+                    _ => None,
+                };
+                cursor.keep_bytes(column, docs, needle.as_ref(), |value| set.contains_bytes(value))
+            }
         })
     }
 
@@ -205,6 +212,7 @@ fn insert_within<S: Simd, T: Stored>(
         let mut word = candidate >> shift & u64::MAX >> (64 - group.len());
         let mut is_exact = false;
         if let (Some(group), true) = (group.first_chunk::<64>(), word.count_ones() >= SPARSE_WORD_ROWS) {
+            group.iter().step_by(64 / size_of::<T>()).for_each(prefetch_beyond);
             let mut keys = [0; 64];
             for (key, bytes) in keys.iter_mut().zip(group) {
                 *key = T::decode(*bytes).key() as u64;

@@ -24,7 +24,7 @@ pub(crate) struct ChunkTable {
     data: Bytes,
     table: Bytes,
     pub(super) version: usize,
-    pub(super) codec: Codec,
+    pub(crate) codec: Codec,
     pub(super) layout: Layout,
     docs: u32,
 }

@@ -10,7 +10,7 @@ use crate::wire;
 
 #[derive(Debug)]
 pub(crate) struct FixedByteIndex {
-    chunks: ChunkTable,
+    pub(crate) chunks: ChunkTable,
     width: usize,
     /// Uncompressed chunks form one array.
     whole: Option<Bytes>,

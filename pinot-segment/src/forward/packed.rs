@@ -11,7 +11,7 @@ use fearless_simd::{Bytes as _, Level, dispatch, u8x32, u8x64, u32x8, u32x16};
 
 use crate::error::{Result, ensure};
 use crate::select::Rows;
-use crate::simd::vectorized;
+use crate::simd::{prefetch_beyond, vectorized};
 use crate::wire;
 
 /// Unpacking a whole span beats picking single values until one in this many is wanted (`kernels` benchmark).
@@ -118,6 +118,7 @@ fn unpack_vectors<S: Simd>(simd: S, data: &[u8], width: usize, out: &mut [u32]) 
             let right = $words::splat(simd, 32 - width as u32);
             let mut done = 0;
             for (values, input) in out.as_chunks_mut::<$lanes>().0.iter_mut().zip(data.windows(4 * $lanes).step_by($lanes / 8 * width)) {
+                prefetch_beyond(&input[0]);
                 let input = $bytes::from_slice(simd, input);
                 let mut aligned = input.swizzle_dyn(shuffle).bitcast::<$words<S>>() << left;
                 if width > 25 {

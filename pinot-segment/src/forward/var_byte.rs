@@ -18,7 +18,7 @@ use crate::wire;
 
 #[derive(Debug)]
 pub(crate) struct VarByteIndex {
-    chunks: ChunkTable,
+    pub(crate) chunks: ChunkTable,
 }
 
 /// The values of consecutive rows, end to end.

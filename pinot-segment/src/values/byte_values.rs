@@ -1,9 +1,12 @@
 use arrow::array::{StringArray, StringViewArray};
 use arrow::buffer::{Buffer, OffsetBuffer};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
 
 use super::MAX_BATCH_BYTES;
 use crate::error::{Result, ensure};
-use crate::simd::vectorized;
+use crate::select::Rows;
+use crate::simd::{prefetch, vectorized};
 
 /// Values of any length, end to end, on their way to an array.
 ///
@@ -33,7 +36,7 @@ impl ByteValues {
     }
 
     pub(crate) fn reserve_bytes(&mut self, bytes: usize) {
-        self.bytes.reserve(bytes.min(MAX_BATCH_BYTES) + 16);
+        self.bytes.reserve(bytes.min(MAX_BATCH_BYTES) + 64);
     }
 
     #[inline]
@@ -54,6 +57,37 @@ impl ByteValues {
         let shift = (self.bytes.len() as u32).wrapping_sub(offsets[0]);
         self.offsets.extend(offsets[1..=count].iter().map(|offset| offset.wrapping_add(shift) as i32));
         self.bytes.extend_from_slice(stretch);
+    }
+
+    /// Appends the text in slots `ids` of `data`, each `width` bytes long and ending at its first `padding` byte.
+    pub(crate) fn push_slots(&mut self, data: &[u8], width: usize, padding: u8, ids: &Rows<'_>) {
+        dispatch!(Level::new(), simd => self.push_slots_with(simd, data, width, padding, ids));
+    }
+
+    /// Copies whole vectors and then takes back what lay past the text, which is quicker than a search and a copy.
+    #[inline(always)]
+    fn push_slots_with<S: Simd>(&mut self, simd: S, data: &[u8], width: usize, padding: u8, ids: &Rows<'_>) {
+        let ahead = if let Rows::List(ids) = ids { ids.get(16..).unwrap_or_default() } else { &[] };
+        for (position, id) in ids.iter().enumerate() {
+            ahead.get(position).and_then(|&id| data.get(id as usize * width)).into_iter().for_each(prefetch);
+            let (mut start, end) = (id as usize * width, (id as usize + 1) * width);
+            loop {
+                let mut last = [0; 64];
+                let bytes = data[start..].first_chunk().unwrap_or_else(|| {
+                    last[..end - start].copy_from_slice(&data[start..end]);
+                    &last
+                });
+                let length = (u8x64::from_slice(simd, bytes).simd_eq(padding).to_bitmask().trailing_zeros() as usize).min(end - start);
+                let filled = self.bytes.len();
+                self.bytes.extend_from_slice(bytes);
+                self.bytes.truncate(filled + length);
+                start += 64;
+                if length < 64 {
+                    break;
+                }
+            }
+            self.offsets.push(self.bytes.len() as i32);
+        }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {
@@ -126,6 +160,17 @@ mod tests {
         let views = of(&texts.iter().map(String::as_bytes).collect::<Vec<_>>()).into_string_views().unwrap();
         views.to_data().validate_full().unwrap();
         assert_eq!(views, StringViewArray::from(texts));
+    }
+
+    #[test]
+    fn slots_of_any_width_end_at_their_padding() {
+        for width in [0, 1, 63, 64, 65, 128, 130] {
+            let texts: Vec<Vec<u8>> = [0, 1, 63, 64, 65, 200].map(|length: usize| vec![b'x'; length.min(width)]).into();
+            let data: Vec<u8> = texts.iter().flat_map(|text| text.iter().copied().chain(std::iter::repeat(b'%')).take(width)).collect();
+            let mut out = ByteValues::with_capacity(0);
+            out.push_slots(&data, width, b'%', &Rows::Range(0..6));
+            assert!(out.iter().eq(&texts), "{width}");
+        }
     }
 
     #[test]

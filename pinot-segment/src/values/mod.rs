@@ -45,6 +45,7 @@ pub(crate) fn decode(values: ByteValues, stored: PinotType, target: &DataType) -
     match target {
         DataType::Utf8View => Ok(Arc::new(text.into_string_views()?)),
         DataType::Utf8 => Ok(Arc::new(text.into_strings()?)),
+        DataType::LargeUtf8 => Ok(arrow::compute::cast(&text.into_strings()?, target)?),
         _ => Err(wrong_type(stored, target)),
     }
 }

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use crate::error::{Result, error};
 use crate::metadata::Number;
 use crate::select::Rows;
-use crate::simd::vectorized;
+use crate::simd::{prefetch_beyond, vectorized};
 
 /// Maps floats to integers in DataFusion's order of comparison: the zeros are equal, and NaN is greatest.
 #[inline(always)]
@@ -123,13 +123,25 @@ fn push_rows<T: Stored + Default>(out: &mut Vec<T>, array: &[u8], first: u32, ro
     let out = &mut out[filled..];
     vectorized(#[inline(always)] || match rows {
         Rows::Range(range) => {
-            for (value, bytes) in out.iter_mut().zip(&array[(range.start - first) as usize..]) {
-                *value = T::decode(*bytes);
+            let (vectors, rest) = array[(range.start - first) as usize..][..out.len()].as_chunks::<16>();
+            let (out, out_rest) = out.as_chunks_mut::<16>();
+            for (values, vector) in out.iter_mut().zip(vectors) {
+                vector.iter().step_by(64 / size_of::<T>()).for_each(prefetch_beyond);
+                let vector = *vector;
+                for (value, bytes) in values.iter_mut().zip(vector) {
+                    *value = T::decode(bytes);
+                }
             }
+            out_rest.iter_mut().zip(rest).for_each(|(value, bytes)| *value = T::decode(*bytes));
         }
         Rows::List(docs) => {
+            let is_dense = rows.span().len() < 16 * docs.len();
             for (value, doc) in out.iter_mut().zip(*docs) {
-                *value = T::decode(array[(doc - first) as usize]);
+                let bytes = &array[(doc - first) as usize];
+                if is_dense {
+                    prefetch_beyond(bytes);
+                }
+                *value = T::decode(*bytes);
             }
         }
     });

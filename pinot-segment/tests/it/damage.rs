@@ -85,12 +85,12 @@ fn verify_tells_intact_from_changed_from_damaged() {
     for name in ["indexes-1.5.1", "indexes-layout-v1", "indexes-0.12.1", "star-tree-1.5.1", "11-no-rows-1.5.1", "23-superseded"] {
         assert_eq!(health(&case(name).1), Health::Intact, "{name}");
     }
-    // A server added indexes here, which only the data checksum survives.
-    let (_folder, loaded) = case("indexes-on-load");
-    assert_eq!(health(&loaded), Health::Intact);
-    let creation = loaded.join("v3/creation.meta");
-    fs::write(&creation, &fs::read(&creation).unwrap()[..16]).unwrap();
-    assert_eq!(health(&loaded), Health::ChangedSinceBuilt);
+    assert_eq!(health(&case("indexes-on-load").1), Health::ChangedSinceBuilt);
+
+    // Only the data checksum survives a change to anything but the values.
+    let (_folder, changed) = case("indexes-1.5.1");
+    fs::write(changed.join("v3/added.index"), "by a server").unwrap();
+    assert_eq!(health(&changed), Health::Intact);
 
     let (_folder, v1) = case("indexes-layout-v1");
     let inverted = files(&v1).into_iter().find(|file| file.to_string_lossy().ends_with(".bitmap.inv")).unwrap();
