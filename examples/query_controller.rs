@@ -15,7 +15,10 @@ use datafusion_pinot::PinotCatalog;
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let url = env::var("PINOT_CONTROLLER_URL").map_err(|_| "set PINOT_CONTROLLER_URL to the controller's address")?;
     let builder = PinotCatalog::builder().controller(url);
-    let catalog = env::var_os("PINOT_SEGMENT_DIR").into_iter().fold(builder, |builder, directory| builder.with_segment_dir(directory)).build()?;
+    let catalog = env::var_os("PINOT_SEGMENT_DIR")
+        .into_iter()
+        .fold(builder, |builder, directory| builder.with_segment_dir(directory))
+        .build()?;
 
     let context = SessionContext::new();
     for name in catalog.table_names()? {

@@ -10,7 +10,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let metadata = segment.metadata();
     println!("{} of table {}: {} rows", metadata.name, metadata.table_name, metadata.total_docs);
     for column in &metadata.columns {
-        let encoding = if column.is_dictionary_encoded { format!("{} distinct values", column.cardinality) } else { "raw".into() };
+        let encoding =
+            if column.is_dictionary_encoded { format!("{} distinct values", column.cardinality) } else { "raw".into() };
         println!("  {:<26}{:<12}{encoding}", column.name, column.data_type.to_string());
     }
     if let Some(batch) = segment.batches()?.next().transpose()? {

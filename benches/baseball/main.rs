@@ -11,7 +11,9 @@ fn queries(criterion: &mut Criterion) {
     for (name, sql) in suite::QUERIES {
         let mut group = criterion.benchmark_group(name);
         for (engine, session) in &mut engines.sessions {
-            group.bench_function(*engine, |bencher| bencher.iter(|| runtime.block_on(suite::run(session, sql)).unwrap()));
+            group.bench_function(*engine, |bencher| {
+                bencher.iter(|| runtime.block_on(suite::run(session, sql)).unwrap())
+            });
         }
     }
 }

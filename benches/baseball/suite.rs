@@ -38,7 +38,10 @@ impl Engines {
         pinot.sql("SET datafusion.execution.parquet.compression = 'snappy'").await?;
         pinot.table("stats").await?.write_parquet(&file, Default::default(), None).await?;
         parquet.register_parquet("stats", &file, ParquetReadOptions::default()).await?;
-        Ok(Self { sessions: [("pinot", datafusion_pinot::install(&pinot)), ("parquet", PinotSession::new(parquet))], _parquet: folder })
+        Ok(Self {
+            sessions: [("pinot", datafusion_pinot::install(&pinot)), ("parquet", PinotSession::new(parquet))],
+            _parquet: folder,
+        })
     }
 }
 
@@ -46,7 +49,11 @@ impl Engines {
 pub async fn run(session: &mut PinotSession, sql: &str) -> Result<usize> {
     let mut rows = 0;
     for statement in DFParser::parse_sql(sql)? {
-        rows = session.execute(statement).await?.try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) }).await?;
+        rows = session
+            .execute(statement)
+            .await?
+            .try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) })
+            .await?;
     }
     Ok(rows)
 }

@@ -58,7 +58,8 @@ impl PinotCatalog {
 
     /// Opens the table called `name`: `table`, `table_OFFLINE` or `database.table`, in any case.
     pub fn table(&self, name: &str) -> Result<PinotTable, PinotError> {
-        PinotTable::find(&self.discovery, TableName::parse(name))?.ok_or_else(|| PinotError::Invalid(format!("there is no table {name:?}")))
+        PinotTable::find(&self.discovery, TableName::parse(name))?
+            .ok_or_else(|| PinotError::Invalid(format!("there is no table {name:?}")))
     }
 
     /// Opens the one table that the catalog's location holds.
@@ -68,7 +69,8 @@ impl PinotCatalog {
 
     fn databases(&self) -> Vec<String> {
         let tables = self.discovery.table_names().unwrap_or_default();
-        let mut names: Vec<String> = tables.into_iter().map(|name| name.database).chain([DEFAULT_DATABASE.to_owned()]).collect();
+        let mut names: Vec<String> =
+            tables.into_iter().map(|name| name.database).chain([DEFAULT_DATABASE.to_owned()]).collect();
         names.sort();
         names.dedup();
         names
@@ -88,7 +90,11 @@ impl CatalogProvider for PinotCatalog {
         if name != DEFAULT_DATABASE && !self.databases().iter().any(|database| database.eq_ignore_ascii_case(name)) {
             return None;
         }
-        let schema = PinotSchema { discovery: Arc::clone(&self.discovery), database: name.to_owned(), created: MemorySchemaProvider::new() };
+        let schema = PinotSchema {
+            discovery: Arc::clone(&self.discovery),
+            database: name.to_owned(),
+            created: MemorySchemaProvider::new(),
+        };
         Some(Arc::clone(schemas().entry(name.to_owned()).or_insert_with(|| Arc::new(schema))) as _)
     }
 }

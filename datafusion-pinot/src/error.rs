@@ -44,6 +44,10 @@ pub enum PinotError {
         reason: String,
     },
 
+    /// DataFusion failed while the visible rows were being worked out.
+    #[error(transparent)]
+    DataFusion(Arc<DataFusionError>),
+
     /// A location, name or option makes no sense.
     #[error("{0}")]
     Invalid(String),
@@ -67,6 +71,14 @@ impl PinotError {
 impl From<PinotError> for DataFusionError {
     fn from(error: PinotError) -> Self {
         Self::External(Box::new(error))
+    }
+}
+
+impl From<DataFusionError> for PinotError {
+    fn from(error: DataFusionError) -> Self {
+        let own =
+            if let DataFusionError::External(source) = &error { source.downcast_ref::<Self>().cloned() } else { None };
+        own.unwrap_or_else(|| Self::DataFusion(Arc::new(error)))
     }
 }
 

@@ -12,12 +12,17 @@
 mod aggregate;
 mod builder;
 mod catalog;
+mod config;
 mod discovery;
 mod error;
 mod expr;
 mod filter;
+mod keys;
 mod options;
+#[cfg(any(feature = "controller", feature = "object-store"))]
+mod remote;
 mod scan;
+mod semantics;
 mod session;
 mod snapshot;
 mod table;
@@ -29,6 +34,7 @@ pub use builder::PinotCatalogBuilder;
 pub use catalog::PinotCatalog;
 pub use error::PinotError;
 pub use options::Nulls;
+use options::Progress;
 pub use pinot_segment;
 pub use session::{PinotSession, install};
 pub use table::PinotTable;

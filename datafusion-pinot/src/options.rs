@@ -26,3 +26,21 @@ pub(crate) struct Options {
     pub(crate) as_stored: bool,
     pub(crate) committed_only: bool,
 }
+
+/// Hears of downloads as they run.
+#[derive(Clone, Default)]
+pub(crate) struct Progress(pub(crate) Option<std::sync::Arc<dyn Fn(u64, u64) + Send + Sync>>);
+
+#[cfg(any(feature = "controller", feature = "object-store"))]
+impl Progress {
+    /// `expected` more bytes are due, and `received` more have come or have been given up.
+    pub(crate) fn report(&self, expected: u64, received: u64) {
+        self.0.iter().for_each(|listener| listener(expected, received));
+    }
+}
+
+impl std::fmt::Debug for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Progress")
+    }
+}

@@ -69,11 +69,17 @@ impl PinotTable {
 
     /// A table that was opened for this very query is not looked at again, so all its scans see the same rows.
     async fn snapshot_for(&self, session: &dyn Session) -> Result<Arc<Snapshot>, PinotError> {
-        if session.execution_props().query_execution_start_time.is_some_and(|start| SystemTime::from(start) <= self.as_of) {
+        if session
+            .execution_props()
+            .query_execution_start_time
+            .is_some_and(|start| SystemTime::from(start) <= self.as_of)
+        {
             return Ok(Arc::clone(&self.snapshot));
         }
         let table = Self::find_async(&self.discovery, self.name.clone()).await?;
-        table.map(|table| table.snapshot).ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))
+        table
+            .map(|table| table.snapshot)
+            .ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))
     }
 
     /// The place in `snapshot` of one of this table's columns.
@@ -82,9 +88,14 @@ impl PinotTable {
             return Ok(column);
         }
         let field = self.snapshot.schema.field(column);
-        let found = snapshot.schema.column_with_name(field.name()).filter(|(_, now)| now.data_type() == field.data_type());
+        let found =
+            snapshot.schema.column_with_name(field.name()).filter(|(_, now)| now.data_type() == field.data_type());
         found.map(|(index, _)| index).ok_or_else(|| {
-            PinotError::Invalid(format!("the column {:?} of {} has changed its type or is gone: open the table again", field.name(), self.name))
+            PinotError::Invalid(format!(
+                "the column {:?} of {} has changed its type or is gone: open the table again",
+                field.name(),
+                self.name
+            ))
         })
     }
 }
@@ -103,17 +114,42 @@ impl TableProvider for PinotTable {
         let needs_an_operator = |expr: &Expr| {
             Ok(match expr {
                 Expr::ScalarFunction(call) => call.func.as_async().is_some(),
-                _ => matches!(expr, Expr::HigherOrderFunction(_) | Expr::OuterReferenceColumn(..) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)),
+                _ => matches!(
+                    expr,
+                    Expr::HigherOrderFunction(_)
+                        | Expr::OuterReferenceColumn(..)
+                        | Expr::Exists(_)
+                        | Expr::InSubquery(_)
+                        | Expr::ScalarSubquery(_)
+                        | Expr::SetComparison(_)
+                ),
             })
         };
-        let support = |filter: &&Expr| Ok(if filter.exists(needs_an_operator)? { TableProviderFilterPushDown::Unsupported } else { TableProviderFilterPushDown::Exact });
+        let support = |filter: &&Expr| {
+            Ok(if filter.exists(needs_an_operator)? {
+                TableProviderFilterPushDown::Unsupported
+            } else {
+                TableProviderFilterPushDown::Exact
+            })
+        };
         filters.iter().map(support).collect()
     }
 
-    async fn scan(&self, session: &dyn Session, projection: Option<&Vec<usize>>, filters: &[Expr], limit: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let snapshot = self.snapshot_for(session).await?;
         let all = || (0..self.snapshot.columns.len()).collect();
-        let columns = projection.cloned().unwrap_or_else(all).into_iter().map(|column| self.locate(column, &snapshot)).collect::<Result<Vec<_>, _>>()?;
+        let columns = projection
+            .cloned()
+            .unwrap_or_else(all)
+            .into_iter()
+            .map(|column| self.locate(column, &snapshot))
+            .collect::<Result<Vec<_>, _>>()?;
         let mut predicates = Vec::with_capacity(filters.len());
         if !filters.is_empty() {
             let schema = DFSchema::try_from(Arc::clone(&snapshot.schema))?;

@@ -27,14 +27,23 @@ where
 }
 
 /// Runs `work` on a thread of its own.
-pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> Result<T, PinotError> + Send + 'static) -> Result<T, PinotError> {
+pub(crate) async fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, PinotError> + Send + 'static,
+) -> Result<T, PinotError> {
     let (sender, receiver) = futures::channel::oneshot::channel();
-    std::thread::Builder::new().name("pinot-io".into()).spawn(move || sender.send(work()).is_ok()).map_err(PinotError::io("a new thread"))?;
+    std::thread::Builder::new()
+        .name("pinot-io".into())
+        .spawn(move || sender.send(work()).is_ok())
+        .map_err(PinotError::io("a new thread"))?;
     receiver.await.unwrap_or_else(|_| Err(PinotError::Invalid("a thread that was reading segments panicked".into())))
 }
 
 /// Maps `items` in order on up to `threads` threads, stopping at a failure.
-pub(crate) fn try_map<T: Sync, U: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> Result<U, PinotError> + Sync) -> Result<Vec<U>, PinotError> {
+pub(crate) fn try_map<T: Sync, U: Send>(
+    items: &[T],
+    threads: usize,
+    map: impl Fn(&T) -> Result<U, PinotError> + Sync,
+) -> Result<Vec<U>, PinotError> {
     let next = AtomicUsize::new(0);
     let work = || {
         let mut done = Vec::new();
@@ -51,13 +60,18 @@ pub(crate) fn try_map<T: Sync, U: Send>(items: &[T], threads: usize, map: impl F
     let mut results = std::thread::scope(|scope| {
         let helpers: Vec<_> = (1..threads.min(items.len())).map(|_| scope.spawn(work)).collect();
         let own = work();
-        helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).chain(own).collect::<Vec<_>>()
+        helpers
+            .into_iter()
+            .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .chain(own)
+            .collect::<Vec<_>>()
     });
     results.sort_unstable_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
 }
 
 pub(crate) fn cores() -> usize {
-    static CORES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES
 }

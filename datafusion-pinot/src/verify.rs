@@ -21,14 +21,21 @@ impl PinotCatalog {
     /// calls `report` as each one is done.
     pub fn verify(&self, report: impl FnMut(SegmentReport) + Send) -> Result<(), PinotError> {
         let report = Mutex::new(report);
-        let (entries, opener) = self.discovery().all_entries()?;
+        let files = &self.discovery().files;
+        let (entries, opener) = (files.all_entries()?, &files.opener);
         threads::try_map(&entries, threads::cores(), |entry| {
             let (health, faults) = match opener.open_afresh(entry).map(|reader| reader.verify()) {
                 Ok(found) => (found.health, found.faults.into_iter().map(PinotError::from).collect()),
-                Err(PinotError::Segment(fault)) if fault.kind() == ErrorKind::Corrupt => (Health::Damaged, vec![fault.into()]),
+                Err(PinotError::Segment(fault)) if fault.kind() == ErrorKind::Corrupt => {
+                    (Health::Damaged, vec![fault.into()])
+                }
                 Err(fault) => (Health::Unreadable, vec![fault]),
             };
-            report.lock().unwrap_or_else(PoisonError::into_inner)(SegmentReport { location: entry.place.to_string(), health, faults });
+            report.lock().unwrap_or_else(PoisonError::into_inner)(SegmentReport {
+                location: entry.place.to_string(),
+                health,
+                faults,
+            });
             Ok(())
         })
         .map(drop)

@@ -41,7 +41,10 @@ fn flip(bits: i64) -> i64 {
 #[inline(always)]
 fn convert<T: Copy, U: Copy + Default>(values: &[T], convert: impl Fn(T) -> U) -> Vec<U> {
     let mut out = vec![U::default(); values.len()];
-    vectorized(#[inline(always)] || out.iter_mut().zip(values).for_each(|(out, value)| *out = convert(*value)));
+    vectorized(
+        #[inline(always)]
+        || out.iter_mut().zip(values).for_each(|(out, value)| *out = convert(*value)),
+    );
     out
 }
 
@@ -75,7 +78,9 @@ pub(crate) fn for_grouping(array: &dyn Array) -> Option<ScalarBuffer<i64>> {
 pub(crate) fn to_array(words: Vec<i64>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef> {
     let rows = words.len();
     let values = match form(data_type) {
-        Some(Form::Boolean) => return Ok(Arc::new(BooleanArray::new(words.iter().map(|&word| word == 1).collect(), nulls))),
+        Some(Form::Boolean) => {
+            return Ok(Arc::new(BooleanArray::new(words.iter().map(|&word| word == 1).collect(), nulls)));
+        }
         Some(Form::Signed32) => Buffer::from_vec(convert(&words, |word| word as i32)),
         Some(Form::Float32) => Buffer::from_vec(convert(&words, |word| f64::from_bits(flip(word) as u64) as f32)),
         Some(Form::Float64) => Buffer::from_vec(convert(&words, flip)),

@@ -12,5 +12,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         false => Box::new(flate2::read::GzEncoder::new(input, flate2::Compression::none())),
     };
     let cache = ArchiveCache::new(folder.path().join("cache"), 0);
-    pinot_segment_fuzz::check(cache.open("", &folder.path().join("archive"), Access::Read, || Ok(archive)), folder.path());
+    pinot_segment_fuzz::check(
+        cache.open("", &folder.path().join("archive"), Access::Read, || Ok(archive)),
+        folder.path(),
+    );
 });

@@ -17,7 +17,8 @@ pub fn check_bundle(bundle: &[u8], suffixes: &[&str]) {
     for &[start, end] in starts.array_windows() {
         let mut parts = bundle[start + SEPARATOR.len()..end].splitn(2, |byte| *byte == b'\n');
         let (Some(Ok(name)), Some(contents)) = (parts.next().map(std::str::from_utf8), parts.next()) else { continue };
-        let is_plain = name.len() < 100 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._$".contains(&byte));
+        let is_plain =
+            name.len() < 100 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._$".contains(&byte));
         if is_plain && (name == "metadata.properties" || suffixes.iter().any(|suffix| name.ends_with(suffix))) {
             std::fs::write(folder.path().join(name), contents).expect("room for a file");
         }

@@ -1,5 +1,16 @@
-//! x
-/// x
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("x")]
-pub struct Error;
+//! Apache Pinot's controller and broker over HTTP. It works with Pinot 0.11 and later.
+//!
+//! [`Controller`] lists tables, configs and live segments, and downloads segments. [`Broker`] runs SQL.
+//! Both take a [`Connection`], whose credentials never appear in errors or in `Debug` output.
+
+mod broker;
+mod connection;
+mod controller;
+mod error;
+mod segments;
+
+pub use broker::{Broker, QueryResult};
+pub use connection::{Connection, Download};
+pub use controller::Controller;
+pub use error::{Error, Result};
+pub use segments::SegmentRecord;

@@ -8,7 +8,8 @@ use crate::reader::SegmentReader;
 
 /// Whether a file was there when the checksum was taken.
 fn is_covered(name: &str) -> bool {
-    name != CREATION_FILE && ![".crc", ".bitmap.snapshot", ".snapshot_tmp", ".lucene.mapping"].iter().any(|suffix| name.ends_with(suffix))
+    name != CREATION_FILE
+        && ![".crc", ".bitmap.snapshot", ".snapshot_tmp", ".lucene.mapping"].iter().any(|suffix| name.ends_with(suffix))
 }
 
 /// The checksum of every file. It stops matching once a server adds an index or a column.

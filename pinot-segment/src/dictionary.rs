@@ -51,7 +51,10 @@ impl VarLengthValues {
 enum Entries {
     Numbers(Number),
     /// Text ends at its first padding byte. Other values fill their slot.
-    Slots { width: usize, padding: Option<u8> },
+    Slots {
+        width: usize,
+        padding: Option<u8>,
+    },
     VarLength(VarLengthValues),
 }
 
@@ -75,22 +78,42 @@ impl Dictionary {
                 ensure!(values.len() == len as usize, "there are {} entries, not {len}", values.len());
                 // Pinot's own record of the longest entry is unchecked, and batch sizes rest on this.
                 let offsets = values.offsets.as_chunks().0;
-                let longest = vectorized(#[inline(always)] || {
-                    let lengths = offsets.iter().zip(&offsets[1..]).map(|(start, end)| u32::from_be_bytes(*end).wrapping_sub(u32::from_be_bytes(*start)));
-                    lengths.fold(0, u32::max) as usize
-                });
+                let longest = vectorized(
+                    #[inline(always)]
+                    || {
+                        let lengths = offsets
+                            .iter()
+                            .zip(&offsets[1..])
+                            .map(|(start, end)| u32::from_be_bytes(*end).wrapping_sub(u32::from_be_bytes(*start)));
+                        lengths.fold(0, u32::max) as usize
+                    },
+                );
                 ensure!(longest <= data.len(), "the entries' offsets are out of order");
                 (Entries::VarLength(values), longest)
             }
             number => {
                 let width = number.map_or(column.entry_width, Number::width);
-                ensure!(data.len() == width * len as usize, "{len} entries of {width} bytes do not make {} bytes", data.len());
+                ensure!(
+                    data.len() == width * len as usize,
+                    "{len} entries of {width} bytes do not make {} bytes",
+                    data.len()
+                );
                 ensure!(width > 0 || len == 1, "{len} distinct entries cannot all be empty");
-                (number.map_or(Entries::Slots { width, padding: data_type.is_text().then_some(padding) }, Entries::Numbers), width)
+                (
+                    number.map_or(
+                        Entries::Slots { width, padding: data_type.is_text().then_some(padding) },
+                        Entries::Numbers,
+                    ),
+                    width,
+                )
             }
         };
         if longest > crate::codec::MAX_CHUNK_BYTES {
-            return Err(error!(Limit, "an entry has {longest} bytes, and the limit is {}", crate::codec::MAX_CHUNK_BYTES));
+            return Err(error!(
+                Limit,
+                "an entry has {longest} bytes, and the limit is {}",
+                crate::codec::MAX_CHUNK_BYTES
+            ));
         }
         Ok(Self { data, entries, data_type, len, longest, is_ordered: OnceLock::new() })
     }
@@ -152,12 +175,18 @@ impl Dictionary {
         let mut out = ByteValues::with_capacity(ids.len());
         out.reserve_bytes(ids.len() * (self.data.len() / self.len as usize).min(64));
         match self.entries {
-            Entries::Slots { width: width @ ..=256, padding: Some(padding) } if ids.len() < 1 << 20 => out.push_slots(&self.data, width, padding, ids),
+            Entries::Slots { width: width @ ..=256, padding: Some(padding) } if ids.len() < 1 << 20 => {
+                out.push_slots(&self.data, width, padding, ids)
+            }
             _ => {
                 for id in ids.iter() {
                     out.push(self.bytes(id)?);
                     if out.byte_len() > crate::codec::MAX_CHUNK_BYTES {
-                        return Err(error!(Limit, "the values of one row or batch exceed {} bytes", crate::codec::MAX_CHUNK_BYTES));
+                        return Err(error!(
+                            Limit,
+                            "the values of one row or batch exceed {} bytes",
+                            crate::codec::MAX_CHUNK_BYTES
+                        ));
                     }
                 }
             }
@@ -175,13 +204,19 @@ impl Dictionary {
             // Pinot sorts by UTF-16, which differs only from the byte EE on. It also sorts half a surrogate pair
             // before storing it as `?`, and once sorted text with its padding.
             let text = match &self.entries {
-                Entries::VarLength(values) => self.data.get(wire::be32(&values.offsets, 0).unwrap_or(0)..).unwrap_or_default(),
+                Entries::VarLength(values) => {
+                    self.data.get(wire::be32(&values.offsets, 0).unwrap_or(0)..).unwrap_or_default()
+                }
                 Entries::Slots { padding: Some(0), .. } => &self.data,
                 _ => b"?",
             };
-            let is_plain = vectorized(#[inline(always)] || {
-                text.chunks(4096).all(|chunk| chunk.iter().fold(true, |plain, &byte| plain & (byte < 0xEE) & (byte != b'?')))
-            });
+            let is_plain = vectorized(
+                #[inline(always)]
+                || {
+                    text.chunks(4096)
+                        .all(|chunk| chunk.iter().fold(true, |plain, &byte| plain & (byte < 0xEE) & (byte != b'?')))
+                },
+            );
             is_plain || (0..self.len).map(|id| self.bytes(id).ok()).is_sorted_by(|a, b| a < b)
         })
     }
@@ -203,7 +238,8 @@ impl Dictionary {
     }
 
     fn ids_where(&self, keep: impl Fn(&[u8]) -> bool) -> Result<IdSet> {
-        let kept = (0..self.len).filter_map(|id| self.bytes(id).map(|value| keep(value).then_some(id..id + 1)).transpose());
+        let kept =
+            (0..self.len).filter_map(|id| self.bytes(id).map(|value| keep(value).then_some(id..id + 1)).transpose());
         Ok(IdSet::new(kept.collect::<Result<Vec<Range<u32>>>>()?, self.len))
     }
 
@@ -217,7 +253,8 @@ impl Dictionary {
         let (mut ids, mut id) = (Vec::new(), 0);
         while let Some(found) = self.data.get(start_of(id)..).and_then(|rest| needle.find(rest)) {
             let position = start_of(id) + found;
-            id += wire::partition_point((self.len - id) as usize, |ahead| start_of(id + ahead as u32 + 1) <= position) as u32;
+            id += wire::partition_point((self.len - id) as usize, |ahead| start_of(id + ahead as u32 + 1) <= position)
+                as u32;
             if id >= self.len {
                 break;
             }

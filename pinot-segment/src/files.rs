@@ -83,9 +83,12 @@ impl Folder {
                 let entry = entry.in_file(&path)?;
                 let name = prefix.clone() + &entry.file_name().to_string_lossy();
                 match entry.metadata() {
-                    Ok(file) if file.is_dir() && !name.contains(".v3.tmp") && !prefix.contains('/') => pending.push(name + "/"),
+                    Ok(file) if file.is_dir() && !name.contains(".v3.tmp") && !prefix.contains('/') => {
+                        pending.push(name + "/")
+                    }
                     found => {
-                        let file = found.and_then(|file| if file.is_symlink() { fs::metadata(entry.path()) } else { Ok(file) });
+                        let file = found
+                            .and_then(|file| if file.is_symlink() { fs::metadata(entry.path()) } else { Ok(file) });
                         // Pipes and devices could block a read for ever.
                         files.extend(file.ok().filter(fs::Metadata::is_file).map(|file| (name, file.into())));
                     }
@@ -109,7 +112,8 @@ impl Folder {
 
     pub(crate) fn check_unchanged(&self) -> Result<()> {
         // Pinot writes an index's place in `index_map` before its bytes, and keeps a marker until it is done.
-        if let Some(marker) = self.files.keys().find(|name| name.ends_with(".inprogress") || *name == "columns.psf.tmp") {
+        if let Some(marker) = self.files.keys().find(|name| name.ends_with(".inprogress") || *name == "columns.psf.tmp")
+        {
             return Err(error!(Changed, "a server is rewriting the segment ({marker} exists)")).in_file(&self.shown);
         }
         for name in [METADATA_FILE, INDEX_MAP, PACKED_FILE].into_iter().filter(|name| self.has(name)) {
@@ -122,13 +126,18 @@ impl Folder {
         if found.ok().map(Identity::from).as_ref() == self.files.get(name) {
             return Ok(());
         }
-        Err(error!(Changed, "the file changed or vanished after the segment's metadata was read")).in_file(&self.shown.join(name))
+        Err(error!(Changed, "the file changed or vanished after the segment's metadata was read"))
+            .in_file(&self.shown.join(name))
     }
 
     /// Opens the very file that was listed, and gives its size.
     fn open(&self, name: &str) -> Result<(File, u64)> {
         let path = self.path.join(name);
-        let identity = self.files.get(name).ok_or_else(|| error!(Corrupt, "the file is missing")).in_file(&self.shown.join(name))?;
+        let identity = self
+            .files
+            .get(name)
+            .ok_or_else(|| error!(Corrupt, "the file is missing"))
+            .in_file(&self.shown.join(name))?;
         let file = File::open(&path).or_else(|error| {
             self.check_identity(name, fs::metadata(&path))?;
             Err(error).in_file(&path)
@@ -155,7 +164,10 @@ impl Folder {
     fn read_span(&self, name: &str, offset: usize, length: usize) -> Result<Bytes> {
         let (mut file, size) = self.open(name)?;
         let (offset, length) = (offset as u64, length as u64);
-        ensure!(offset.saturating_add(length) <= size, "expected {length} bytes at offset {offset}, but the data ends at {size}");
+        ensure!(
+            offset.saturating_add(length) <= size,
+            "expected {length} bytes at offset {offset}, but the data ends at {size}"
+        );
         file.seek(SeekFrom::Start(offset))?;
         read(&file, length)
     }
@@ -193,7 +205,12 @@ impl Storage {
 
     /// Loads the files that make up the segment. A server rewrites its upsert snapshots at any time.
     pub(crate) fn load_all(&self) -> Result<()> {
-        let is_needed = |name: &&String| self.folder.is_unpacked_archive() || !(name.contains(".bitmap.snapshot") || name.contains('/') || [METADATA_FILE, INDEX_MAP].contains(&name.as_str()));
+        let is_needed = |name: &&String| {
+            self.folder.is_unpacked_archive()
+                || !(name.contains(".bitmap.snapshot")
+                    || name.contains('/')
+                    || [METADATA_FILE, INDEX_MAP].contains(&name.as_str()))
+        };
         self.loaded.keys().filter(is_needed).try_for_each(|name| self.file(name).map(drop))
     }
 
@@ -218,7 +235,9 @@ impl Storage {
     pub(crate) fn payload(&self, location: &IndexLocation) -> Result<Bytes> {
         let (offset, size) = match *location {
             IndexLocation::File(ref name) => return self.file(name),
-            IndexLocation::Packed { size: 0, .. } => return Err(error!(Unsupported, "the index is stored outside the segment")),
+            IndexLocation::Packed { size: 0, .. } => {
+                return Err(error!(Unsupported, "the index is stored outside the segment"));
+            }
             IndexLocation::Packed { offset, size } => (offset, size),
         };
         let is_loaded = self.loaded.get(PACKED_FILE).is_some_and(|slot| slot.get().is_some());

@@ -82,12 +82,15 @@ impl SegmentReader {
     /// The column called `name`.
     pub fn column(&self, name: &str) -> Result<Arc<Column>> {
         let position = self.position(name)?;
-        get_or_open(&self.columns[position], || Column::open(&self.metadata, &self.metadata.columns[position], &self.storage))
+        get_or_open(&self.columns[position], || {
+            Column::open(&self.metadata, &self.metadata.columns[position], &self.storage)
+        })
     }
 
     /// The tree at `position` in [`SegmentMetadata::star_trees`].
     pub fn star_tree(&self, position: usize) -> Result<Arc<StarTree>> {
-        let slot = self.star_trees.get(position).ok_or_else(|| error!(InvalidRequest, "there is no star-tree {position}"));
+        let slot =
+            self.star_trees.get(position).ok_or_else(|| error!(InvalidRequest, "there is no star-tree {position}"));
         get_or_open(slot.in_file(self.metadata.path())?, || StarTree::open(self, &self.metadata.star_trees[position]))
     }
 
@@ -124,10 +127,16 @@ impl SegmentReader {
         Ok(values)
     }
 
-    pub(crate) fn visit_stored(&self, name: &str, target: &DataType, mut visit: impl FnMut(ArrayRef) -> Result<()>) -> Result<()> {
+    pub(crate) fn visit_stored(
+        &self,
+        name: &str,
+        target: &DataType,
+        mut visit: impl FnMut(ArrayRef) -> Result<()>,
+    ) -> Result<()> {
         let (mut cursor, mut next) = (ColumnCursor::new(self.column(name)?), 0);
         while next < self.metadata.total_docs {
-            let array = cursor.read_stored(&Rows::Range(next..self.metadata.total_docs.min(next + BLOCK_ROWS)), target)?;
+            let array =
+                cursor.read_stored(&Rows::Range(next..self.metadata.total_docs.min(next + BLOCK_ROWS)), target)?;
             next += array.len() as u32;
             visit(array)?;
         }
@@ -140,9 +149,15 @@ impl SegmentReader {
         const STRETCHES: u32 = 8;
         let column = self.column(name)?;
         let metadata = column.metadata();
-        let mut shape = metadata.bounds_text.iter().flatten().map(|text| DecimalShape::of_text(text)).fold(DecimalShape::default(), DecimalShape::widen);
+        let mut shape = metadata
+            .bounds_text
+            .iter()
+            .flatten()
+            .map(|text| DecimalShape::of_text(text))
+            .fold(DecimalShape::default(), DecimalShape::widen);
         let total = column.cardinality().unwrap_or(column.total_docs());
-        let (stride, mut cursor, mut seen) = (total.div_ceil(STRETCHES).max(1), ColumnCursor::new(Arc::clone(&column)), 0);
+        let (stride, mut cursor, mut seen) =
+            (total.div_ceil(STRETCHES).max(1), ColumnCursor::new(Arc::clone(&column)), 0);
         for start in (0..total).step_by(stride as usize) {
             let rows = Rows::Range(start..total.min(start + stride.min(limit.div_ceil(STRETCHES))));
             let array = match column.cardinality() {
@@ -151,7 +166,8 @@ impl SegmentReader {
             };
             seen += array.len();
             let values = array.as_list_opt::<i32>().map_or(&array, |lists| lists.values());
-            shape = values.as_string_view().iter().flatten().map(DecimalShape::of_text).fold(shape, DecimalShape::widen);
+            shape =
+                values.as_string_view().iter().flatten().map(DecimalShape::of_text).fold(shape, DecimalShape::widen);
         }
         Ok((shape, seen == total as usize))
     }

@@ -116,5 +116,8 @@ pub(crate) fn set_bits(mut word: u64) -> impl Iterator<Item = u32> {
 
 /// The greatest value, or 0.
 pub(crate) fn max(values: &[u32]) -> u32 {
-    vectorized(#[inline(always)] || values.iter().fold(0, |max, &value| max.max(value)))
+    vectorized(
+        #[inline(always)]
+        || values.iter().fold(0, |max, &value| max.max(value)),
+    )
 }

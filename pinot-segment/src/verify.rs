@@ -67,7 +67,11 @@ impl SegmentReader {
             return Ok(Health::Intact);
         }
         // No server has had an archive, so nothing explains a difference.
-        ensure!(!self.metadata().folder.is_unpacked_archive(), "the checksum is {found}, but Pinot recorded {}", creation.crc);
+        ensure!(
+            !self.metadata().folder.is_unpacked_archive(),
+            "the checksum is {found}, but Pinot recorded {}",
+            creation.crc
+        );
         Ok(match creation.data_crc {
             Some(recorded) if checksum::of_data(self).is_ok_and(|found| found == recorded) => Health::Intact,
             _ => Health::ChangedSinceBuilt,
@@ -81,7 +85,11 @@ impl SegmentReader {
         }
         let mut samples = Vec::new();
         self.visit_stored(&metadata.name, &metadata.arrow_type(), |array| {
-            let keys = if metadata.data_type.has_keys() { keys_of(array.as_list_opt::<i32>().map_or(&array, |lists| lists.values())) } else { Vec::new() };
+            let keys = if metadata.data_type.has_keys() {
+                keys_of(array.as_list_opt::<i32>().map_or(&array, |lists| lists.values()))
+            } else {
+                Vec::new()
+            };
             samples.extend(keys.get(keys.len() / 2).filter(|_| samples.len() < 8).cloned());
             verify_keys(column, keys)
         })?;
@@ -96,19 +104,27 @@ impl SegmentReader {
     fn verify_inverted(&self, column: &Arc<Column>, cardinality: u32) -> Result<()> {
         let Some(index) = column.inverted()? else { return Ok(()) };
         // Summing a hash of each (row, id) pair compares the two sides without sorting either.
-        let mix = |doc: u32, id: u32| murmur3::murmur3_x64_128_of_slice(&(u64::from(doc) << 32 | u64::from(id)).to_le_bytes(), 0) as u64;
+        let mix = |doc: u32, id: u32| {
+            murmur3::murmur3_x64_128_of_slice(&(u64::from(doc) << 32 | u64::from(id)).to_le_bytes(), 0) as u64
+        };
         let (mut indexed, mut stored) = (0_u64, 0_u64);
         for id in 0..cardinality {
             let add = |doc| indexed = indexed.wrapping_add(if doc < column.total_docs() { mix(doc, id) } else { 0 });
             index.bitmap(id)?.for_each(self.metadata().stored_docs, add)?;
         }
-        let (mut cursor, mut offsets, mut ids, mut next) = (ColumnCursor::new(Arc::clone(column)), Vec::new(), Vec::new(), 0);
+        let (mut cursor, mut offsets, mut ids, mut next) =
+            (ColumnCursor::new(Arc::clone(column)), Vec::new(), Vec::new(), 0);
         while next < column.total_docs() {
-            cursor.read_id_lists(&Rows::Range(next..column.total_docs().min(next + BLOCK_ROWS)), &mut offsets, &mut ids)?;
+            cursor.read_id_lists(
+                &Rows::Range(next..column.total_docs().min(next + BLOCK_ROWS)),
+                &mut offsets,
+                &mut ids,
+            )?;
             for &[start, end] in offsets.array_windows() {
                 let row = &mut ids[start as usize..end as usize];
                 row.sort_unstable();
-                stored = row.chunk_by(|a, b| a == b).fold(stored, |sum, repeats| sum.wrapping_add(mix(next, repeats[0])));
+                stored =
+                    row.chunk_by(|a, b| a == b).fold(stored, |sum, repeats| sum.wrapping_add(mix(next, repeats[0])));
                 next += 1;
             }
         }
@@ -121,7 +137,8 @@ impl SegmentReader {
     fn verify_star_tree(&self, tree: &StarTree) -> Result<()> {
         let dimensions = &tree.metadata().dimensions;
         for (depth, name) in dimensions.iter().enumerate() {
-            let uses: Vec<_> = (0..dimensions.len()).map(|other| DimensionUse { ids: None, is_needed: other == depth }).collect();
+            let uses: Vec<_> =
+                (0..dimensions.len()).map(|other| DimensionUse { ids: None, is_needed: other == depth }).collect();
             let mut listed = Vec::new();
             let records = tree.records(&uses)?.rows(&mut listed);
             if let Some(dimension) = tree.dimension(name) {
@@ -129,7 +146,11 @@ impl SegmentReader {
             }
             if let Some(counts) = tree.aggregate(StarTreeFunction::Count, "*") {
                 let rows = ColumnCursor::new(Arc::clone(counts)).read(&records, &DataType::Int64)?;
-                let rows = rows.as_primitive::<Int64Type>().values().iter().fold(0, |sum: i64, count| sum.saturating_add(*count));
+                let rows = rows
+                    .as_primitive::<Int64Type>()
+                    .values()
+                    .iter()
+                    .fold(0, |sum: i64, count| sum.saturating_add(*count));
                 if rows != i64::from(self.metadata().total_docs) {
                     return counts.locate(Err(error!(Corrupt, "the star-tree counts {rows} rows by {name:?}")));
                 }
@@ -141,10 +162,16 @@ impl SegmentReader {
 
 fn keys_of(values: &ArrayRef) -> Vec<Key> {
     match values.data_type() {
-        DataType::Int32 => values.as_primitive::<Int32Type>().values().iter().map(|&value| i64::from(value).into()).collect(),
+        DataType::Int32 => {
+            values.as_primitive::<Int32Type>().values().iter().map(|&value| i64::from(value).into()).collect()
+        }
         DataType::Int64 => values.as_primitive::<Int64Type>().values().iter().map(|&value| value.into()).collect(),
-        DataType::Timestamp(..) => values.as_primitive::<TimestampMillisecondType>().values().iter().map(|&value| value.into()).collect(),
-        DataType::Float32 => values.as_primitive::<Float32Type>().values().iter().map(|&value| f64::from(value).into()).collect(),
+        DataType::Timestamp(..) => {
+            values.as_primitive::<TimestampMillisecondType>().values().iter().map(|&value| value.into()).collect()
+        }
+        DataType::Float32 => {
+            values.as_primitive::<Float32Type>().values().iter().map(|&value| f64::from(value).into()).collect()
+        }
         DataType::Float64 => values.as_primitive::<Float64Type>().values().iter().map(|&value| value.into()).collect(),
         DataType::Boolean => values.as_boolean().values().iter().map(|value| i64::from(value).into()).collect(),
         DataType::Utf8View => values.as_string_view().bytes_iter().map(|value| Key::Bytes(value.into())).collect(),
@@ -158,7 +185,8 @@ fn verify_keys(column: &Arc<Column>, mut keys: Vec<Key>) -> Result<()> {
     keys.dedup();
     for set in keys.into_iter().map(|key| ValueSet::of([key])) {
         if !column.metadata().may_hold(&set) {
-            return column.locate(Err(error!(Corrupt, "a value contradicts the bounds or the partitions in the metadata")));
+            return column
+                .locate(Err(error!(Corrupt, "a value contradicts the bounds or the partitions in the metadata")));
         }
         if !column.bloom_may_hold(&set)? {
             return column.locate_in(IndexKind::Bloom, Err(error!(Corrupt, "a value is missing from the filter")));

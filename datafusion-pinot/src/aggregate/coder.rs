@@ -6,10 +6,10 @@ use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::{Result, internal_datafusion_err};
 use pinot_segment::{BLOCK_ROWS, IdSet, Rows, gather, vectorized};
 
-use super::key_table::KeyTable;
 use super::plan::Key;
 use crate::error::IntoQueryResult;
 use crate::expr::{Function, as_column};
+use crate::keys::KeyTable;
 use crate::scan::{Block, Codes, SegmentColumns};
 use crate::words;
 
@@ -40,7 +40,10 @@ enum Method {
 
 impl Coder {
     pub(super) fn new(key: &Key, columns: &mut SegmentColumns, expected_rows: usize) -> Result<Self> {
-        let narrow = key.bounds.clone().filter(|bounds| bounds.end().abs_diff(*bounds.start()) < (4 * expected_rows).min(1 << 20) as u64);
+        let narrow = key
+            .bounds
+            .clone()
+            .filter(|bounds| bounds.end().abs_diff(*bounds.start()) < (4 * expected_rows).min(1 << 20) as u64);
         let mut table = KeyTable::new([&key.value.data_type], narrow);
         if let Some((column, function)) = key.value.of_column.clone()
             && let Some(codes) = columns.codes(column)?
@@ -49,13 +52,19 @@ impl Coder {
                 return Ok(Self::of_ids(column, codes));
             }
             // An entry that raises an error is left to the lazy map, which meets it only if a selected row has it.
-            let steps = key.monotonic_in.as_ref().and_then(|_| steps(&function, &codes, &mut table, expected_rows).ok().flatten());
+            let steps = key
+                .monotonic_in
+                .as_ref()
+                .and_then(|_| steps(&function, &codes, &mut table, expected_rows).ok().flatten());
             if let Some(runs) = steps.as_ref().filter(|_| !codes.has_nulls).and_then(|steps| row_runs(steps, &codes)) {
                 return Ok(Self::with(Method::Runs { runs, table }));
             }
             if codes.len() <= 16 * expected_rows + 1024 && !codes.has_large_entries() {
                 let mut map = vec![UNMAPPED; codes.len()];
-                steps.into_iter().flatten().for_each(|(ids, code)| map[ids.start as usize..ids.end as usize].fill(code));
+                steps
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(ids, code)| map[ids.start as usize..ids.end as usize].fill(code));
                 return Ok(Self::with(Method::Mapped { column, codes, function, map, table }));
             }
         }
@@ -64,7 +73,8 @@ impl Coder {
         {
             table.expect((stored.column().metadata().cardinality as usize).min(expected_rows).min(MAX_LOCAL_KEYS));
         }
-        let monotonic = key.monotonic_in.as_ref().and(key.value.of_column.as_ref()).map(|(_, function)| function.clone());
+        let monotonic =
+            key.monotonic_in.as_ref().and(key.value.of_column.as_ref()).map(|(_, function)| function.clone());
         let output = key.monotonic_in.as_ref().unwrap_or(&key.value).output;
         Ok(Self::with(Method::Computed { output, monotonic, table }))
     }
@@ -147,7 +157,11 @@ impl Coder {
                 let ids = block.codes(*column)?;
                 buffer.clear();
                 buffer.extend(ids.iter().map(|&id| map[id as usize]));
-                if vectorized(#[inline(always)] || buffer.iter().fold(0, |max, &code| code.max(max))) == UNMAPPED {
+                if vectorized(
+                    #[inline(always)]
+                    || buffer.iter().fold(0, |max, &code| code.max(max)),
+                ) == UNMAPPED
+                {
                     let mut new_ids = Vec::new();
                     for &id in ids {
                         if map[id as usize] == UNMAPPED {
@@ -162,7 +176,8 @@ impl Coder {
                 }
             }
             Method::Computed { output, monotonic, table } => {
-                let input = inputs[*output].clone().ok_or_else(|| internal_datafusion_err!("a key was not evaluated"))?;
+                let input =
+                    inputs[*output].clone().ok_or_else(|| internal_datafusion_err!("a key was not evaluated"))?;
                 match monotonic {
                     Some(function) => encode_monotonic(function, &input, table, buffer)?,
                     None => table.intern_all(&[input], buffer)?,
@@ -185,7 +200,9 @@ impl Coder {
         Ok(match &self.method {
             Method::Ids { codes, .. } => Decoder::Dictionary(codes.clone()),
             Method::Given { .. } => Decoder::None,
-            Method::Mapped { table, .. } | Method::Runs { table, .. } | Method::Computed { table, .. } => Decoder::Table(table.keys().to_arrays()?.remove(0)),
+            Method::Mapped { table, .. } | Method::Runs { table, .. } | Method::Computed { table, .. } => {
+                Decoder::Table(table.keys().to_arrays()?.remove(0))
+            }
         })
     }
 }
@@ -235,7 +252,8 @@ fn steps(function: &Function, codes: &Codes, table: &mut KeyTable, rows: usize) 
 }
 
 fn row_runs(steps: &[Step], codes: &Codes) -> Option<Vec<(u32, u32)>> {
-    let rows = |ids: &Range<u32>| codes.column.sorted_range(&IdSet::new([ids.clone()], codes.cardinality)).ok().flatten();
+    let rows =
+        |ids: &Range<u32>| codes.column.sorted_range(&IdSet::new([ids.clone()], codes.cardinality)).ok().flatten();
     steps.iter().map(|(ids, code)| Some((rows(ids)?.end, *code))).collect()
 }
 
@@ -245,7 +263,12 @@ fn encode_monotonic(function: &Function, values: &ArrayRef, table: &mut KeyTable
     let Some(words) = words::ordered(values).filter(|_| values.null_count() == 0) else {
         return table.intern_all(&[function.apply(values.clone())?], codes);
     };
-    let bounds = |stretch: &[i64]| vectorized(#[inline(always)] || stretch.iter().fold([i64::MAX, i64::MIN], |[min, max], &word| [min.min(word), max.max(word)]));
+    let bounds = |stretch: &[i64]| {
+        vectorized(
+            #[inline(always)]
+            || stretch.iter().fold([i64::MAX, i64::MIN], |[min, max], &word| [min.min(word), max.max(word)]),
+        )
+    };
     let (ends, mut found) = (words.chunks(STRETCH).flat_map(bounds).collect(), Vec::new());
     table.intern_all(&[function.apply(words::to_array(ends, None, values.data_type())?)?], &mut found)?;
     let mut mixed: Vec<u32> = Vec::new();

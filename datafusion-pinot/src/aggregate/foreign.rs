@@ -58,7 +58,12 @@ impl Foreign {
         }
     }
 
-    pub(super) fn update(&mut self, arguments: &[ArrayRef], filter: Option<&BooleanArray>, groups: Groups<'_>) -> Result<()> {
+    pub(super) fn update(
+        &mut self,
+        arguments: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+        groups: Groups<'_>,
+    ) -> Result<()> {
         let numbers = self.number(groups);
         self.accumulator.update_batch(arguments, &numbers, filter, self.seen)
     }

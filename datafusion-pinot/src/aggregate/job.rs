@@ -48,26 +48,57 @@ pub(super) fn expected_groups<'a>(keys: impl IntoIterator<Item = &'a Key>, rows:
 }
 
 impl Job {
-    pub(super) fn new(plan: &Arc<AggregatePlan>, scan: &PinotScan, threads: usize, memory: MemoryReservation) -> Result<Self> {
+    pub(super) fn new(
+        plan: &Arc<AggregatePlan>,
+        scan: &PinotScan,
+        threads: usize,
+        memory: MemoryReservation,
+    ) -> Result<Self> {
         // Hints count as filters here, as they stand now: applying one to only some rows would leave groups half summed.
         let hints = Hints::new(&scan.hints).expressions()?;
         let filters: Vec<_> = scan.filters.iter().chain(&hints).cloned().collect();
-        let predicate = if filters.len() == scan.filters.len() { Arc::clone(&scan.predicate) } else { Arc::new(Predicate::new(&filters, &scan.snapshot)) };
-        let pieces = scan.pieces().filter(|piece| hints.is_empty() || predicate.judge(&scan.snapshot, &piece.segment) != Verdict::None);
+        let predicate = if filters.len() == scan.filters.len() {
+            Arc::clone(&scan.predicate)
+        } else {
+            Arc::new(Predicate::new(&filters, &scan.snapshot))
+        };
+        let pieces = scan
+            .pieces()
+            .filter(|piece| hints.is_empty() || predicate.judge(&scan.snapshot, &piece.segment) != Verdict::None);
         let pieces: Vec<_> = pieces.map(|piece| (piece.clone(), AtomicU32::new(piece.rows.start))).collect();
 
         let rows = pieces.iter().map(|(piece, _)| piece.expected_rows()).sum::<f64>() as usize;
         let bounds = |keys: &[&Key]| if let [only] = keys { only.bounds.clone() } else { None };
         let keys: Vec<&Key> = plan.keys.iter().collect();
         let types = keys.iter().map(|key| &key.value.data_type).collect();
-        let groups = SharedGroups::new(Shape { types, bounds: bounds(&keys), expected_groups: expected_groups(&plan.keys, rows) }, &plan.measures, threads, &memory)?;
+        let groups = SharedGroups::new(
+            Shape { types, bounds: bounds(&keys), expected_groups: expected_groups(&plan.keys, rows) },
+            &plan.measures,
+            threads,
+            &memory,
+        )?;
         let distincts = plan.distincts.iter().map(|argument| {
             let all = [keys.as_slice(), &[argument]].concat();
             let types = keys.first().map(|_| &DataType::Int64).into_iter().chain([&argument.value.data_type]).collect();
-            SharedGroups::new(Shape { types, bounds: bounds(&all), expected_groups: expected_groups(all, rows) }, &Arc::default(), threads, &memory)
+            SharedGroups::new(
+                Shape { types, bounds: bounds(&all), expected_groups: expected_groups(all, rows) },
+                &Arc::default(),
+                threads,
+                &memory,
+            )
         });
         let distincts = distincts.collect::<Result<_>>()?;
-        Ok(Self { plan: Arc::clone(plan), scan: scan.clone(), filters, predicate, groups, distincts, memory, pieces, next_piece: AtomicUsize::new(0) })
+        Ok(Self {
+            plan: Arc::clone(plan),
+            scan: scan.clone(),
+            filters,
+            predicate,
+            groups,
+            distincts,
+            memory,
+            pieces,
+            next_piece: AtomicUsize::new(0),
+        })
     }
 
     /// How many workers have enough to do.
@@ -99,14 +130,20 @@ impl Job {
 
     async fn work_on(&self, piece: &Piece, next: &AtomicU32, turn: &mut Instant) -> Result<()> {
         let (scan, end) = (&self.scan, piece.rows.end);
-        let mut columns = SegmentColumns::new(&scan.snapshot, &piece.segment, piece.segment.segment.open_async().await?);
+        let mut columns = SegmentColumns::open(&scan.snapshot, &piece.segment).await?;
         // Every worker on a piece comes to the same choice, and a shortcut goes to the first that claims all rows.
         let claim_all = || next.swap(end, Relaxed) == piece.rows.start;
-        let is_unfiltered = self.predicate.judge(&scan.snapshot, &piece.segment) == Verdict::All && piece.segment.visible.is_none();
-        if is_unfiltered && piece.is_whole() && let Some(totals) = shortcuts::from_dictionaries(&self.plan, &mut columns)? {
+        let is_unfiltered =
+            self.predicate.judge(&scan.snapshot, &piece.segment) == Verdict::All && piece.segment.visible.is_none();
+        if is_unfiltered
+            && piece.is_whole()
+            && let Some(totals) = shortcuts::from_dictionaries(&self.plan, &mut columns)?
+        {
             return if claim_all() { self.groups.merge(&[], &totals, &[0]) } else { Ok(()) };
         }
-        if piece.is_whole() && let Some((mut records, selection, tree)) = shortcuts::from_star_tree(self, &mut columns)? {
+        if piece.is_whole()
+            && let Some((mut records, selection, tree)) = shortcuts::from_star_tree(self, &mut columns)?
+        {
             if !claim_all() {
                 return Ok(());
             }
@@ -121,7 +158,8 @@ impl Job {
             }
             return Ok(());
         }
-        let aggregate = (!self.plan.only_counts()).then(|| SegmentAggregate::new(self, &mut columns, selection.expected_rows(), None));
+        let aggregate = (!self.plan.only_counts())
+            .then(|| SegmentAggregate::new(self, &mut columns, selection.expected_rows(), None));
         let result = self.run(aggregate.transpose()?, selection, columns, next, end, turn).await;
         next.store(end, Relaxed);
         result
@@ -139,7 +177,8 @@ impl Job {
     ) -> Result<()> {
         let Range { start, end } = Range { end: end.min(selection.range().end), ..selection.range() };
         let sparseness = (selection.range().len() / selection.expected_rows().max(1)).clamp(1, 16);
-        let claim_end = |from: u32| end.min((from / BLOCK_ROWS * BLOCK_ROWS).saturating_add((CLAIM_ROWS * sparseness) as u32));
+        let claim_end =
+            |from: u32| end.min((from / BLOCK_ROWS * BLOCK_ROWS).saturating_add((CLAIM_ROWS * sparseness) as u32));
         let (mut listed, mut counted, mut decoded) = (Vec::new(), 0, 0);
         next.fetch_max(start, Relaxed);
         while let Ok(from) = next.fetch_update(Relaxed, Relaxed, |from| (from < end).then(|| claim_end(from))) {
@@ -147,7 +186,8 @@ impl Job {
             while !todo.is_empty() {
                 match &mut aggregate {
                     Some(aggregate) => {
-                        let rows = selection.next_rows(&mut todo, BLOCK_ROWS as usize / 2, &mut columns, &mut listed)?;
+                        let rows =
+                            selection.next_rows(&mut todo, BLOCK_ROWS as usize / 2, &mut columns, &mut listed)?;
                         decoded += rows.len();
                         aggregate.add(rows, &mut columns)?;
                     }

@@ -15,13 +15,10 @@
 //! | `segment` | Aggregates the blocks of one segment |
 //! | `shortcuts` | Answers for a segment from a star-tree or from the ends of dictionaries |
 //! | `output` | Turns the shared groups into batches |
-//! | `key_table` | The one hash table: numbers distinct keys, for coders, slots and shards |
 
 mod coder;
 mod foreign;
 mod job;
-mod key_table;
-mod keys;
 mod output;
 mod plan;
 mod segment;

@@ -18,7 +18,12 @@ use crate::threads::run_tasks;
 const MAX_JOINED_ROWS: usize = 8192;
 
 /// The batches, and the memory that they hold.
-pub(super) async fn finish(job: Job, schema: &SchemaRef, top: Option<TopRows>, workers: usize) -> Result<(Vec<RecordBatch>, Arc<MemoryReservation>)> {
+pub(super) async fn finish(
+    job: Job,
+    schema: &SchemaRef,
+    top: Option<TopRows>,
+    workers: usize,
+) -> Result<(Vec<RecordBatch>, Arc<MemoryReservation>)> {
     let Job { plan, groups, distincts, memory, .. } = job;
     if plan.keys.is_empty() {
         // With no keys there is one group even if there were no rows.
@@ -27,9 +32,13 @@ pub(super) async fn finish(job: Job, schema: &SchemaRef, top: Option<TopRows>, w
     let shards = groups.into_shards();
     let mut distinct_counts = vec![Vec::new(); shards.len()];
     for pairs in distincts {
-        let (sizes, has_keys): (Vec<usize>, _) = (shards.iter().map(|shard| shard.keys.len()).collect(), !plan.keys.is_empty());
+        let (sizes, has_keys): (Vec<usize>, _) =
+            (shards.iter().map(|shard| shard.keys.len()).collect(), !plan.keys.is_empty());
         let zeros = move || sizes.iter().map(|&size| vec![0; size]).collect::<Vec<_>>();
-        let mut parts = fold_shards(pairs.into_shards(), workers, zeros, move |counts, pairs| count_distinct(pairs, has_keys, counts)).await?;
+        let mut parts = fold_shards(pairs.into_shards(), workers, zeros, move |counts, pairs| {
+            count_distinct(pairs, has_keys, counts)
+        })
+        .await?;
         let mut total = parts.pop().unwrap_or_default();
         for part in parts {
             total.iter_mut().flatten().zip(part.into_iter().flatten()).for_each(|(total, count)| *total += count);
@@ -45,7 +54,8 @@ pub(super) async fn finish(job: Job, schema: &SchemaRef, top: Option<TopRows>, w
         batches.push(batch);
         Ok(())
     };
-    let mut batches = fold_shards(shards.into_iter().zip(distinct_counts).collect(), workers, Vec::new, add_batch).await?.concat();
+    let mut batches =
+        fold_shards(shards.into_iter().zip(distinct_counts).collect(), workers, Vec::new, add_batch).await?.concat();
     if batches.len() > 1 && batches.iter().map(RecordBatch::num_rows).sum::<usize>() <= MAX_JOINED_ROWS {
         batches = vec![concat_batches(schema, &batches)?];
     }
@@ -91,7 +101,13 @@ fn count_distinct(mut pairs: Shard, has_keys: bool, counts: &mut [Vec<i64>]) -> 
     Ok(())
 }
 
-fn to_batch(plan: &AggregatePlan, mut shard: Shard, mut distinct_counts: Vec<Vec<i64>>, schema: &SchemaRef, top: Option<TopRows>) -> Result<Option<RecordBatch>> {
+fn to_batch(
+    plan: &AggregatePlan,
+    mut shard: Shard,
+    mut distinct_counts: Vec<Vec<i64>>,
+    schema: &SchemaRef,
+    top: Option<TopRows>,
+) -> Result<Option<RecordBatch>> {
     shard.merge_inbox()?;
     if shard.keys.len() == 0 {
         return Ok(None);
@@ -100,7 +116,9 @@ fn to_batch(plan: &AggregatePlan, mut shard: Shard, mut distinct_counts: Vec<Vec
     let mut columns = shard.keys.keys().to_arrays()?;
     for (result, output) in shard.totals.finish(&plan.measures, &plan.outputs)?.into_iter().zip(&plan.outputs) {
         columns.extend(match *output {
-            Output::DistinctCount(index) => Some(Arc::new(Int64Array::from(std::mem::take(&mut distinct_counts[index]))) as ArrayRef),
+            Output::DistinctCount(index) => {
+                Some(Arc::new(Int64Array::from(std::mem::take(&mut distinct_counts[index]))) as ArrayRef)
+            }
             _ => result,
         });
     }

@@ -108,7 +108,11 @@ impl AggregatePlan {
         if builder.add_all(aggregate).is_none() {
             return Ok(None);
         }
-        Ok(Some(Self { program: Arc::new(Program::new(&builder.exprs, &scan.snapshot.schema)?), measures: builder.measures.into(), ..builder.plan }))
+        Ok(Some(Self {
+            program: Arc::new(Program::new(&builder.exprs, &scan.snapshot.schema)?),
+            measures: builder.measures.into(),
+            ..builder.plan
+        }))
     }
 
     /// Whether a row's only effect is to be counted.
@@ -165,7 +169,9 @@ impl Builder<'_> {
         Some(Key {
             bounds: summary.filter(|_| is_plain).and_then(|summary| summary.bounds.clone()),
             // Time buckets are far fewer than their timestamps.
-            distinct: summary.and_then(|summary| summary.distinct).map(|distinct| if monotonic_in.is_some() { distinct.isqrt() } else { distinct }),
+            distinct: summary
+                .and_then(|summary| summary.distinct)
+                .map(|distinct| if monotonic_in.is_some() { distinct.isqrt() } else { distinct }),
             monotonic_in,
             value,
         })
@@ -176,7 +182,8 @@ impl Builder<'_> {
         if !function.order_bys().is_empty() {
             return None;
         }
-        let mut arguments = function.expressions().iter().map(|expr| self.scan.over_table(expr)).collect::<Option<Vec<_>>>()?;
+        let mut arguments =
+            function.expressions().iter().map(|expr| self.scan.over_table(expr)).collect::<Option<Vec<_>>>()?;
         let (snapshot, implementation) = (&self.scan.snapshot, function.fun().inner());
         let data_type = match arguments.as_slice() {
             [only] => only.data_type(&snapshot.schema).ok()?,
@@ -208,7 +215,9 @@ impl Builder<'_> {
         let is_plain = !function.is_distinct() && *function.field().data_type() == data_type;
         let operation = match data_type {
             DataType::Int64 if is_plain && implementation.is::<Sum>() => Operation::SumIntegers,
-            DataType::Float64 if is_plain && (implementation.is::<Sum>() || implementation.is::<Avg>()) => Operation::SumFloats,
+            DataType::Float64 if is_plain && (implementation.is::<Sum>() || implementation.is::<Avg>()) => {
+                Operation::SumFloats
+            }
             _ if is_plain && words::fits(&data_type) && implementation.is::<Min>() => Operation::Min,
             _ if is_plain && words::fits(&data_type) && implementation.is::<Max>() => Operation::Max,
             _ => Operation::Foreign(Arc::clone(function)),
@@ -217,7 +226,12 @@ impl Builder<'_> {
         self.measure(operation, arguments, filter).map(if is_average { Output::Average } else { Output::Value })
     }
 
-    fn measure(&mut self, operation: Operation, arguments: Vec<PhysicalExprRef>, filter: Option<PhysicalExprRef>) -> Option<usize> {
+    fn measure(
+        &mut self,
+        operation: Operation,
+        arguments: Vec<PhysicalExprRef>,
+        filter: Option<PhysicalExprRef>,
+    ) -> Option<usize> {
         let is_same = |measure: &Measure| {
             measure.operation == operation
                 && measure.arguments.iter().map(|argument| &argument.expr).eq(&arguments)

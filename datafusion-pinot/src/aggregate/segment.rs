@@ -43,10 +43,17 @@ pub(super) struct SegmentAggregate<'a> {
 }
 
 impl<'a> SegmentAggregate<'a> {
-    pub(super) fn new(job: &'a Job, columns: &mut SegmentColumns, expected_rows: usize, tree: Option<TreeColumns>) -> Result<Self> {
+    pub(super) fn new(
+        job: &'a Job,
+        columns: &mut SegmentColumns,
+        expected_rows: usize,
+        tree: Option<TreeColumns>,
+    ) -> Result<Self> {
         let plan = &*job.plan;
-        let mut coders = plan.keys.iter().map(|key| Coder::new(key, columns, expected_rows)).collect::<Result<Vec<_>>>()?;
-        let is_foreign = |measure: &Measure| matches!(measure.operation, Operation::Foreign(_)) && !measure.is_extreme();
+        let mut coders =
+            plan.keys.iter().map(|key| Coder::new(key, columns, expected_rows)).collect::<Result<Vec<_>>>()?;
+        let is_foreign =
+            |measure: &Measure| matches!(measure.operation, Operation::Foreign(_)) && !measure.is_extreme();
         let dense_limit = (8 * expected_rows).min(MAX_DENSE_BYTES / (8 + 16 * plan.measures.len())).max(256);
         let mut folded = vec![None; plan.measures.len()];
         let mut lanes = 1;
@@ -62,11 +69,15 @@ impl<'a> SegmentAggregate<'a> {
         for argument in &plan.distincts {
             let group = (!plan.keys.is_empty()).then(Coder::given);
             let coders = group.into_iter().chain([Coder::new(argument, columns, expected_rows)?]).collect();
-            distincts.push((Slots::new(coders, (512 * expected_rows).clamp(256, 2 * MAX_DENSE_BYTES), expected_rows, 1), Vec::new()));
+            distincts.push((
+                Slots::new(coders, (512 * expected_rows).clamp(256, 2 * MAX_DENSE_BYTES), expected_rows, 1),
+                Vec::new(),
+            ));
         }
         let keys = coders.iter().chain(distincts.iter().flat_map(|(slots, _)| &slots.coders)).filter_map(Coder::input);
         let measures = plan.measures.iter().zip(&folded).filter(|(_, folded)| folded.is_none());
-        let operands = measures.flat_map(|(measure, _)| measure.operands().skip(if tree.is_some() { measure.arguments.len() } else { 0 }));
+        let operands = measures
+            .flat_map(|(measure, _)| measure.operands().skip(if tree.is_some() { measure.arguments.len() } else { 0 }));
         let evaluator = Evaluator::of_outputs(&plan.program, keys.chain(operands.map(|operand| operand.output)));
         let (slots, totals) = (Slots::new(coders, dense_limit, expected_rows, lanes), Totals::new(&plan.measures)?);
         Ok(Self { job, slots, totals, folded, distincts, evaluator, tree, reservation: job.memory.new_empty() })
@@ -95,9 +106,12 @@ impl<'a> SegmentAggregate<'a> {
             self.flush()?;
             self.slots.lay_out();
         }
-        let counts = self.tree.as_mut().map(|tree| tree.read(block.rows(), &self.job.plan, &mut inputs)).transpose()?.flatten();
+        let counts =
+            self.tree.as_mut().map(|tree| tree.read(block.rows(), &self.job.plan, &mut inputs)).transpose()?.flatten();
         let weights = counts.as_ref().map_or(Weights::One, |counts| Weights::Aggregated(counts.values()));
-        let input = |operand: &Operand| inputs[operand.output].clone().ok_or_else(|| internal_datafusion_err!("{} was not evaluated", operand.expr));
+        let input = |operand: &Operand| {
+            inputs[operand.output].clone().ok_or_else(|| internal_datafusion_err!("{} was not evaluated", operand.expr))
+        };
 
         let (groups, slot_count) = self.slots.assign(block)?;
         if slot_count > self.totals.rows.len() {
@@ -105,7 +119,9 @@ impl<'a> SegmentAggregate<'a> {
             self.reservation.try_resize(self.totals.byte_size())?;
         }
         self.totals.count(groups, weights);
-        for (index, measure) in self.job.plan.measures.iter().enumerate().filter(|(index, _)| self.folded[*index].is_none()) {
+        for (index, measure) in
+            self.job.plan.measures.iter().enumerate().filter(|(index, _)| self.folded[*index].is_none())
+        {
             update(&mut self.totals, index, measure, input, groups, weights)?;
         }
 
@@ -146,9 +162,9 @@ impl<'a> SegmentAggregate<'a> {
         }
         for (index, measure) in plan.measures.iter().enumerate() {
             let Some(coder) = self.folded[index] else { continue };
-            let decoder = self.slots.coders[coder].decoder()?;
+            let Some((_, codes)) = self.slots.coders[coder].column() else { continue };
             for slots in slots.chunks(FLUSH_GROUPS) {
-                let values = decoder.values(&self.slots.codes_of(coder, slots))?;
+                let values = codes.values(&self.slots.codes_of(coder, slots))?;
                 let input = |operand: &Operand| match &operand.of_column {
                     Some((_, function)) => function.apply(Arc::clone(&values)),
                     None => Err(internal_datafusion_err!("{} is not a function of one column", operand.expr)),
@@ -164,7 +180,8 @@ impl<'a> SegmentAggregate<'a> {
         let mut picks = slots.clone();
         if stride > 1 {
             let by_group = slots.chunk_by(|left, right| left / stride == right / stride);
-            let groups: Vec<u32> = by_group.zip(0..).flat_map(|(slots, group)| slots.iter().map(move |_| group)).collect();
+            let groups: Vec<u32> =
+                by_group.zip(0..).flat_map(|(slots, group)| slots.iter().map(move |_| group)).collect();
             slots.dedup_by_key(|slot| *slot / stride);
             let mut merged = Totals::new(&plan.measures)?;
             merged.grow(slots.len());
@@ -207,14 +224,29 @@ impl<'a> SegmentAggregate<'a> {
 }
 
 /// Adds the measure's column to `coders` if that is worth it, and gives its place there.
-fn fold(measure: &Measure, coders: &mut Vec<Coder>, columns: &mut SegmentColumns, rows: usize, dense_limit: usize) -> Result<Option<usize>> {
+fn fold(
+    measure: &Measure,
+    coders: &mut Vec<Coder>,
+    columns: &mut SegmentColumns,
+    rows: usize,
+    dense_limit: usize,
+) -> Result<Option<usize>> {
     let mut used = measure.operands().map(|operand| operand.of_column.as_ref().map(|(column, _)| *column));
     let Some(Some(column)) = used.next().filter(|first| used.all(|other| other == *first)) else { return Ok(None) };
     let slots = coders.iter().map(Coder::len).fold(1, usize::saturating_mul);
     let is_text = matches!(measure.operation, Operation::Foreign(_));
     // Without keys, summing vectors of values is quicker than counting; not so comparing text.
-    let limit = if is_text { rows / 2 } else if coders.is_empty() { 0 } else { MAX_FOLDED_SLOTS.min(rows / 32) }.min(dense_limit / 4);
-    let Some(codes) = columns.codes(column)?.filter(|codes| !codes.has_large_entries() && slots <= limit) else { return Ok(None) };
+    let limit = if is_text {
+        rows / 2
+    } else if coders.is_empty() {
+        0
+    } else {
+        MAX_FOLDED_SLOTS.min(rows / 32)
+    }
+    .min(dense_limit / 4);
+    let Some(codes) = columns.codes(column)?.filter(|codes| !codes.has_large_entries() && slots <= limit) else {
+        return Ok(None);
+    };
     if let Some(known) = coders.iter().position(|coder| coder.column().is_some_and(|(other, _)| other == column)) {
         return Ok(Some(known));
     }
@@ -238,12 +270,22 @@ fn update(
 }
 
 /// Calls `visit` with a batch of `wanted` slots at a time, and the values that some `keys` have there.
-fn visit_keys(slots: &Slots, keys: std::ops::Range<usize>, wanted: &[u32], mut visit: impl FnMut(&[u32], Vec<ArrayRef>) -> Result<()>) -> Result<()> {
+fn visit_keys(
+    slots: &Slots,
+    keys: std::ops::Range<usize>,
+    wanted: &[u32],
+    mut visit: impl FnMut(&[u32], Vec<ArrayRef>) -> Result<()>,
+) -> Result<()> {
     let coders = &slots.coders[keys.clone()];
     let decoders = coders.iter().map(Coder::decoder).collect::<Result<Vec<Decoder>>>()?;
-    let batch = coders.iter().filter_map(Coder::column).map(|(_, codes)| codes.column.entries_per_batch()).fold(FLUSH_GROUPS, usize::min);
+    let batch = coders
+        .iter()
+        .filter_map(Coder::column)
+        .map(|(_, codes)| codes.column.entries_per_batch())
+        .fold(FLUSH_GROUPS, usize::min);
     wanted.chunks(batch).try_for_each(|wanted| {
-        let values = decoders.iter().zip(keys.clone()).map(|(decoder, key)| decoder.values(&slots.codes_of(key, wanted)));
+        let values =
+            decoders.iter().zip(keys.clone()).map(|(decoder, key)| decoder.values(&slots.codes_of(key, wanted)));
         visit(wanted, values.collect::<Result<_>>()?)
     })
 }

@@ -12,10 +12,10 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::key_table::KeyTable;
-use super::keys::{Keys, StoredKeys};
 use super::plan::{Measure, Operation};
 use super::totals::Totals;
+use crate::keys::KeyTable;
+use crate::keys::{Keys, StoredKeys};
 
 /// Fewer groups than this are merged so quickly that workers seldom meet at one lock.
 const MIN_SHARDED_GROUPS: usize = 1 << 14;
@@ -91,7 +91,8 @@ impl Shard {
     /// Brings the keys and totals up to date.
     pub(super) fn merge_inbox(&mut self) -> Result<()> {
         let Some(inbox) = self.inbox.as_mut().filter(|inbox| inbox.keys.len() > 0) else { return Ok(()) };
-        let (empty, totals) = (inbox.keys.emptied(), std::mem::replace(&mut inbox.totals, Totals::new(&self.measures)?));
+        let (empty, totals) =
+            (inbox.keys.emptied(), std::mem::replace(&mut inbox.totals, Totals::new(&self.measures)?));
         let mut keys = std::mem::replace(&mut inbox.keys, empty).into_keys();
         if let Some(hashes) = inbox.hashes.as_mut().map(std::mem::take) {
             keys = keys.with_hashes(hashes);
@@ -102,15 +103,25 @@ impl Shard {
     }
 
     fn reserve_memory(&self) -> Result<()> {
-        let inbox = self.inbox.as_ref().map_or(0, |inbox| inbox.keys.byte_size() + inbox.totals.byte_size() + inbox.hashes.as_ref().map_or(0, |hashes| 8 * hashes.capacity()));
+        let inbox = self.inbox.as_ref().map_or(0, |inbox| {
+            inbox.keys.byte_size()
+                + inbox.totals.byte_size()
+                + inbox.hashes.as_ref().map_or(0, |hashes| 8 * hashes.capacity())
+        });
         self.reservation.try_resize(self.keys.byte_size() + self.totals.byte_size() + inbox)
     }
 }
 
 impl SharedGroups {
-    pub(super) fn new(shape: Shape<'_>, measures: &Arc<[Measure]>, threads: usize, memory: &MemoryReservation) -> Result<Self> {
+    pub(super) fn new(
+        shape: Shape<'_>,
+        measures: &Arc<[Measure]>,
+        threads: usize,
+        memory: &MemoryReservation,
+    ) -> Result<Self> {
         let width = |bounds: &RangeInclusive<i64>| bounds.end().abs_diff(*bounds.start());
-        let bounds = shape.bounds.filter(|bounds| width(bounds) < MAX_DIRECT_RANGE.min(16 * shape.expected_groups as u64));
+        let bounds =
+            shape.bounds.filter(|bounds| width(bounds) < MAX_DIRECT_RANGE.min(16 * shape.expected_groups as u64));
         let is_native = measures.iter().all(|measure| !matches!(measure.operation, Operation::Foreign(_)));
         let is_deferred = shape.expected_groups >= MIN_DEFERRED_GROUPS && bounds.is_none() && is_native;
         let count = match shape.expected_groups {
@@ -123,13 +134,21 @@ impl SharedGroups {
         });
         let shard = |number: usize| {
             let range = direct.as_ref().and_then(|(bounds, shift)| {
-                let start = bounds.start().checked_add((number as i64) << shift).filter(|start| start <= bounds.end())?;
+                let start =
+                    bounds.start().checked_add((number as i64) << shift).filter(|start| start <= bounds.end())?;
                 Some(start..=start.saturating_add((1 << shift) - 1).min(*bounds.end()))
             });
             let keys = KeyTable::new(shape.types.iter().copied(), range);
             let hashes = shape.types.iter().any(|data_type| data_type.is_string()).then(Vec::new);
-            let inbox = Some(Inbox { keys: keys.keys().emptied(), hashes, totals: Totals::new(measures)? }).filter(|_| is_deferred);
-            Ok(Mutex::new(Shard { keys, totals: Totals::new(measures)?, inbox, measures: Arc::clone(measures), reservation: memory.new_empty() }))
+            let inbox = Some(Inbox { keys: keys.keys().emptied(), hashes, totals: Totals::new(measures)? })
+                .filter(|_| is_deferred);
+            Ok(Mutex::new(Shard {
+                keys,
+                totals: Totals::new(measures)?,
+                inbox,
+                measures: Arc::clone(measures),
+                reservation: memory.new_empty(),
+            }))
         };
         Ok(Self { shards: (0..count).map(shard).collect::<Result<_>>()?, direct })
     }
@@ -156,12 +175,22 @@ impl SharedGroups {
     }
 
     /// Calls `visit` with each shard that some of the `count` keys belong to, its number, and those keys' rows.
-    fn visit(&self, keys: &[ArrayRef], count: usize, mut visit: impl FnMut(&mut Shard, usize, &Keys, &[u32]) -> Result<()>) -> Result<()> {
+    fn visit(
+        &self,
+        keys: &[ArrayRef],
+        count: usize,
+        mut visit: impl FnMut(&mut Shard, usize, &Keys, &[u32]) -> Result<()>,
+    ) -> Result<()> {
         let keys = Keys::new(keys, count)?;
-        let mut waiting: Vec<(usize, Vec<u32>)> = self.route(&keys).into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()).collect();
+        let mut waiting: Vec<(usize, Vec<u32>)> =
+            self.route(&keys).into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()).collect();
         while !waiting.is_empty() {
             // Any free shard will do. Only if all are busy is there reason to wait.
-            let free = waiting.iter().enumerate().rev().find_map(|(at, (shard, _))| Some((at, self.shards[*shard].try_lock().ok()?)));
+            let free = waiting
+                .iter()
+                .enumerate()
+                .rev()
+                .find_map(|(at, (shard, _))| Some((at, self.shards[*shard].try_lock().ok()?)));
             let (at, mut shard) = free.unwrap_or_else(|| (0, lock(&self.shards[waiting[0].0])));
             let (number, rows) = waiting.swap_remove(at);
             visit(&mut shard, number, &keys, &rows)?;
@@ -190,7 +219,9 @@ impl SharedGroups {
         let mut ids = vec![0; count];
         self.visit(keys, count, |shard, number, keys, rows| {
             let groups = shard.merge(keys, rows, None)?;
-            rows.iter().zip(groups).for_each(|(&row, group)| ids[row as usize] = (number as i64) << 32 | i64::from(group));
+            rows.iter()
+                .zip(groups)
+                .for_each(|(&row, group)| ids[row as usize] = (number as i64) << 32 | i64::from(group));
             Ok(())
         })?;
         Ok(ids)

@@ -1,7 +1,5 @@
 //! Answers for a whole segment that read none of its rows. Each applies only where it is exact.
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
@@ -21,7 +19,10 @@ const MAX_EXACT_INTEGER: u128 = 1 << 53;
 
 /// The totals of an unfiltered, ungrouped segment, if every measure is the MIN or MAX of a dictionary.
 pub(super) fn from_dictionaries(plan: &AggregatePlan, columns: &mut SegmentColumns) -> Result<Option<Totals>> {
-    if !plan.keys.is_empty() || !plan.distincts.is_empty() || !plan.measures.iter().all(|measure| measure.is_extreme() && measure.filter.is_none()) {
+    if !plan.keys.is_empty()
+        || !plan.distincts.is_empty()
+        || !plan.measures.iter().all(|measure| measure.is_extreme() && measure.filter.is_none())
+    {
         return Ok(None);
     }
     let mut totals = Totals::new(&plan.measures)?;
@@ -29,11 +30,19 @@ pub(super) fn from_dictionaries(plan: &AggregatePlan, columns: &mut SegmentColum
     totals.rows[0] = columns.total_docs().into();
     for (index, measure) in plan.measures.iter().enumerate() {
         let Some(column) = as_column(&measure.arguments[0].expr) else { return Ok(None) };
-        let Some(codes) = columns.codes(column)?.filter(|codes| codes.column.ids_are_ordered()) else { return Ok(None) };
-        if !columns.reader().metadata().dictionary_is_exact(codes.column.metadata()) {
+        let Some(codes) = columns.codes(column)?.filter(|codes| codes.column.ids_are_ordered()) else {
+            return Ok(None);
+        };
+        if !columns.reader().is_some_and(|reader| reader.metadata().dictionary_is_exact(codes.column.metadata())) {
             return Ok(None);
         }
-        totals.update(index, &[codes.values(&[0, codes.cardinality - 1])?], None, Groups::Each(&[0, 0]), Weights::One)?;
+        totals.update(
+            index,
+            &[codes.values(&[0, codes.cardinality - 1])?],
+            None,
+            Groups::Each(&[0, 0]),
+            Weights::One,
+        )?;
     }
     totals.seal()?;
     Ok(Some(totals))
@@ -47,7 +56,12 @@ pub(super) struct TreeColumns {
 
 impl TreeColumns {
     /// Puts each measure's argument among `inputs`, and gives the number of rows that each record stands for.
-    pub(super) fn read(&mut self, records: &Rows<'_>, plan: &AggregatePlan, inputs: &mut [Option<ArrayRef>]) -> Result<Option<Int64Array>> {
+    pub(super) fn read(
+        &mut self,
+        records: &Rows<'_>,
+        plan: &AggregatePlan,
+        inputs: &mut [Option<ArrayRef>],
+    ) -> Result<Option<Int64Array>> {
         for (cursor, measure) in self.arguments.iter_mut().zip(plan.measures.iter()) {
             if let (Some(cursor), [argument]) = (cursor, measure.arguments.as_slice()) {
                 let mut values = cursor.read(records, &DataType::Float64).in_query()?;
@@ -57,37 +71,52 @@ impl TreeColumns {
                 inputs[argument.output] = Some(values);
             }
         }
-        let counts = self.counts.as_mut().map(|counts| counts.read(records, &DataType::Int64)).transpose().in_query()?;
+        let counts =
+            self.counts.as_mut().map(|counts| counts.read(records, &DataType::Int64)).transpose().in_query()?;
         Ok(counts.map(|counts| counts.as_primitive::<Int64Type>().clone()))
     }
 }
 
 /// The records of a star-tree that answer the job, if one does and they are far fewer than the rows.
-pub(super) fn from_star_tree(job: &Job, columns: &mut SegmentColumns) -> Result<Option<(SegmentColumns, Selection, TreeColumns)>> {
-    let (plan, reader) = (&*job.plan, Arc::clone(columns.reader()));
-    let metadata = reader.metadata();
+pub(super) fn from_star_tree(
+    job: &Job,
+    columns: &mut SegmentColumns,
+) -> Result<Option<(SegmentColumns, Selection, TreeColumns)>> {
+    let Some(reader) = columns.reader().cloned() else { return Ok(None) };
+    let (plan, metadata) = (&*job.plan, reader.metadata());
     if metadata.star_trees.is_empty() || columns.segment().visible.is_some() {
         return Ok(None);
     }
     // Trees know nothing of null vectors.
     let plain = |column: usize| {
         let column = &job.scan.snapshot.columns[column];
-        column.stored_in(&columns.segment().segment).filter(|stored| stored.is_single_value && !(column.shows_nulls && stored.has_index(IndexKind::NullVector)))
+        column
+            .stored_in(&columns.segment().segment)
+            .filter(|stored| stored.is_single_value && !(column.shows_nulls && stored.has_index(IndexKind::NullVector)))
     };
     let (mut grouped, mut filtered) = (Vec::new(), Vec::new());
     let keys = plan.keys.iter().chain(&plan.distincts).map(|key| &key.value);
-    keys.chain(plan.measures.iter().filter_map(|measure| measure.filter.as_ref())).for_each(|operand| collect_columns(&operand.expr, &mut grouped));
+    keys.chain(plan.measures.iter().filter_map(|measure| measure.filter.as_ref()))
+        .for_each(|operand| collect_columns(&operand.expr, &mut grouped));
     job.filters.iter().for_each(|filter| collect_columns(filter, &mut filtered));
-    let Some(dimensions) = grouped.iter().chain(&filtered).map(|&column| Some((column, plain(column)?.name.clone()))).collect::<Option<Vec<_>>>() else {
+    let Some(dimensions) = grouped
+        .iter()
+        .chain(&filtered)
+        .map(|&column| Some((column, plain(column)?.name.clone())))
+        .collect::<Option<Vec<_>>>()
+    else {
         return Ok(None);
     };
     let stored = |measure: &Measure| match measure.arguments.as_slice() {
         [] if measure.operation == Operation::Count => Some(None),
-        [argument] => stored_aggregate(measure, plain(as_column(unwrap_cast(&argument.expr))?)?, metadata.total_docs).map(Some),
+        [argument] => {
+            stored_aggregate(measure, plain(as_column(unwrap_cast(&argument.expr))?)?, metadata.total_docs).map(Some)
+        }
         _ => None,
     };
     let Some(aggregates) = plan.measures.iter().map(stored).collect::<Option<Vec<_>>>() else { return Ok(None) };
-    let needs_counts = plan.outputs.iter().any(|output| matches!(output, Output::Rows | Output::Count(_) | Output::Average(_)));
+    let needs_counts =
+        plan.outputs.iter().any(|output| matches!(output, Output::Rows | Output::Count(_) | Output::Average(_)));
     let answers = |tree: &StarTreeMetadata| {
         dimensions.iter().all(|(_, name)| tree.dimensions.contains(name))
             && aggregates.iter().flatten().all(|(function, column)| tree.has_aggregate(*function, column))
@@ -100,15 +129,24 @@ pub(super) fn from_star_tree(job: &Job, columns: &mut SegmentColumns) -> Result<
     for (name, dimension) in tree.metadata().dimensions.iter().zip(&mut uses) {
         let Some(&(column, _)) = dimensions.iter().find(|(_, used)| used == name) else { continue };
         dimension.is_needed = true;
-        let set = job.predicate.conjuncts().iter().filter_map(|conjunct| conjunct.as_set()).find(|(tested, _)| *tested == column);
-        dimension.ids = set.zip(tree.dimension(name)).map(|((_, set), stored)| stored.ids_in(set)).transpose().in_query()?;
+        let set = job
+            .predicate
+            .conjuncts()
+            .iter()
+            .filter_map(|conjunct| conjunct.as_set())
+            .find(|(tested, _)| *tested == column);
+        dimension.ids =
+            set.zip(tree.dimension(name)).map(|((_, set), stored)| stored.ids_in(set)).transpose().in_query()?;
     }
     let records = tree.records(&uses).in_query()?;
     if 2 * records.len() > metadata.total_docs as usize {
         return Ok(None);
     }
     let cursor = |function, column: &str| tree.aggregate(function, column).cloned().map(ColumnCursor::new);
-    let arguments = aggregates.iter().map(|stored| stored.as_ref().and_then(|(function, column)| cursor(*function, column))).collect();
+    let arguments = aggregates
+        .iter()
+        .map(|stored| stored.as_ref().and_then(|(function, column)| cursor(*function, column)))
+        .collect();
     let mut records_as_table = columns.of_tree(&tree);
     let selection = Selection::of_records(records, &job.predicate, &mut records_as_table, &job.scan.metrics)?;
     Ok(Some((records_as_table, selection, TreeColumns { counts: cursor(StarTreeFunction::Count, "*"), arguments })))
@@ -118,15 +156,22 @@ pub(super) fn from_star_tree(job: &Job, columns: &mut SegmentColumns) -> Result<
 fn stored_aggregate(measure: &Measure, column: &ColumnMetadata, rows: u32) -> Option<(StarTreeFunction, String)> {
     let (stored_type, read_as) = (column.value_type(), &measure.arguments[0].data_type);
     let is_exact_over = |rows: u32| {
-        let largest = column.integer_bounds().map(|bounds| bounds.start().unsigned_abs().max(bounds.end().unsigned_abs()));
+        let largest =
+            column.integer_bounds().map(|bounds| bounds.start().unsigned_abs().max(bounds.end().unsigned_abs()));
         largest.is_some_and(|largest| u128::from(largest) * u128::from(rows) < MAX_EXACT_INTEGER)
     };
     let function = match measure.operation {
         Operation::SumFloats if stored_type.is_floating() => StarTreeFunction::Sum,
-        Operation::SumFloats | Operation::SumIntegers if stored_type.is_integer() && is_exact_over(rows) => StarTreeFunction::Sum,
+        Operation::SumFloats | Operation::SumIntegers if stored_type.is_integer() && is_exact_over(rows) => {
+            StarTreeFunction::Sum
+        }
         // Java's MIN of floats is NaN if any is, so only integers qualify.
-        Operation::Min if stored_type == *read_as && stored_type.is_integer() && is_exact_over(1) => StarTreeFunction::Min,
-        Operation::Max if stored_type == *read_as && stored_type.is_integer() && is_exact_over(1) => StarTreeFunction::Max,
+        Operation::Min if stored_type == *read_as && stored_type.is_integer() && is_exact_over(1) => {
+            StarTreeFunction::Min
+        }
+        Operation::Max if stored_type == *read_as && stored_type.is_integer() && is_exact_over(1) => {
+            StarTreeFunction::Max
+        }
         _ => return None,
     };
     Some((function, column.name.clone()))

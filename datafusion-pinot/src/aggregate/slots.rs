@@ -8,8 +8,8 @@ use datafusion::common::Result;
 use pinot_segment::vectorized;
 
 use super::coder::{Coder, MAX_LOCAL_KEYS};
-use super::key_table::KeyTable;
 use super::totals::Groups;
+use crate::keys::KeyTable;
 use crate::scan::Block;
 
 /// With stretches this long on average, summing each stretch beats adding its rows to their slot one by one.
@@ -36,7 +36,15 @@ enum Layout {
 
 impl Slots {
     pub(super) fn new(coders: Vec<Coder>, dense_limit: usize, expected_rows: usize, lanes: u32) -> Self {
-        let mut slots = Self { coders, layout: Layout::Dense { radixes: Vec::new() }, dense_limit, expected_rows, lanes, slots: Vec::new(), runs: Vec::new() };
+        let mut slots = Self {
+            coders,
+            layout: Layout::Dense { radixes: Vec::new() },
+            dense_limit,
+            expected_rows,
+            lanes,
+            slots: Vec::new(),
+            runs: Vec::new(),
+        };
         slots.lay_out();
         slots
     }
@@ -69,12 +77,14 @@ impl Slots {
         let Layout::Dense { radixes } = &self.layout else { return true };
         // A lone key that has its own table is as dense as slots can be.
         let is_numbered = matches!(self.coders.as_slice(), [only] if only.column().is_none());
-        self.coders.iter().zip(radixes).skip(1).all(|(coder, &radix)| coder.len() <= radix as usize) && (is_numbered || self.len() <= self.dense_limit)
+        self.coders.iter().zip(radixes).skip(1).all(|(coder, &radix)| coder.len() <= radix as usize)
+            && (is_numbered || self.len() <= self.dense_limit)
     }
 
     /// Whether it holds enough keys to be flushed.
     pub(super) fn is_full(&self) -> bool {
-        matches!(&self.layout, Layout::Hashed { table, .. } if table.len() >= MAX_LOCAL_KEYS) || self.coders.iter().any(Coder::is_full)
+        matches!(&self.layout, Layout::Hashed { table, .. } if table.len() >= MAX_LOCAL_KEYS)
+            || self.coders.iter().any(Coder::is_full)
     }
 
     /// The slots so far are below this.
@@ -88,7 +98,10 @@ impl Slots {
     /// In a dense layout, the number of slots that share the codes of the first `keys` keys.
     pub(super) fn stride(&self, keys: usize) -> usize {
         match &self.layout {
-            Layout::Dense { radixes } => radixes.iter().skip(keys).fold(self.lanes as usize, |stride, &radix| stride.saturating_mul(radix as usize)),
+            Layout::Dense { radixes } => radixes
+                .iter()
+                .skip(keys)
+                .fold(self.lanes as usize, |stride, &radix| stride.saturating_mul(radix as usize)),
             Layout::Hashed { .. } => 1,
         }
     }
@@ -107,16 +120,25 @@ impl Slots {
                 self.coders[0].codes(block)?.clone_into(slots);
                 for (coder, &radix) in self.coders.iter().zip(radixes.iter()).skip(1) {
                     let codes = coder.codes(block)?;
-                    vectorized(#[inline(always)] || slots.iter_mut().zip(codes).for_each(|(slot, code)| *slot = *slot * radix + code));
+                    vectorized(
+                        #[inline(always)]
+                        || slots.iter_mut().zip(codes).for_each(|(slot, code)| *slot = *slot * radix + code),
+                    );
                 }
             }
             Layout::Hashed { fields, words, table } => {
                 let mut packed = vec![vec![0_i64; rows]; *words];
                 for (coder, &(word, shift, _)) in self.coders.iter().zip(fields.iter()) {
                     let (codes, packed) = (coder.codes(block)?, &mut packed[word]);
-                    vectorized(#[inline(always)] || packed.iter_mut().zip(codes).for_each(|(word, &code)| *word |= i64::from(code) << shift));
+                    vectorized(
+                        #[inline(always)]
+                        || packed.iter_mut().zip(codes).for_each(|(word, &code)| *word |= i64::from(code) << shift),
+                    );
                 }
-                table.intern_all(&packed.into_iter().map(|words| Arc::new(Int64Array::from(words)) as ArrayRef).collect::<Vec<_>>(), slots)?;
+                table.intern_all(
+                    &packed.into_iter().map(|words| Arc::new(Int64Array::from(words)) as ArrayRef).collect::<Vec<_>>(),
+                    slots,
+                )?;
                 count = table.len();
             }
         }
@@ -125,7 +147,15 @@ impl Slots {
             return Ok((Groups::Runs(&self.runs), count));
         }
         if lanes > 1 {
-            vectorized(#[inline(always)] || slots.iter_mut().enumerate().for_each(|(row, slot)| *slot = *slot * lanes + (row as u32 & (lanes - 1))));
+            vectorized(
+                #[inline(always)]
+                || {
+                    slots
+                        .iter_mut()
+                        .enumerate()
+                        .for_each(|(row, slot)| *slot = *slot * lanes + (row as u32 & (lanes - 1)))
+                },
+            );
         }
         Ok((Groups::Each(slots), count))
     }
@@ -158,7 +188,11 @@ fn find_runs(slots: &[u32], lanes: u32, runs: &mut Vec<(u32, u32)>) -> bool {
     let mut start = 0;
     while let Some(&slot) = slots.get(start) {
         let same = |chunk: &[u32; 16]| chunk.iter().fold(0, |bits, other| bits | (other ^ slot)) == 0;
-        start += 16 * vectorized(#[inline(always)] || slots[start..].as_chunks().0.iter().take_while(|chunk| same(chunk)).count());
+        start += 16
+            * vectorized(
+                #[inline(always)]
+                || slots[start..].as_chunks().0.iter().take_while(|chunk| same(chunk)).count(),
+            );
         start += slots[start..].iter().take_while(|other| **other == slot).count();
         runs.push((slot * lanes, start as u32));
         // Giving up early matters more than finding every case: most keys have no runs at all.

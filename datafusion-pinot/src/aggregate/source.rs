@@ -43,12 +43,21 @@ impl PinotAggregate {
     /// `scan` gives the input of `partial`, which gives the input of `last`.
     pub(crate) fn new(last: &AggregateExec, partial: &AggregateExec, scan: PinotScan) -> Result<Option<Self>> {
         let plan = AggregatePlan::new(partial, &scan)?;
-        Ok(plan.map(|plan| Self { plan: Arc::new(plan), scan, partial: Arc::new(partial.clone()), schema: last.schema(), top: None }))
+        Ok(plan.map(|plan| Self {
+            plan: Arc::new(plan),
+            scan,
+            partial: Arc::new(partial.clone()),
+            schema: last.schema(),
+            top: None,
+        }))
     }
 
     /// Drops the groups that cannot be among the first `limit` of an order.
     pub(crate) fn with_top(&self, order: &PhysicalSortExpr, limit: usize) -> Option<Self> {
-        Some(Self { top: Some(TopRows { column: as_column(&order.expr)?, options: order.options, limit: Some(limit) }), ..self.clone() })
+        Some(Self {
+            top: Some(TopRows { column: as_column(&order.expr)?, options: order.options, limit: Some(limit) }),
+            ..self.clone()
+        })
     }
 
     async fn run(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -56,7 +65,9 @@ impl PinotAggregate {
         let started = std::time::Instant::now();
         let (batches, memory) = match self.aggregate(&context).await {
             // Nothing has been emitted yet, so DataFusion's aggregate, which can spill, starts afresh.
-            Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => return self.hand_back(context),
+            Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
+                return self.hand_back(context);
+            }
             result => result?,
         };
         metrics.elapsed_compute().add_elapsed(started);
@@ -70,9 +81,12 @@ impl PinotAggregate {
 
     fn hand_back(&self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         MetricBuilder::new(&self.scan.metrics.set).global_counter("handed_back").add(1);
-        let input = Arc::new(CoalescePartitionsExec::new(DataSourceExec::from_data_source(self.scan.for_few_threads())));
-        let (keys, functions, filters) = (self.partial.group_expr().clone(), self.partial.aggr_expr().to_vec(), self.partial.filter_expr().to_vec());
-        AggregateExec::try_new(AggregateMode::Single, keys, functions, filters, input, self.partial.input_schema())?.execute(0, context)
+        let input =
+            Arc::new(CoalescePartitionsExec::new(DataSourceExec::from_data_source(self.scan.for_few_threads())));
+        let (keys, functions, filters) =
+            (self.partial.group_expr().clone(), self.partial.aggr_expr().to_vec(), self.partial.filter_expr().to_vec());
+        AggregateExec::try_new(AggregateMode::Single, keys, functions, filters, input, self.partial.input_schema())?
+            .execute(0, context)
     }
 
     async fn aggregate(&self, context: &TaskContext) -> Result<(Vec<RecordBatch>, Arc<MemoryReservation>)> {
@@ -89,7 +103,10 @@ impl PinotAggregate {
 impl DataSource for PinotAggregate {
     fn open(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let batches = stream::once(self.clone().run(context)).try_flatten().boxed();
-        Ok(datafusion::physical_plan::coop::make_cooperative(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))))
+        Ok(datafusion::physical_plan::coop::make_cooperative(Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&self.schema),
+            batches,
+        ))))
     }
 
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -113,7 +130,8 @@ impl DataSource for PinotAggregate {
     }
 
     fn partition_statistics(&self, _: Option<usize>) -> Result<Arc<Statistics>> {
-        let groups = expected_groups(&self.plan.keys, self.scan.pieces().map(Piece::expected_rows).sum::<f64>() as usize);
+        let groups =
+            expected_groups(&self.plan.keys, self.scan.pieces().map(Piece::expected_rows).sum::<f64>() as usize);
         let rows = self.top.and_then(|top| top.limit).map_or(groups, |limit| limit.min(groups));
         let num_rows = if self.plan.keys.is_empty() { Precision::Exact(1) } else { Precision::Inexact(rows) };
         let column_statistics = vec![ColumnStatistics::new_unknown(); self.schema.fields().len()];
@@ -137,15 +155,24 @@ impl DataSource for PinotAggregate {
     }
 
     /// A dynamic filter on the keys removes whole groups, so it can run before they are formed.
-    fn try_pushdown_filters(&self, filters: Vec<PhysicalExprRef>, _: &ConfigOptions) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
+    fn try_pushdown_filters(
+        &self,
+        filters: Vec<PhysicalExprRef>,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
         let keys = self.plan.keys.iter().map(|key| Some(Arc::clone(&key.value.expr)));
         let columns = keys.chain(self.plan.outputs.iter().map(|_| None)).collect();
         // A sort's own filter says nothing until the sort has seen the groups.
         let filters_are_early = self.top.is_none() && !self.plan.keys.is_empty();
-        Ok(self.scan.with_hints(filters, columns, |scan| filters_are_early.then(|| Arc::new(Self { scan, ..self.clone() }) as _)))
+        Ok(self.scan.with_hints(filters, columns, |scan| {
+            filters_are_early.then(|| Arc::new(Self { scan, ..self.clone() }) as _)
+        }))
     }
 
-    fn apply_expressions(&self, visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
         self.scan.apply_expressions(visit)
     }
 }

@@ -25,7 +25,8 @@ pub(super) enum Groups<'a> {
 /// The group and the rows of each run.
 #[inline(always)]
 fn stretches(runs: &[(u32, u32)]) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
-    runs.iter().scan(0, |start, &(group, end)| Some((group as usize, std::mem::replace(start, end as usize)..end as usize)))
+    runs.iter()
+        .scan(0, |start, &(group, end)| Some((group as usize, std::mem::replace(start, end as usize)..end as usize)))
 }
 
 #[inline(always)]
@@ -36,19 +37,22 @@ fn accumulate<T: Copy>(totals: &mut [T], values: &[T], groups: Groups<'_>, ident
                 totals[group as usize] = combine(totals[group as usize], value);
             }
         }
-        Groups::Runs(runs) => vectorized(#[inline(always)] || {
-            for (group, rows) in stretches(runs) {
-                // Separate lanes let float sums vectorize, which a single chain of additions forbids.
-                let (vectors, rest) = values[rows].as_chunks::<16>();
-                let mut lanes = [identity; 16];
-                for vector in vectors {
-                    for (lane, &value) in lanes.iter_mut().zip(vector) {
-                        *lane = combine(*lane, value);
+        Groups::Runs(runs) => vectorized(
+            #[inline(always)]
+            || {
+                for (group, rows) in stretches(runs) {
+                    // Separate lanes let float sums vectorize, which a single chain of additions forbids.
+                    let (vectors, rest) = values[rows].as_chunks::<16>();
+                    let mut lanes = [identity; 16];
+                    for vector in vectors {
+                        for (lane, &value) in lanes.iter_mut().zip(vector) {
+                            *lane = combine(*lane, value);
+                        }
                     }
+                    totals[group] = lanes.iter().chain(rest).fold(totals[group], |total, &value| combine(total, value));
                 }
-                totals[group] = lanes.iter().chain(rest).fold(totals[group], |total, &value| combine(total, value));
-            }
-        }),
+            },
+        ),
     }
 }
 
@@ -60,13 +64,16 @@ fn add(totals: &mut [i64], values: &[i64], groups: Groups<'_>) {
 fn masked<'a, T: Copy>(values: &'a [T], kept: Option<&BooleanBuffer>, identity: T) -> Cow<'a, [T]> {
     let Some(kept) = kept else { return values.into() };
     let mut values = values.to_vec();
-    vectorized(#[inline(always)] || {
-        for (values, word) in values.chunks_mut(64).zip(kept.bit_chunks().iter_padded()) {
-            for (bit, value) in values.iter_mut().enumerate() {
-                *value = if word >> bit & 1 == 1 { *value } else { identity };
+    vectorized(
+        #[inline(always)]
+        || {
+            for (values, word) in values.chunks_mut(64).zip(kept.bit_chunks().iter_padded()) {
+                for (bit, value) in values.iter_mut().enumerate() {
+                    *value = if word >> bit & 1 == 1 { *value } else { identity };
+                }
             }
-        }
-    });
+        },
+    );
     values.into()
 }
 
@@ -173,11 +180,14 @@ impl Totals {
 
     pub(super) fn groups_with_rows(&self) -> Vec<u32> {
         let (mut words, mut groups) = (vec![0; self.rows.len().div_ceil(64)], Vec::new());
-        vectorized(#[inline(always)] || {
-            for (word, rows) in words.iter_mut().zip(self.rows.chunks(64)) {
-                *word = rows.iter().enumerate().fold(0, |word, (bit, rows)| word | u64::from(*rows != 0) << bit);
-            }
-        });
+        vectorized(
+            #[inline(always)]
+            || {
+                for (word, rows) in words.iter_mut().zip(self.rows.chunks(64)) {
+                    *word = rows.iter().enumerate().fold(0, |word, (bit, rows)| word | u64::from(*rows != 0) << bit);
+                }
+            },
+        );
         pinot_segment::push_set_bits(&words, 0, &mut groups);
         groups
     }
@@ -214,16 +224,22 @@ impl Totals {
         if let Some(kept) = &kept {
             measure.skipped.resize(total_groups, 0);
             match (weights, groups) {
-                (Weights::Repeats(weights) | Weights::Aggregated(weights), _) => add(&mut measure.skipped, &masked(weights, Some(&!kept), 0), groups),
+                (Weights::Repeats(weights) | Weights::Aggregated(weights), _) => {
+                    add(&mut measure.skipped, &masked(weights, Some(&!kept), 0), groups)
+                }
                 (Weights::One, Groups::Runs(runs)) => {
                     for (group, rows) in stretches(runs) {
-                        measure.skipped[group] += (rows.len() - kept.slice(rows.start, rows.len()).count_set_bits()) as i64;
+                        measure.skipped[group] +=
+                            (rows.len() - kept.slice(rows.start, rows.len()).count_set_bits()) as i64;
                     }
                 }
                 (Weights::One, Groups::Each(groups)) => {
                     let skipped = measure.skipped.as_mut_slice();
                     for (groups, word) in groups.chunks(64).zip(kept.bit_chunks().iter_padded()) {
-                        groups.iter().enumerate().for_each(|(bit, &group)| skipped[group as usize] += (!word >> bit & 1) as i64);
+                        groups
+                            .iter()
+                            .enumerate()
+                            .for_each(|(bit, &group)| skipped[group as usize] += (!word >> bit & 1) as i64);
                     }
                 }
             }
@@ -237,10 +253,15 @@ impl Totals {
                 measure.combine_floats(&floats, groups);
             }
             (Values::Words(_), Some(argument)) => {
-                let words = words::ordered(argument).ok_or_else(|| internal_datafusion_err!("the argument does not fit a word"))?;
+                let words = words::ordered(argument)
+                    .ok_or_else(|| internal_datafusion_err!("the argument does not fit a word"))?;
                 let mut words = masked(&words, kept.as_ref(), measure.identity());
                 if let (Weights::Repeats(repeats), Operation::SumIntegers) = (weights, &measure.operation) {
-                    words.to_mut().iter_mut().zip(repeats).for_each(|(value, &repeats)| *value = value.wrapping_mul(repeats));
+                    words
+                        .to_mut()
+                        .iter_mut()
+                        .zip(repeats)
+                        .for_each(|(value, &repeats)| *value = value.wrapping_mul(repeats));
                 }
                 measure.combine_words(&words, groups);
             }

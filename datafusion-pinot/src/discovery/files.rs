@@ -1,15 +1,15 @@
-//! The segments that some locations hold for one table, with one copy of each.
+//! The tables in some locations, and the entries of a table's folders.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::layout::{self, Contents, Listing};
 use super::names::{Half, RealtimeName, TableName};
+use super::opener::Opener;
 use super::place::{Entry, Place};
-use super::segment::{Opener, Segment};
-use crate::{PinotError, threads};
+use super::segment::Segment;
+use crate::PinotError;
 
 /// Where some of a table's segments are.
 #[derive(Debug, Clone)]
@@ -21,62 +21,114 @@ pub(super) struct TableFolder {
     is_segment: bool,
 }
 
-/// A table's segments as files, before any rule about which of them are live.
+/// What a table's folders hold, each item with its folder's half, if that has one.
 #[derive(Default)]
-pub(super) struct Found {
-    pub(super) segments: Vec<(Half, Arc<Segment>)>,
+pub(super) struct Listed {
+    pub(super) entries: Vec<(Option<Half>, Entry)>,
+    pub(super) upsert_files: Vec<(Option<Half>, Place)>,
+    pub(super) tiered: Vec<(Option<Half>, String)>,
+    pub(super) arriving: Vec<(Option<Half>, String)>,
     /// The halves that have a folder of their own, even an empty one.
     pub(super) halves: Vec<Half>,
-    pub(super) upsert_file: Option<Place>,
-    /// Segments that belong to the table but are in none of the folders.
-    pub(super) missing: Vec<String>,
     /// Whether a folder's name says nothing of what it holds.
     pub(super) has_untyped_folder: bool,
 }
 
 /// Folders, and when each last changed. While none changes, no segment has come or gone.
 #[derive(Debug, Default)]
-pub(super) struct Stamps(Vec<(Place, Option<SystemTime>)>);
+pub(super) struct Stamps {
+    folders: Vec<(Place, Option<SystemTime>)>,
+    /// File times are coarse, so a second change right after a recent one might leave the same time.
+    is_recent: bool,
+    /// Whether the segments were found while the folders were changing, once that is known.
+    was_disturbed: Option<bool>,
+}
 
 impl Stamps {
     fn add(&mut self, folder: &Place) {
-        // File times are coarse, so a second change right after this one might leave the same time.
-        let is_settled = |time: &SystemTime| time.elapsed().is_ok_and(|age| age > Duration::from_secs(1));
-        self.0.push((folder.clone(), folder.modified().filter(is_settled)));
+        let modified = folder.modified();
+        self.is_recent |= !modified.is_some_and(|time| time.elapsed().is_ok_and(|age| age > Duration::from_secs(1)));
+        self.folders.push((folder.clone(), modified));
+    }
+
+    fn are_unchanged(&self) -> bool {
+        self.folders.iter().all(|(folder, stamp)| folder.modified() == *stamp)
+    }
+
+    /// Marks the end of the search. What changes later is for the next query.
+    pub(super) fn settle(&mut self) {
+        self.was_disturbed = Some(self.were_disturbed());
+    }
+
+    pub(super) fn were_disturbed(&self) -> bool {
+        self.was_disturbed.unwrap_or_else(|| !self.are_unchanged())
     }
 
     pub(super) fn are_current(&self) -> bool {
-        self.0.iter().all(|(folder, stamp)| stamp.is_some() && folder.modified() == *stamp)
+        !self.is_recent && self.are_unchanged()
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Files {
-    pub(super) locations: Vec<PathBuf>,
-    pub(super) opener: Arc<Opener>,
+pub(crate) struct Files {
+    pub(crate) locations: Vec<Location>,
+    pub(crate) opener: Arc<Opener>,
+}
+
+/// A path or a URL that the user gave.
+#[derive(Debug)]
+pub(crate) enum Location {
+    Local(PathBuf),
+    /// Found once, since that takes several requests. What lies below it is listed for each query.
+    #[cfg(feature = "object-store")]
+    Remote(Entry),
+}
+
+impl Location {
+    fn entry(&self) -> Result<Entry, PinotError> {
+        match self {
+            Self::Local(path) => Place::locate(path),
+            #[cfg(feature = "object-store")]
+            Self::Remote(entry) => Ok(entry.clone()),
+        }
+    }
 }
 
 impl Files {
+    pub(super) fn check(&self) -> Result<(), PinotError> {
+        self.locations.iter().try_for_each(|location| location.entry().map(drop))
+    }
+
     /// The folders of every table. `stamps` gets the folders that a new table would appear in.
     pub(super) fn tables(&self, stamps: &mut Stamps) -> Result<Vec<TableFolder>, PinotError> {
         let mut folders: Vec<TableFolder> = Vec::new();
         for location in &self.locations {
             let named = |entry: Entry| TableFolder { name: TableName::parse(&entry.name), entry, is_segment: false };
-            match layout::contents(&Place::locate(location)?)? {
+            match layout::contents(&location.entry()?)? {
                 Contents::Tables { tables, parents } => {
                     parents.iter().for_each(|parent| stamps.add(parent));
                     folders.extend(tables.into_iter().map(named));
                 }
                 Contents::Segments(folder) => {
-                    let first = layout::list_table(&folder.place)?.segments.first().map(|first| self.table_of(first)).transpose()?;
+                    let first = layout::list_table(&folder.place)?
+                        .segments
+                        .first()
+                        .map(|first| self.table_of(first))
+                        .transpose()?;
                     let folder = named(folder);
-                    let recorded = first.map(|name| name.with_half(None)).filter(|name| !name.table.is_empty() && *name != folder.name);
+                    let recorded = first
+                        .map(|name| name.with_half(None))
+                        .filter(|name| !name.table.is_empty() && *name != folder.name);
                     // The folder goes by the name that its segments record, and by its own.
                     folders.extend(recorded.map(|name| TableFolder { name, ..folder.clone() }));
                     folders.push(folder);
                 }
                 Contents::Segment(entry) => {
-                    let parent = entry.place.parent().map(|parent| TableName::parse(&parent.name)).filter(|parent| parent.half.is_some());
+                    let parent = entry
+                        .place
+                        .parent()
+                        .map(|parent| TableName::parse(&parent.name))
+                        .filter(|parent| parent.half.is_some());
                     let name = parent.map_or_else(|| self.table_of(&entry), Ok)?;
                     folders.push(TableFolder { name, entry, is_segment: true });
                 }
@@ -85,10 +137,11 @@ impl Files {
         Ok(folders)
     }
 
-    pub(super) fn all_entries(&self) -> Result<Vec<Entry>, PinotError> {
+    /// Every segment's folder or archive, live or not.
+    pub(crate) fn all_entries(&self) -> Result<Vec<Entry>, PinotError> {
         let mut entries = Vec::new();
         for location in &self.locations {
-            let folders = match layout::contents(&Place::locate(location)?)? {
+            let folders = match layout::contents(&location.entry()?)? {
                 Contents::Tables { tables, .. } => tables,
                 Contents::Segments(folder) => vec![folder],
                 Contents::Segment(entry) => {
@@ -110,77 +163,46 @@ impl Files {
 
     /// The halves that a folder holds, going by names alone.
     pub(super) fn halves(folder: &TableFolder) -> Vec<Half> {
-        let of_entry = |entry: &Entry| if RealtimeName::parse(&entry.name).is_some() { Half::Realtime } else { Half::Offline };
+        let of_entry =
+            |entry: &Entry| if RealtimeName::parse(&entry.name).is_some() { Half::Realtime } else { Half::Offline };
         match folder.name.half {
             Some(half) => vec![half],
             None if folder.is_segment => vec![of_entry(&folder.entry)],
-            None => layout::list_table(&folder.entry.place).map_or(vec![Half::Offline], |listing| listing.segments.iter().map(of_entry).collect()),
+            None => layout::list_table(&folder.entry.place)
+                .map_or(vec![Half::Offline], |listing| listing.segments.iter().map(of_entry).collect()),
         }
     }
 
-    /// Lists `folders`, and reads the metadata of the entries that `wanted` accepts and `known` lacks.
-    pub(super) fn find(&self, folders: &[TableFolder], known: &[Arc<Segment>], wanted: impl Fn(&Entry) -> bool, stamps: &mut Stamps) -> Result<Found, PinotError> {
-        let (mut found, mut entries, mut elsewhere) = (Found::default(), Vec::new(), Vec::new());
-        for folder in folders {
+    /// Lists the folders of `table`. On a first look, a segment that may be in mid-refresh counts as a disturbance.
+    pub(super) fn list(
+        table: &TableName,
+        folders: &[TableFolder],
+        stamps: &mut Stamps,
+        is_first_look: bool,
+    ) -> Result<Listed, PinotError> {
+        let mut listed = Listed::default();
+        for folder in folders.iter().filter(|folder| folder.name.is_same_table(table)) {
+            let half = folder.name.half;
+            if half.zip(table.half).is_some_and(|(own, asked)| own != asked) {
+                continue;
+            }
             stamps.add(&folder.entry.place);
             let listing = match folder.is_segment {
                 true => Listing { segments: vec![folder.entry.clone()], ..Listing::default() },
                 false => layout::list_table(&folder.entry.place)?,
             };
-            found.halves.extend(folder.name.half);
-            found.has_untyped_folder |= folder.name.half.is_none();
-            found.upsert_file = found.upsert_file.or(listing.upsert_file);
-            elsewhere.extend(listing.tiered);
-            // A refresh deletes the old copy before it moves the new one in.
-            elsewhere.extend(listing.arriving.into_iter().filter(|name| known.iter().any(|segment| segment.name == *name)));
-            entries.extend(listing.segments.into_iter().filter(&wanted).map(|entry| (folder.name.half, entry)));
-        }
-
-        let known: foldhash::HashMap<&Place, &Arc<Segment>> = known.iter().map(|segment| (&segment.entry.place, segment)).collect();
-        // Starting a thread takes as long as reading the metadata of a few segments, and less than unpacking one.
-        let threads = if entries.iter().all(|(_, entry)| entry.is_folder()) { threads::cores().min(entries.len() / 8) } else { threads::cores().max(8) };
-        let segments = threads::try_map(&entries, threads, |(half, entry)| {
-            let segment = match known.get(&entry.place).filter(|segment| segment.is_current(entry)) {
-                Some(segment) => Arc::clone(segment),
-                None if entry.is_folder() && entry.place.as_local().is_some_and(is_empty_folder) => return Ok(None),
-                None => Arc::new(Segment::load(entry, &self.opener)?),
-            };
-            Ok(Some((half.unwrap_or_else(|| half_of(&segment)), segment)))
-        })?;
-        found.segments = segments.into_iter().flatten().collect();
-        found.missing = elsewhere.into_iter().filter(|name| !found.segments.iter().any(|(_, segment)| segment.name == *name)).collect();
-        Ok(found)
-    }
-}
-
-fn is_empty_folder(folder: &std::path::Path) -> bool {
-    !pinot_segment::SegmentMetadata::is_segment(folder) && std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
-}
-
-/// A deep store keeps both halves of a table in one folder.
-fn half_of(segment: &Segment) -> Half {
-    let is_realtime = segment.metadata().is_some_and(|metadata| metadata.is_from_stream || TableName::parse(&metadata.table_name).half == Some(Half::Realtime));
-    if is_realtime || RealtimeName::parse(&segment.name).is_some() { Half::Realtime } else { Half::Offline }
-}
-
-impl Found {
-    /// One copy of each segment of `half`, sorted by name, or the reason why copies cannot be told apart.
-    pub(super) fn one_copy_of_each(&self, half: Half) -> Result<Vec<Arc<Segment>>, String> {
-        let mut chosen: BTreeMap<&str, &Arc<Segment>> = BTreeMap::new();
-        for (_, segment) in self.segments.iter().filter(|(found, _)| *found == half) {
-            let first = chosen.entry(&segment.name).or_insert(segment);
-            let [left, right] = [&**first, segment].map(|copy| copy.metadata().and_then(|metadata| metadata.creation));
-            let is_same_data = left.zip(right).is_some_and(|(left, right)| left.crc == right.crc || (left.data_crc.is_some() && left.data_crc == right.data_crc));
-            // Each replica of a stream builds the same rows into files of its own.
-            let is_same_commit = RealtimeName::parse(&segment.name).is_some_and(|name| name.sequence.is_some()) && first.total_docs == segment.total_docs;
-            if !Arc::ptr_eq(first, segment) && first.entry.place != segment.entry.place && !is_same_data && !is_same_commit {
-                return Err(format!("{} and {} are different versions of the segment {}", first.entry.place, segment.entry.place, segment.name));
+            if is_first_look
+                && listing.arriving.iter().any(|name| !listing.segments.iter().any(|entry| entry.name == *name))
+            {
+                stamps.was_disturbed = Some(true);
             }
-            // A server's copy needs no unpacking, and has the indexes and columns that were added since.
-            if segment.entry.is_folder() && !first.entry.is_folder() {
-                *first = segment;
-            }
+            listed.halves.extend(half);
+            listed.has_untyped_folder |= half.is_none();
+            listed.entries.extend(listing.segments.into_iter().map(|entry| (half, entry)));
+            listed.upsert_files.extend(listing.upsert_file.map(|place| (half, place)));
+            listed.tiered.extend(listing.tiered.into_iter().map(|name| (half, name)));
+            listed.arriving.extend(listing.arriving.into_iter().map(|name| (half, name)));
         }
-        Ok(chosen.into_values().cloned().collect())
+        Ok(listed)
     }
 }

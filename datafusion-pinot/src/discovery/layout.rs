@@ -45,12 +45,21 @@ pub(super) fn contents(location: &Entry) -> Result<Contents, PinotError> {
         return Ok(Contents::Segment(parent.unwrap_or_else(|| location.clone())));
     }
     // A QuickStart spreads each table over several servers, so one of their folders stands for all.
-    let root = Some(location).filter(|location| is_quickstart_server(location)).and_then(|server| server.place.parent());
+    let root =
+        Some(location).filter(|location| is_quickstart_server(location)).and_then(|server| server.place.parent());
     let root = root.as_ref().unwrap_or(location);
     let children = root.place.list()?;
     if children.iter().any(is_quickstart_server) {
-        let mut parents: Vec<Place> = children.into_iter().filter(is_quickstart_server).map(|server| server.place).collect();
-        let tables = parents.iter().map(Place::list).collect::<Result<Vec<_>, _>>()?.into_iter().flatten().filter(is_typed).collect();
+        let mut parents: Vec<Place> =
+            children.into_iter().filter(is_quickstart_server).map(|server| server.place).collect();
+        let tables = parents
+            .iter()
+            .map(Place::list)
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter()
+            .flatten()
+            .filter(is_typed)
+            .collect();
         parents.push(root.place.clone());
         return Ok(Contents::Tables { tables, parents });
     }
@@ -66,14 +75,23 @@ pub(super) fn contents(location: &Entry) -> Result<Contents, PinotError> {
     if is_typed(location) {
         return Ok(Contents::Tables { tables: vec![location.clone()], parents });
     }
-    if children.iter().any(|child| is_segment_folder(child) || (!child.is_folder() && is_archive(child) && looks_like_archive(child))) {
+    // A deep store can have a stray file beside its tables.
+    let has_folders = children.iter().any(Entry::is_folder);
+    if children.iter().any(|child| {
+        is_segment_folder(child)
+            || (!child.is_folder() && is_archive(child) && (!has_folders || looks_like_archive(child)))
+    }) {
         return Ok(Contents::Segments(location.clone()));
     }
     let mut tables = Vec::new();
     for child in children.into_iter().filter(|child| child.is_folder() && !child.name.starts_with('.')) {
         let could_be_scratch = child.name.rsplit_once('_').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        let is_scratch = could_be_scratch && child.place.list()?.iter().any(|entry| CONTROLLER_SCRATCH.contains(&entry.name.as_str()));
-        if !is_scratch && !CONTROLLER_SCRATCH.contains(&child.name.as_str()) && !["Deleted_Segments", "lost+found"].contains(&child.name.as_str()) {
+        let is_scratch = could_be_scratch
+            && child.place.list()?.iter().any(|entry| CONTROLLER_SCRATCH.contains(&entry.name.as_str()));
+        if !is_scratch
+            && !CONTROLLER_SCRATCH.contains(&child.name.as_str())
+            && !["Deleted_Segments", "lost+found"].contains(&child.name.as_str())
+        {
             tables.push(child);
         }
     }
@@ -101,7 +119,9 @@ pub(super) fn list_table(folder: &Place) -> Result<Listing, PinotError> {
         if !entry.is_folder() {
             match name.strip_suffix(".tier") {
                 Some(segment) => listing.tiered.push(segment.to_owned()),
-                None if name.starts_with("ttl.watermark.") && !name.ends_with(".dedup") => listing.upsert_file = Some(entry.place.clone()),
+                None if name.starts_with("ttl.watermark.") && !name.ends_with(".dedup") => {
+                    listing.upsert_file = Some(entry.place.clone())
+                }
                 None if is_archive(entry) => listing.segments.push(entry.clone()),
                 None => {}
             }
@@ -110,7 +130,11 @@ pub(super) fn list_table(folder: &Place) -> Result<Listing, PinotError> {
             listing.segments.push(Entry { name: segment.to_owned(), ..entry.clone() });
         } else if SERVER_SCRATCH.contains(&name) && !is_segment_folder(entry) {
             let downloads = if name == "tmp" { entry.place.list().unwrap_or_default() } else { Vec::new() };
-            listing.arriving.extend(downloads.iter().filter_map(|download| without_uuid(download.name.strip_prefix("tmp-")?).map(str::to_owned)));
+            listing.arriving.extend(
+                downloads
+                    .iter()
+                    .filter_map(|download| without_uuid(download.name.strip_prefix("tmp-")?).map(str::to_owned)),
+            );
         } else if !name.ends_with(".segment.tmp") && !has(&format!("{name}{BACKUP_SUFFIX}")) {
             listing.segments.push(entry.clone());
         }
@@ -129,12 +153,16 @@ fn is_archive(file: &Entry) -> bool {
     let name = file.name.as_str();
     let is_unfinished = without_uuid(name).is_some_and(|stem| stem.ends_with(".tmp"))
         || name.strip_suffix(".tar.compressed").is_some_and(|stem| RealtimeName::parse(stem).is_some());
-    let is_bookkeeping = name.starts_with(['.', '_']) && !name.contains(".tar") || ["segment-stats.ser", "ttl.watermark."].iter().any(|prefix| name.starts_with(prefix));
+    let is_bookkeeping = name.starts_with(['.', '_']) && !name.contains(".tar")
+        || ["segment-stats.ser", "ttl.watermark."].iter().any(|prefix| name.starts_with(prefix));
     if is_unfinished || is_bookkeeping || name.ends_with(".metadata.tar.gz") || name.ends_with("_$folder$") {
         return false;
     }
     // Deep-store names have no extension, but may have dots. A note or a config left beside them has one.
-    let extension = name.rsplit_once('.').map(|(_, extension)| extension).filter(|extension| extension.chars().all(|c| c.is_ascii_alphabetic()));
+    let extension = name
+        .rsplit_once('.')
+        .map(|(_, extension)| extension)
+        .filter(|extension| extension.chars().all(|c| c.is_ascii_alphabetic()));
     match extension {
         None | Some("gz" | "tgz" | "zst" | "tar" | "compressed") => true,
         Some(_) => looks_like_archive(file),
@@ -144,5 +172,6 @@ fn is_archive(file: &Entry) -> bool {
 fn looks_like_archive(file: &Entry) -> bool {
     let mut head = Vec::new();
     // A file that cannot be read might be one, and opening it will say why not.
-    Place::read(file).and_then(|contents| contents.take(4).read_to_end(&mut head)).is_err() || pinot_segment::is_archive(&head)
+    !Place::read(file).is_ok_and(|contents| contents.take(4).read_to_end(&mut head).is_ok())
+        || pinot_segment::is_archive(&head)
 }

@@ -5,7 +5,8 @@ use std::fmt;
 pub(crate) const DEFAULT_DATABASE: &str = "default";
 
 /// One of the two physical tables that can share a name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
 pub(crate) enum Half {
     Offline,
     Realtime,
@@ -72,7 +73,9 @@ pub(crate) struct RealtimeName {
 impl RealtimeName {
     pub(crate) fn parse(name: &str) -> Option<Self> {
         match name.split("__").collect::<Vec<_>>().as_slice() {
-            [_, partition, sequence, _] => Some(Self { partition: partition.parse().ok()?, sequence: Some(sequence.parse().ok()?) }),
+            [_, partition, sequence, _] => {
+                Some(Self { partition: partition.parse().ok()?, sequence: Some(sequence.parse().ok()?) })
+            }
             [_, _, partition, _, _] => Some(Self { partition: partition.parse().ok()?, sequence: None }),
             _ => None,
         }
@@ -81,7 +84,10 @@ impl RealtimeName {
 
 impl TableName {
     /// This name as one of `tables` spells it. Case matters only where two tables differ in nothing else.
-    pub(crate) fn resolve<'a>(&self, tables: impl Iterator<Item = &'a Self>) -> Result<Option<Self>, crate::PinotError> {
+    pub(crate) fn resolve<'a>(
+        &self,
+        tables: impl Iterator<Item = &'a Self>,
+    ) -> Result<Option<Self>, crate::PinotError> {
         let lower = self.unqualified().to_lowercase();
         let mut matches: Vec<Self> = Vec::new();
         for table in tables.filter(|table| table.database.eq_ignore_ascii_case(&self.database)) {
@@ -92,7 +98,9 @@ impl TableName {
         matches.dedup();
         match matches.as_slice() {
             _ if matches.contains(self) => Ok(Some(self.clone())),
-            [first, second, ..] => Err(crate::PinotError::Invalid(format!("the table name {self} could mean {first} or {second}: quote the one that you want"))),
+            [first, second, ..] => Err(crate::PinotError::Invalid(format!(
+                "the table name {self} could mean {first} or {second}: quote the one that you want"
+            ))),
             _ => Ok(matches.pop()),
         }
     }

@@ -11,14 +11,25 @@ use crate::PinotError;
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Place {
     Local(PathBuf),
+    #[cfg(feature = "object-store")]
+    Remote(crate::remote::RemotePlace),
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Entry {
     pub(crate) name: String,
     pub(crate) place: Place,
-    /// For a file, text that changes whenever its contents do.
-    pub(crate) version: Option<String>,
+    /// `None` for a folder.
+    pub(crate) version: Option<Version>,
+}
+
+/// Changes whenever a file's contents do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Version {
+    pub(crate) size: u64,
+    pub(crate) tag: Option<String>,
+    /// Anything else that tells this file from others of its name.
+    pub(crate) context: String,
 }
 
 impl Entry {
@@ -26,9 +37,35 @@ impl Entry {
         self.version.is_none()
     }
 
-    /// What tells this file, as it is now, from every other.
-    pub(crate) fn identity(&self) -> String {
-        format!("{} {}", self.place, self.version.as_deref().unwrap_or_default())
+    /// A store's listings and downloads can each leave out what the other reports, so only what both know is compared.
+    fn is_same_version(&self, other: &Self) -> bool {
+        let (Some(own), Some(other)) = (&self.version, &other.version) else { return false };
+        own.size == other.size && own.tag.as_ref().zip(other.tag.as_ref()).is_none_or(|(own, other)| own == other)
+    }
+
+    pub(super) fn is_empty_folder(&self) -> bool {
+        let is_empty = |folder: &Path| {
+            !pinot_segment::SegmentMetadata::is_segment(folder)
+                && fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
+        };
+        self.is_folder() && self.place.as_local().is_some_and(is_empty)
+    }
+
+    /// The segments that this could be a copy of, going by its name. A deep store may hold the name form-encoded.
+    pub(super) fn segment_names(&self) -> Vec<String> {
+        let stem = [".tar.gz", ".tar.lz4", ".tar.zst", ".tar.compressed"]
+            .iter()
+            .find_map(|suffix| self.name.strip_suffix(suffix));
+        let mut names: Vec<String> =
+            [Some(self.name.as_str()), stem].into_iter().flatten().map(str::to_owned).collect();
+        if !self.is_folder() {
+            names.extend(names.clone().iter().map(|name| {
+                percent_encoding::percent_decode_str(&name.replace('+', " ")).decode_utf8_lossy().into_owned()
+            }));
+        }
+        names.sort();
+        names.dedup();
+        names
     }
 }
 
@@ -36,6 +73,8 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Local(path) => path.display().fmt(f),
+            #[cfg(feature = "object-store")]
+            Self::Remote(place) => place.fmt(f),
         }
     }
 }
@@ -49,8 +88,16 @@ fn local_entry(path: PathBuf) -> std::io::Result<Entry> {
     if !file.is_dir() && !file.is_file() {
         return Err(std::io::Error::other("neither a file nor a folder"));
     }
-    let version = file.is_file().then(|| format!("{} {inode} {:?}", file.len(), file.modified().ok()));
-    Ok(Entry { name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(), place: Place::Local(path), version })
+    let version = file.is_file().then(|| Version {
+        size: file.len(),
+        tag: Some(format!("{inode} {:?}", file.modified().ok())),
+        context: String::new(),
+    });
+    Ok(Entry {
+        name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        place: Place::Local(path),
+        version,
+    })
 }
 
 impl Place {
@@ -58,22 +105,42 @@ impl Place {
     pub(crate) fn locate(location: &Path) -> Result<Entry, PinotError> {
         // Links stay unresolved: their names carry meaning, and they may be pointed elsewhere later.
         let path = std::path::absolute(location).map_err(PinotError::io(location))?;
-        let path = if path.ends_with("..") { fs::canonicalize(&path).map_err(PinotError::io(location))? } else { path.components().collect() };
+        let path = if path.ends_with("..") {
+            fs::canonicalize(&path).map_err(PinotError::io(location))?
+        } else {
+            path.components().collect()
+        };
         local_entry(path).map_err(PinotError::io(location))
     }
 
     pub(crate) fn as_local(&self) -> Option<&Path> {
-        let Self::Local(path) = self;
-        Some(path)
+        match self {
+            Self::Local(path) => Some(path),
+            #[cfg(feature = "object-store")]
+            Self::Remote(_) => None,
+        }
     }
 
     pub(crate) fn parent(&self) -> Option<Entry> {
-        local_entry(self.as_local()?.parent()?.to_owned()).ok()
+        match self {
+            Self::Local(path) => local_entry(path.parent()?.to_owned()).ok(),
+            #[cfg(feature = "object-store")]
+            Self::Remote(place) => place.parent(),
+        }
     }
 
     /// The folder's entries, sorted by name.
     pub(crate) fn list(&self) -> Result<Vec<Entry>, PinotError> {
-        let Self::Local(folder) = self;
+        let mut entries = match self {
+            Self::Local(folder) => Self::list_local(folder)?,
+            #[cfg(feature = "object-store")]
+            Self::Remote(place) => place.list()?,
+        };
+        entries.sort_unstable_by(|left, right| left.name.cmp(&right.name));
+        Ok(entries)
+    }
+
+    fn list_local(folder: &Path) -> Result<Vec<Entry>, PinotError> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(folder).map_err(PinotError::io(folder))? {
             let entry = entry.map_err(PinotError::io(folder))?;
@@ -84,12 +151,13 @@ impl Place {
                 kind => match local_entry(path) {
                     Ok(entry) => entries.push(entry),
                     // A file can vanish while it is listed. A link that leads nowhere may be a missing segment.
-                    Err(error) if error.kind() == std::io::ErrorKind::NotFound && !kind.is_ok_and(|kind| kind.is_symlink()) => {}
+                    Err(error)
+                        if error.kind() == std::io::ErrorKind::NotFound
+                            && !kind.is_ok_and(|kind| kind.is_symlink()) => {}
                     Err(error) => return Err(PinotError::io(entry.path())(error)),
                 },
             }
         }
-        entries.sort_unstable_by(|left, right| left.name.cmp(&right.name));
         Ok(entries)
     }
 
@@ -99,12 +167,21 @@ impl Place {
     }
 
     /// The contents of the file that `entry` described.
-    pub(crate) fn read(entry: &Entry) -> std::io::Result<Box<dyn Read + Send>> {
-        let Self::Local(path) = &entry.place;
-        let file = fs::File::open(path)?;
-        if local_entry(path.clone())?.version != entry.version {
-            return Err(std::io::Error::other("the archive changed after the table was listed"));
+    pub(crate) fn read(entry: &Entry) -> Result<Box<dyn Read + Send>, PinotError> {
+        let (contents, now): (Box<dyn Read + Send>, _) = match &entry.place {
+            Self::Local(path) => (
+                Box::new(fs::File::open(path).map_err(PinotError::io(path))?),
+                local_entry(path.clone()).map_err(PinotError::io(path))?,
+            ),
+            #[cfg(feature = "object-store")]
+            Self::Remote(place) => place.read()?,
+        };
+        if !now.is_same_version(entry) {
+            return Err(PinotError::Invalid(format!(
+                "{}: the archive changed after the table was listed",
+                entry.place
+            )));
         }
-        Ok(Box::new(file))
+        Ok(contents)
     }
 }

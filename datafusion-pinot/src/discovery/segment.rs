@@ -1,144 +1,207 @@
-//! A segment that has been found, and the bounded set of those that are open.
+//! A segment that has been found: what is known of it, and where its rows can be had.
 
-use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use pinot_segment::{Access, ArchiveCache, SegmentMetadata, SegmentReader};
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+use pinot_segment::{SegmentMetadata, SegmentReader};
+use serde_json::value::RawValue;
 
-use super::place::{Entry, Place};
+use super::open_set::{self, SegmentId};
+use super::opener::{Opener, Origin};
+use super::place::Entry;
 use crate::PinotError;
+use crate::config::LiveSegment;
 use crate::threads::unblock;
 
-/// The segments that stay mapped between queries, in the whole process. Linux allows a process 65,530 maps.
-const MAX_OPEN_SEGMENTS: u64 = 4096;
-
-/// A segment that holds memory, or disk that the archive cache may have given up, counts once for each this many bytes.
-const HELD_BYTES_PER_SEGMENT: u64 = 256 << 10;
-
-#[derive(Clone)]
-struct ByWeight;
-
-impl Weighter<u64, (Arc<SegmentReader>, u64)> for ByWeight {
-    fn weight(&self, _: &u64, (_, weight): &(Arc<SegmentReader>, u64)) -> u64 {
-        *weight
-    }
+/// The rows of a consuming segment, as the broker sent them.
+#[derive(Debug)]
+pub(crate) struct ConsumingSegment {
+    pub(crate) name: String,
+    pub(crate) rows: u32,
+    pub(crate) created: Option<i64>,
+    pub(crate) columns: Vec<ConsumingColumn>,
 }
 
-type OpenSegments = Cache<u64, (Arc<SegmentReader>, u64), ByWeight>;
-
-static OPEN: LazyLock<OpenSegments> = LazyLock::new(|| {
-    // Each shard has only its share of the capacity, and one archive can need most of it.
-    match OptionsBuilder::new().shards(1).estimated_items_capacity(64).weight_capacity(MAX_OPEN_SEGMENTS).build() {
-        Ok(options) => Cache::with_options(options, ByWeight, DefaultHashBuilder::default(), DefaultLifecycle::default()),
-        Err(_) => Cache::with_weighter(64, MAX_OPEN_SEGMENTS, ByWeight),
-    }
-});
-
-/// How segments are opened.
 #[derive(Debug)]
-pub(crate) struct Opener {
-    pub(crate) access: Access,
-    pub(crate) archives: ArchiveCache,
+pub(crate) struct ConsumingColumn {
+    pub(crate) name: String,
+    /// Null rows have their placeholder.
+    pub(crate) values: Vec<Box<RawValue>>,
+    pub(crate) null_docs: Vec<u32>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Segment {
     pub(crate) name: String,
     pub(crate) total_docs: u32,
-    pub(crate) entry: Entry,
+    /// The places that may hold it, in the order in which they are tried.
+    pub(super) origins: Vec<Origin>,
+    /// The controller's record, which a copy must match.
+    pub(super) record: Option<LiveSegment>,
+    /// What the record's time range means for the time column's values.
+    pub(crate) time_bounds: Option<RangeInclusive<i64>>,
+    /// Whether it was looked for in a location, and is not there.
+    pub(crate) is_missing_locally: bool,
     metadata: Option<Arc<SegmentMetadata>>,
+    consuming: Option<ConsumingSegment>,
     opener: Arc<Opener>,
-    id: u64,
+    id: SegmentId,
 }
 
-impl Drop for Segment {
-    fn drop(&mut self) {
-        OPEN.remove(&self.id);
+impl LiveSegment {
+    /// Whether a copy is this version of the segment. A server's own changes leave both checksums as they were.
+    pub(super) fn matches(&self, metadata: &SegmentMetadata) -> bool {
+        let is_same_build = metadata.creation.is_some_and(|built| {
+            Some(built.crc) == self.crc || (self.data_crc.is_some() && built.data_crc == self.data_crc)
+        });
+        (is_same_build || self.crc.is_none()) && self.total_docs.is_none_or(|docs| docs == metadata.total_docs)
     }
 }
 
 impl Segment {
-    /// Reads the metadata of a segment's folder or archive. An archive is unpacked unless its metadata is remembered.
-    pub(crate) fn load(entry: &Entry, opener: &Arc<Opener>) -> Result<Self, PinotError> {
-        let (name, metadata) = match entry.place.as_local().filter(|_| entry.is_folder()) {
-            // A server knows a segment by its folder, whereas an archive's name can be spelt in several ways.
-            Some(folder) => (entry.name.clone(), Arc::new(SegmentMetadata::read(folder)?)),
-            None => {
-                let metadata = match opener.archives.metadata(&entry.identity()) {
-                    Some(metadata) => Arc::new(metadata),
-                    None => Arc::clone(opener.unpack(entry)?.metadata()),
-                };
-                (metadata.name.clone(), metadata)
-            }
-        };
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (id, total_docs) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), metadata.total_docs);
-        Ok(Self { name, total_docs, entry: entry.clone(), metadata: Some(metadata), opener: Arc::clone(opener), id })
+    fn new(name: &str, total_docs: u32, origins: Vec<Origin>, opener: &Arc<Opener>) -> Self {
+        let (name, opener, id) = (name.to_owned(), Arc::clone(opener), SegmentId::new());
+        Self {
+            name,
+            total_docs,
+            origins,
+            record: None,
+            time_bounds: None,
+            is_missing_locally: false,
+            metadata: None,
+            consuming: None,
+            opener,
+            id,
+        }
     }
 
-    /// `None` if the segment is yet to be downloaded.
+    /// Reads the metadata of a segment's folder or archive. An archive is unpacked unless its metadata is remembered.
+    pub(super) fn load(entry: &Entry, opener: &Arc<Opener>) -> Result<Self, PinotError> {
+        let origin = Origin::File(entry.clone());
+        let metadata = match opener.known_metadata(&origin)? {
+            Some(metadata) => metadata,
+            None => Arc::clone(opener.open(&origin, None)?.metadata()),
+        };
+        // A server knows a segment by its folder, whereas an archive's name can be spelt in several ways.
+        let name = if entry.is_folder() { &entry.name } else { &metadata.name };
+        Ok(Self { metadata: Some(Arc::clone(&metadata)), ..Self::new(name, metadata.total_docs, vec![origin], opener) })
+    }
+
+    /// The live segment that `record` describes, from among some `origins`. Nothing is downloaded that can wait.
+    pub(super) fn live(record: &LiveSegment, origins: Vec<Origin>, opener: &Arc<Opener>) -> Result<Self, String> {
+        let (mut usable, mut metadata, mut cause) = (Vec::new(), None, "is in none of the locations".to_owned());
+        for origin in origins {
+            match opener.known_metadata(&origin) {
+                Ok(Some(known)) if record.matches(&known) => {
+                    (usable, metadata) = (vec![origin], Some(known));
+                    break;
+                }
+                Ok(Some(_)) => cause = format!("has only a stale copy at {origin}"),
+                Ok(None) => usable.push(origin),
+                Err(error) => cause = format!("cannot be read ({error})"),
+            }
+        }
+        if usable.is_empty() && record.total_docs != Some(0) {
+            return Err(format!("its live segment {} {cause}", record.name));
+        }
+        let mut segment = Self { record: Some(record.clone()), metadata, ..Self::new(&record.name, 0, usable, opener) };
+        segment.total_docs = match record.total_docs.or(segment.metadata().map(|metadata| metadata.total_docs)) {
+            Some(docs) => docs,
+            None => segment.open_any().map_err(|error| error.to_string())?.metadata().total_docs,
+        };
+        Ok(segment)
+    }
+
+    pub(super) fn of_consuming(rows: ConsumingSegment, opener: &Arc<Opener>) -> Self {
+        let segment = Self::new(&rows.name, rows.rows, Vec::new(), opener);
+        Self { consuming: Some(rows), ..segment }
+    }
+
+    /// `None` if the segment is consuming, or is yet to be downloaded.
     pub(crate) fn metadata(&self) -> Option<&SegmentMetadata> {
         self.metadata.as_deref()
     }
 
+    pub(crate) fn consuming_column(&self, name: &str) -> Option<&ConsumingColumn> {
+        self.consuming.as_ref()?.columns.iter().find(|column| column.name == name)
+    }
+
+    /// Where it is, for messages.
+    pub(crate) fn location(&self) -> String {
+        self.origins.first().map_or_else(|| self.name.clone(), ToString::to_string)
+    }
+
+    /// The folder or archive that it is read from first.
+    pub(super) fn entry(&self) -> Option<&Entry> {
+        self.origins.first()?.entry()
+    }
+
+    pub(super) fn is_folder(&self) -> bool {
+        self.entry().is_some_and(Entry::is_folder)
+    }
+
+    /// The end of its declared time range.
+    pub(crate) fn end_millis(&self) -> Option<i64> {
+        match &self.record {
+            Some(record) => record.time_range.map(|(_, end)| end),
+            None => self.metadata()?.time_range.as_ref().map(|range| *range.end()),
+        }
+    }
+
+    /// When the controller learnt of it, or with no controller, when it was built.
+    pub(crate) fn arrival_millis(&self) -> Option<i64> {
+        match (&self.record, &self.consuming) {
+            (Some(record), _) => record.arrival_millis,
+            (_, Some(consuming)) => consuming.created,
+            _ => Some(self.metadata()?.creation?.time_millis),
+        }
+    }
+
     /// Whether `entry`, as listed just now, is still this very segment.
-    pub(crate) fn is_current(&self, entry: &Entry) -> bool {
-        self.entry.version == entry.version && (!entry.is_folder() || self.metadata().is_some_and(SegmentMetadata::is_current))
+    pub(super) fn is_current(&self, entry: &Entry) -> bool {
+        let is_same = self.entry().is_some_and(|own| own.place == entry.place && own.version == entry.version);
+        is_same && (!entry.is_folder() || self.metadata().is_some_and(SegmentMetadata::is_current))
     }
 
     /// Whether opening it copies its data, as opposed to mapping it.
     pub(crate) fn is_slow_to_open(&self) -> bool {
-        !self.entry.is_folder() || self.opener.access == Access::Read
+        self.consuming.is_none() && (!self.is_folder() || !self.opener.maps_files())
     }
 
-    pub(crate) fn open(&self) -> Result<Arc<SegmentReader>, PinotError> {
-        let open = || {
-            let reader = match &self.metadata {
-                Some(metadata) if self.entry.is_folder() => SegmentReader::new(Arc::clone(metadata), self.opener.access),
-                _ => self.opener.unpack(&self.entry)?,
-            };
-            if self.opener.access == Access::Map {
-                // With every file mapped now, a reload can no longer disturb this reader.
-                reader.load()?;
+    fn open_any(&self) -> Result<SegmentReader, PinotError> {
+        let mut failure = PinotError::Invalid(format!("the segment {} has no copy", self.name));
+        for origin in &self.origins {
+            match self.opener.open(origin, self.metadata.as_ref()) {
+                Ok(reader) if self.record.as_ref().is_none_or(|record| record.matches(reader.metadata())) => {
+                    return Ok(reader);
+                }
+                Ok(_) => {
+                    failure = PinotError::Invalid(format!(
+                        "{origin}: this is not the version of the segment that the controller lists"
+                    ))
+                }
+                Err(error) => failure = error,
             }
-            let held = if self.is_slow_to_open() { reader.metadata().size_in_bytes() / HELD_BYTES_PER_SEGMENT } else { 0 };
-            let weight = held.max(reader.metadata().file_count() as u64 / 8).max(1);
-            Ok::<_, PinotError>((Arc::new(reader), weight))
-        };
-        Ok(OPEN.get_or_insert_with(&self.id, open)?.0)
+        }
+        Err(failure)
     }
 
-    pub(crate) async fn open_async(self: &Arc<Self>) -> Result<Arc<SegmentReader>, PinotError> {
-        match OPEN.get(&self.id) {
-            Some((reader, _)) => Ok(reader),
-            None if self.entry.is_folder() => self.open(),
+    /// `None` for a consuming segment, which has no files.
+    pub(crate) fn open(&self) -> Result<Option<Arc<SegmentReader>>, PinotError> {
+        self.consuming
+            .is_none()
+            .then(|| open_set::get_or_open(&self.id, self.is_slow_to_open(), || self.open_any()))
+            .transpose()
+    }
+
+    pub(crate) async fn open_async(self: &Arc<Self>) -> Result<Option<Arc<SegmentReader>>, PinotError> {
+        match open_set::get(&self.id) {
+            Some(reader) => Ok(Some(reader)),
+            None if self.is_folder() || self.consuming.is_some() => self.open(),
             None => {
                 let segment = Arc::clone(self);
                 unblock(move || segment.open()).await
             }
         }
-    }
-}
-
-impl Opener {
-    /// Opens a segment without trusting anything that the cache holds.
-    pub(crate) fn open_afresh(&self, entry: &Entry) -> Result<SegmentReader, PinotError> {
-        match entry.place.as_local().filter(|_| entry.is_folder()) {
-            Some(folder) => Ok(SegmentReader::new(Arc::new(SegmentMetadata::read(folder)?), self.access)),
-            None => {
-                self.archives.forget(&entry.identity());
-                self.unpack(entry)
-            }
-        }
-    }
-
-    fn unpack(&self, entry: &Entry) -> Result<SegmentReader, PinotError> {
-        if entry.is_folder() {
-            return Err(PinotError::Invalid(format!("{}: segments in an object store must be archives, not folders", entry.place)));
-        }
-        Ok(self.archives.open(&entry.identity(), Path::new(&entry.place.to_string()), self.access, || Place::read(entry))?)
     }
 }

@@ -54,20 +54,23 @@ impl Evaluator {
     /// As [`evaluate`](Self::evaluate), with `None` for the outputs that were not asked for.
     pub(crate) fn evaluate_some(&mut self, block: &mut Block<'_, '_>) -> Result<Vec<Option<ArrayRef>>> {
         let mut results: Vec<Option<ArrayRef>> = vec![None; self.tables.len()];
-        let fit = |array: &Option<ArrayRef>, rows| array.as_ref().map(|array| if array.len() == rows { Arc::clone(array) } else { array.slice(0, rows) });
+        let fit = |array: &Option<ArrayRef>, rows| {
+            array.as_ref().map(|array| if array.len() == rows { Arc::clone(array) } else { array.slice(0, rows) })
+        };
         for (index, (step, table)) in self.program.steps.iter().zip(&mut self.tables).enumerate() {
             let Some(table) = table else { continue };
             results[index] = Some(match step {
                 Step::Column(column) => block.values(*column)?,
-                Step::OfSteps(steps, function) => {
-                    function.call(steps.iter().filter_map(|&step| fit(&results[step], block.len())).collect(), block.len())?
-                }
+                Step::OfSteps(steps, function) => function
+                    .call(steps.iter().filter_map(|&step| fit(&results[step], block.len())).collect(), block.len())?,
                 Step::OfColumn(column, function) => {
                     if let Table::Pending(rows) = table {
                         *rows += block.len();
                         match block.columns().codes(*column)? {
                             Some(codes) if codes.len() > MAX_TABLE_ENTRIES => *table = Table::Declined,
-                            Some(codes) if 2 * *rows >= codes.len() => *table = build(function, &codes).map_or(Table::Declined, Table::Built),
+                            Some(codes) if 2 * *rows >= codes.len() => {
+                                *table = build(function, &codes).map_or(Table::Declined, Table::Built)
+                            }
                             Some(_) => {}
                             None => *table = Table::Declined,
                         }

@@ -70,7 +70,12 @@ pub(crate) fn can_fail(expr: &PhysicalExprRef, schema: &Schema) -> bool {
 }
 
 /// Replaces each column of `expr` with the expression that `replacement` gives for its index.
-pub(crate) fn substitute(expr: &PhysicalExprRef, replacement: impl Fn(usize) -> PhysicalExprRef) -> Result<PhysicalExprRef> {
-    let replace = |node: PhysicalExprRef| Ok(as_column(&node).map_or(Transformed::no(node), |index| Transformed::yes(replacement(index))));
+pub(crate) fn substitute(
+    expr: &PhysicalExprRef,
+    replacement: impl Fn(usize) -> PhysicalExprRef,
+) -> Result<PhysicalExprRef> {
+    let replace = |node: PhysicalExprRef| {
+        Ok(as_column(&node).map_or(Transformed::no(node), |index| Transformed::yes(replacement(index))))
+    };
     Ok(Arc::clone(expr).transform_up(replace)?.data)
 }

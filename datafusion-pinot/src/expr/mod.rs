@@ -9,6 +9,8 @@ mod monotonic;
 mod program;
 
 pub(crate) use evaluator::Evaluator;
-pub(crate) use inspect::{as_column, as_literal, can_fail, collect_columns, is_movable, only_column, substitute, unwrap_cast};
+pub(crate) use inspect::{
+    as_column, as_literal, can_fail, collect_columns, is_movable, only_column, substitute, unwrap_cast,
+};
 pub(crate) use monotonic::is_monotonic;
 pub(crate) use program::{Function, Program};

@@ -4,8 +4,8 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
 
 use super::inspect::collect_columns;
 use super::{as_column, can_fail, only_column, substitute};
@@ -97,7 +97,9 @@ impl Builder<'_> {
         fields: &mut Vec<FieldRef>,
     ) -> Result<PhysicalExprRef> {
         let is_strict = expr.is::<CastExpr>()
-            || expr.downcast_ref::<BinaryExpr>().is_some_and(|binary| !matches!(binary.op(), Operator::And | Operator::Or));
+            || expr
+                .downcast_ref::<BinaryExpr>()
+                .is_some_and(|binary| !matches!(binary.op(), Operator::And | Operator::Or));
         let runs_on_every_row = runs_on_every_row && is_strict;
         let mut operands = Vec::new();
         for operand in expr.children() {

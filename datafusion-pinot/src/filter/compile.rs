@@ -73,7 +73,10 @@ impl Compiler<'_> {
                     return Ok(all.conjuncts.pop().unwrap_or_else(|| self.constant(true)));
                 }
                 all.sort();
-                let (cost, share) = all.conjuncts.iter().fold((0.0, 1.0), |(cost, share), part| (cost + share * part.cost, share * part.share));
+                let (cost, share) = all
+                    .conjuncts
+                    .iter()
+                    .fold((0.0, 1.0), |(cost, share), part| (cost + share * part.cost, share * part.share));
                 let can_fail = all.conjuncts.iter().any(|part| part.can_fail);
                 Ok(Conjunct { can_fail, ..conjunct(Node::And(all), cost, share) })
             }
@@ -87,8 +90,13 @@ impl Compiler<'_> {
                 if !can_fail {
                     any.sort_by(|left, right| left.cost.total_cmp(&right.cost));
                 }
-                let (cost, failing) = any.iter().fold((0.0, 1.0), |(cost, failing), part| (cost + part.cost, failing * (1.0 - part.share)));
-                Ok(Conjunct { can_fail, ..conjunct(Node::Or(any.into_iter().map(|part| part.node).collect()), cost, 1.0 - failing) })
+                let (cost, failing) = any
+                    .iter()
+                    .fold((0.0, 1.0), |(cost, failing), part| (cost + part.cost, failing * (1.0 - part.share)));
+                Ok(Conjunct {
+                    can_fail,
+                    ..conjunct(Node::Or(any.into_iter().map(|part| part.node).collect()), cost, 1.0 - failing)
+                })
             }
         }
     }
@@ -123,7 +131,14 @@ impl Compiler<'_> {
     }
 
     /// `None` if the column is not stored in a form that the test runs on.
-    fn shaped(&mut self, leaf: &Arc<Leaf>, column: usize, shape: &Shape, rows: f64, share: f64) -> Result<Option<Conjunct>> {
+    fn shaped(
+        &mut self,
+        leaf: &Arc<Leaf>,
+        column: usize,
+        shape: &Shape,
+        rows: f64,
+        share: f64,
+    ) -> Result<Option<Conjunct>> {
         let Some(stored) = self.columns.stored(column)? else { return Ok(None) };
         let (negated, nulls_pass) = (shape.negated, shape.on_null == Some(true));
         let on_stored = |test, cost| conjunct(Node::Stored { column, test, negated, nulls_pass }, cost, share);
@@ -136,8 +151,12 @@ impl Compiler<'_> {
             (Test::Matches(pattern), Some(_)) => source.ids_matching(&**pattern),
             (_, None) if !source.metadata().is_single_value => return Ok(None),
             (test, None) => {
-                let is_bytes = matches!(source.metadata().data_type, PinotType::String | PinotType::Json | PinotType::Bytes);
-                let scan = on_stored(StoredTest::Raw(Arc::clone(leaf)), if is_bytes { cost::RAW_BYTES } else { cost::RAW_NUMBER });
+                let is_bytes =
+                    matches!(source.metadata().data_type, PinotType::String | PinotType::Json | PinotType::Bytes);
+                let scan = on_stored(
+                    StoredTest::Raw(Arc::clone(leaf)),
+                    if is_bytes { cost::RAW_BYTES } else { cost::RAW_NUMBER },
+                );
                 return match test {
                     Test::In(set) => self.raw_set(column, set, scan, nulls_pass, rows),
                     _ => Ok(scan),
@@ -149,11 +168,20 @@ impl Compiler<'_> {
     }
 
     fn stored(&mut self, column: usize) -> Result<&mut StoredColumn> {
-        self.columns.stored(column)?.ok_or_else(|| datafusion::common::internal_datafusion_err!("column {column} is not stored"))
+        self.columns
+            .stored(column)?
+            .ok_or_else(|| datafusion::common::internal_datafusion_err!("column {column} is not stored"))
     }
 
     /// Tries the bloom filter and the range index before settling for `scan`.
-    fn raw_set(&mut self, column: usize, set: &ValueSet, scan: Conjunct, nulls_pass: bool, rows: f64) -> Result<Conjunct> {
+    fn raw_set(
+        &mut self,
+        column: usize,
+        set: &ValueSet,
+        scan: Conjunct,
+        nulls_pass: bool,
+        rows: f64,
+    ) -> Result<Conjunct> {
         let stored = self.stored(column)?;
         let some_nulls_pass = stored.has_nulls() && nulls_pass;
         if !some_nulls_pass && !stored.column().bloom_may_hold(set).in_query()? {
@@ -180,10 +208,15 @@ impl Compiler<'_> {
         let (ids, negated) = if negated && is_single_value { (ids.complement(), false) } else { (ids, negated) };
         let matching = ids.len() as f64 / f64::from(source.cardinality().unwrap_or(1));
         let share = if negated { 1.0 - matching } else { matching };
-        let on_stored = |test, negated, cost| conjunct(Node::Stored { column, test, negated, nulls_pass }, cost, share.max(0.001));
+        let on_stored =
+            |test, negated, cost| conjunct(Node::Stored { column, test, negated, nulls_pass }, cost, share.max(0.001));
         if ids.is_empty() || (is_single_value && matching == 1.0) {
             let passes = share == 1.0;
-            return Ok(if has_nulls && nulls_pass != passes { on_stored(StoredTest::Nothing, passes, cost::BITMAP) } else { self.constant(passes) });
+            return Ok(if has_nulls && nulls_pass != passes {
+                on_stored(StoredTest::Nothing, passes, cost::BITMAP)
+            } else {
+                self.constant(passes)
+            });
         }
         if !has_nulls && let Some(range) = source.sorted_range(&ids).in_query()? {
             self.metrics.sorted_index.add(1);

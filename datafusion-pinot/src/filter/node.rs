@@ -23,7 +23,12 @@ pub(super) enum Node {
     /// The answer of an index.
     Docs(DocSet),
     /// A test of stored ids or bytes, with the result that null rows get instead.
-    Stored { column: usize, test: StoredTest, negated: bool, nulls_pass: bool },
+    Stored {
+        column: usize,
+        test: StoredTest,
+        negated: bool,
+        nulls_pass: bool,
+    },
     /// Anything else, evaluated by DataFusion on the rows that are left.
     Expr(Evaluator),
     And(Conjunction),
@@ -58,7 +63,9 @@ pub(super) struct Conjunction {
 impl Conjunction {
     /// Cheap and selective first. Those that can fail come last, in the order written, since earlier ones guard them.
     pub(super) fn sort(&mut self) {
-        let rank = |conjunct: &Conjunct| if conjunct.can_fail { f64::INFINITY } else { conjunct.cost / (1.01 - conjunct.share) };
+        let rank = |conjunct: &Conjunct| {
+            if conjunct.can_fail { f64::INFINITY } else { conjunct.cost / (1.01 - conjunct.share) }
+        };
         self.conjuncts.sort_by(|left, right| rank(left).total_cmp(&rank(right)));
     }
 
@@ -110,14 +117,20 @@ impl Node {
                 docs.subtract(&failing);
             }
             Self::Stored { column, test, negated, nulls_pass } => {
-                let Some(stored) = columns.stored(*column)? else { return internal_err!("column {column} is not stored") };
+                let Some(stored) = columns.stored(*column)? else {
+                    return internal_err!("column {column} is not stored");
+                };
                 let nulls = stored.null_docs(docs.window())?;
                 let mut passing = docs.clone();
                 match test {
                     StoredTest::Ids(ids) => stored.cursor.keep_ids(ids, &mut passing).in_query()?,
                     StoredTest::Raw(leaf) => match &leaf.shape {
-                        Some(Shape { test: Test::In(set), .. }) => stored.cursor.keep_values(set, &mut passing).in_query()?,
-                        Some(Shape { test: Test::Matches(pattern), .. }) => stored.cursor.keep_matching(&**pattern, &mut passing).in_query()?,
+                        Some(Shape { test: Test::In(set), .. }) => {
+                            stored.cursor.keep_values(set, &mut passing).in_query()?
+                        }
+                        Some(Shape { test: Test::Matches(pattern), .. }) => {
+                            stored.cursor.keep_matching(&**pattern, &mut passing).in_query()?
+                        }
                         _ => return internal_err!("{} is not a test of raw values", leaf.expr),
                     },
                     StoredTest::Nothing => passing = DocSet::empty(docs.window()),

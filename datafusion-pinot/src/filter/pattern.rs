@@ -7,19 +7,32 @@ use regex_syntax::hir::{Hir, HirKind};
 #[derive(Debug)]
 pub(super) enum TextPattern {
     /// The pieces around and between the `%` signs of a `LIKE` pattern.
-    Like { prefix: Vec<u8>, middle: Vec<Finder<'static>>, suffix: Vec<u8>, needle: Option<Finder<'static>> },
-    Regex { regex: regex::bytes::Regex, needle: Option<Finder<'static>> },
+    Like {
+        prefix: Vec<u8>,
+        middle: Vec<Finder<'static>>,
+        suffix: Vec<u8>,
+        needle: Option<Finder<'static>>,
+    },
+    Regex {
+        regex: regex::bytes::Regex,
+        needle: Option<Finder<'static>>,
+    },
 }
 
 fn longest<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> Option<Finder<'static>> {
-    pieces.max_by_key(|piece| piece.len()).filter(|piece| !piece.is_empty()).map(|piece| Finder::new(piece).into_owned())
+    pieces
+        .max_by_key(|piece| piece.len())
+        .filter(|piece| !piece.is_empty())
+        .map(|piece| Finder::new(piece).into_owned())
 }
 
 impl TextPattern {
     /// `None` unless the pattern's only special character is `%`.
     pub(super) fn like(pattern: &str) -> Option<Self> {
         let pieces: Vec<&[u8]> = pattern.split('%').map(str::as_bytes).collect();
-        let ([prefix, middle @ .., suffix], false) = (pieces.as_slice(), pattern.contains(['_', '\\'])) else { return None };
+        let ([prefix, middle @ .., suffix], false) = (pieces.as_slice(), pattern.contains(['_', '\\'])) else {
+            return None;
+        };
         Some(Self::Like {
             prefix: prefix.to_vec(),
             middle: middle.iter().map(|piece| Finder::new(piece).into_owned()).collect(),
@@ -56,9 +69,12 @@ impl Pattern for TextPattern {
         match self {
             Self::Regex { regex, .. } => regex.is_match(value),
             Self::Like { prefix, middle, suffix, .. } => {
-                let inside = value.strip_prefix(prefix.as_slice()).and_then(|rest| rest.strip_suffix(suffix.as_slice()));
+                let inside =
+                    value.strip_prefix(prefix.as_slice()).and_then(|rest| rest.strip_suffix(suffix.as_slice()));
                 let find = |rest: &'_ [u8]| {
-                    middle.iter().try_fold(0, |start, piece| Some(start + piece.find(&rest[start..])? + piece.needle().len()))
+                    middle
+                        .iter()
+                        .try_fold(0, |start, piece| Some(start + piece.find(&rest[start..])? + piece.needle().len()))
                 };
                 inside.and_then(find).is_some()
             }

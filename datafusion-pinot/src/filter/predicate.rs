@@ -11,7 +11,7 @@ use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr, conjunction
 use pinot_segment::{Key, ValueSet};
 
 use super::pattern::TextPattern;
-use crate::expr::{Program, as_column, as_literal, can_fail, only_column};
+use crate::expr::{Program, as_column, as_literal, can_fail, only_column, unwrap_cast};
 use crate::snapshot::Snapshot;
 
 /// Selects the rows for which an expression is true. NULL and false are alike here, so NOT stays inside the leaves.
@@ -65,12 +65,13 @@ impl Predicate {
     /// The conjunction of `exprs`, which are over the table's schema.
     pub(crate) fn new<'a>(exprs: impl IntoIterator<Item = &'a PhysicalExprRef>, snapshot: &Snapshot) -> Self {
         let mut conjuncts: Vec<Self> = Vec::new();
-        for expr in exprs.into_iter().flat_map(split_conjunction).filter(|expr| as_literal(expr) != Some(&true.into())) {
+        for expr in exprs.into_iter().flat_map(split_conjunction).filter(|expr| as_literal(expr) != Some(&true.into()))
+        {
             let conjunct = Self::of(expr, snapshot);
             // Two bounds on one column become one interval.
-            let partner = conjunct.set_column(snapshot).and_then(|column| {
-                conjuncts.iter_mut().find(|other| other.set_column(snapshot) == Some(column))
-            });
+            let partner = conjunct
+                .set_column(snapshot)
+                .and_then(|column| conjuncts.iter_mut().find(|other| other.set_column(snapshot) == Some(column)));
             match (partner, &conjunct) {
                 (Some(Self::Leaf(earlier)), Self::Leaf(leaf)) => {
                     *earlier = leaf_of(&conjunction([Arc::clone(&earlier.expr), Arc::clone(&leaf.expr)]), snapshot);
@@ -87,7 +88,12 @@ impl Predicate {
             Some(both) if *both.op() == Operator::And => Self::new([expr], snapshot),
             Some(either) if *either.op() == Operator::Or => {
                 let parts = [either.left(), either.right()].map(|part| Self::of(part, snapshot));
-                Self::Or(parts.into_iter().flat_map(|part| if let Self::Or(parts) = part { parts } else { vec![part] }).collect())
+                Self::Or(
+                    parts
+                        .into_iter()
+                        .flat_map(|part| if let Self::Or(parts) = part { parts } else { vec![part] })
+                        .collect(),
+                )
             }
             _ => Self::Leaf(leaf),
         }
@@ -100,14 +106,19 @@ impl Predicate {
         let Self::And(mut conjuncts) = self else { return self };
         let test_of = |branch: &Self, column: Option<usize>| {
             branch.conjuncts().iter().find_map(|part| match part {
-                Self::Leaf(leaf) if leaf.shape.is_some() && (column.is_none() || leaf.column == column) => Some(Arc::clone(leaf)),
+                Self::Leaf(leaf) if leaf.shape.is_some() && (column.is_none() || leaf.column == column) => {
+                    Some(Arc::clone(leaf))
+                }
                 _ => None,
             })
         };
         let implied = conjuncts.iter().filter_map(|conjunct| {
             let Self::Or(branches) = conjunct else { return None };
             let column = test_of(branches.first()?, None)?.column;
-            let tests = branches.iter().map(|branch| Some(Arc::clone(&test_of(branch, column)?.expr))).collect::<Option<Vec<_>>>()?;
+            let tests = branches
+                .iter()
+                .map(|branch| Some(Arc::clone(&test_of(branch, column)?.expr)))
+                .collect::<Option<Vec<_>>>()?;
             let union = tests.into_iter().reduce(|left, right| Arc::new(BinaryExpr::new(left, Operator::Or, right)))?;
             Some(leaf_of(&union, snapshot)).filter(|leaf| leaf.shape.is_some()).map(Self::Leaf)
         });
@@ -117,7 +128,9 @@ impl Predicate {
 
     fn set_column(&self, snapshot: &Snapshot) -> Option<usize> {
         let Self::Leaf(leaf) = self else { return None };
-        leaf.column.filter(|&column| matches!(leaf.shape, Some(Shape { test: Test::In(_), .. })) && snapshot.columns[column].is_single_value)
+        leaf.column.filter(|&column| {
+            matches!(leaf.shape, Some(Shape { test: Test::In(_), .. })) && snapshot.columns[column].is_single_value
+        })
     }
 
     /// The predicates that a row must all pass.
@@ -170,7 +183,10 @@ impl Shaper<'_> {
         if let Some(not) = expr.downcast_ref::<NotExpr>() {
             return Some(self.negate(self.shape(not.arg())?, true));
         }
-        let null_test = |argument, is_null| as_column(argument).map(|_| self.negate(Shape { test: Test::IsNull, negated: false, on_null: Some(true) }, is_null));
+        let null_test = |argument, is_null| {
+            as_column(argument)
+                .map(|_| self.negate(Shape { test: Test::IsNull, negated: false, on_null: Some(true) }, is_null))
+        };
         if let Some(test) = expr.downcast_ref::<IsNullExpr>() {
             return null_test(test.arg(), false);
         }
@@ -201,7 +217,9 @@ impl Shaper<'_> {
     fn binary(&self, binary: &BinaryExpr) -> Option<Shape> {
         let (left, right) = (binary.left(), binary.right());
         let operator = match *binary.op() {
-            operator @ (Operator::And | Operator::Or) => return self.combine(self.shape(left)?, self.shape(right)?, operator == Operator::Or),
+            operator @ (Operator::And | Operator::Or) => {
+                return self.combine(self.shape(left)?, self.shape(right)?, operator == Operator::Or);
+            }
             operator @ (Operator::RegexMatch | Operator::RegexNotMatch) => {
                 let test = Test::Matches(Box::new(TextPattern::regex(self.pattern(left, right)?)?));
                 return Some(self.negate(Shape::of(test), operator == Operator::RegexNotMatch));
@@ -228,7 +246,9 @@ impl Shaper<'_> {
     fn negate(&self, shape: Shape, negate: bool) -> Shape {
         let on_null = shape.on_null.map(|result| result != negate);
         match shape.test {
-            Test::In(set) if negate && !self.data_type.is_nested() => Shape { test: Test::In(set.complement()), negated: false, on_null },
+            Test::In(set) if negate && !self.data_type.is_nested() => {
+                Shape { test: Test::In(set.complement()), negated: false, on_null }
+            }
             test => Shape { test, negated: shape.negated != negate, on_null },
         }
     }
@@ -263,13 +283,21 @@ impl Shaper<'_> {
 
     /// The key of a literal that is not NULL and has the column's own type.
     fn key(&self, literal: &PhysicalExprRef, data_type: &DataType) -> Option<Key> {
+        // Text is the same in each of its types, and a caller's own filter may not have been simplified.
+        let literal = Some(unwrap_cast(literal))
+            .filter(|inner| {
+                as_literal(inner).is_some_and(|value| value.data_type().is_string()) && data_type.is_string()
+            })
+            .unwrap_or(literal);
         let value = as_literal(literal).filter(|_| self.has_keys)?;
         match value {
             _ if data_type.is_string() => Some(Key::Bytes(value.try_as_str()??.into())),
             _ if value.data_type() != *data_type => None,
             ScalarValue::Boolean(Some(value)) => Some(i64::from(*value).into()),
             ScalarValue::Int32(Some(value)) => Some(i64::from(*value).into()),
-            ScalarValue::Int64(Some(value)) | ScalarValue::TimestampMillisecond(Some(value), _) => Some((*value).into()),
+            ScalarValue::Int64(Some(value)) | ScalarValue::TimestampMillisecond(Some(value), _) => {
+                Some((*value).into())
+            }
             ScalarValue::Float32(Some(value)) => Some(f64::from(*value).into()),
             ScalarValue::Float64(Some(value)) => Some((*value).into()),
             ScalarValue::Binary(Some(value)) => Some(Key::Bytes(value.clone())),

@@ -1,12 +1,12 @@
 //! What a predicate makes of a segment before any row is read.
 
 use datafusion::common::Result;
-use pinot_segment::{ColumnMetadata, IndexKind, Key, ValueSet};
+use pinot_segment::{ColumnMetadata, IndexKind, Key, PinotType, ValueSet};
 
 use super::predicate::{Leaf, Predicate, Shape, Test};
 use crate::error::IntoQueryResult;
 use crate::scan::{ScanMetrics, SegmentColumns};
-use crate::snapshot::{Snapshot, TableSegment};
+use crate::snapshot::{Snapshot, TableColumn, TableSegment};
 
 /// DataFusion's own guess for a filter that it knows nothing of.
 const UNKNOWN_SELECTIVITY: f64 = 0.2;
@@ -52,7 +52,9 @@ impl Predicate {
     pub(crate) fn judge(&self, snapshot: &Snapshot, segment: &TableSegment) -> Verdict {
         match self {
             Self::And(parts) => parts.iter().fold(Verdict::All, |all, part| all.and(part.judge(snapshot, segment))),
-            Self::Or(parts) => parts.iter().fold(Verdict::All, |none, part| none.and(part.judge(snapshot, segment).not())).not(),
+            Self::Or(parts) => {
+                parts.iter().fold(Verdict::All, |none, part| none.and(part.judge(snapshot, segment).not())).not()
+            }
             Self::Leaf(leaf) => leaf.judge(snapshot, segment),
         }
     }
@@ -76,7 +78,9 @@ impl Predicate {
     /// The conjuncts that only a few listed values pass.
     pub(crate) fn demanded_values(&self) -> impl Iterator<Item = (usize, &ValueSet)> {
         self.conjuncts().iter().filter_map(|conjunct| match conjunct {
-            Self::Leaf(leaf) if leaf.shape.as_ref()?.on_null != Some(true) => conjunct.as_set().filter(|(_, set)| set.points().is_some()),
+            Self::Leaf(leaf) if leaf.shape.as_ref()?.on_null != Some(true) => {
+                conjunct.as_set().filter(|(_, set)| set.points().is_some())
+            }
             _ => None,
         })
     }
@@ -87,7 +91,11 @@ impl Leaf {
         let (Some(column), Some(shape)) = (self.column.map(|column| &snapshot.columns[column]), &self.shape) else {
             return Verdict::Some(UNKNOWN_SELECTIVITY);
         };
-        let Some(metadata) = column.stored_in(&segment.segment) else { return Verdict::Some(UNKNOWN_SELECTIVITY) };
+        let Some(metadata) = column.stored_in(&segment.segment) else {
+            let times =
+                segment.segment.time_bounds.as_ref().filter(|_| column.is_time && segment.segment.metadata().is_none());
+            return times.map_or(Verdict::Some(UNKNOWN_SELECTIVITY), |times| shape.judge_times(times, column));
+        };
         let values = shape.judge_values(metadata);
         let nulls = if shape.on_null == Some(true) { Verdict::All } else { Verdict::None };
         if values == nulls || !(column.shows_nulls && metadata.has_index(IndexKind::NullVector)) {
@@ -98,6 +106,21 @@ impl Leaf {
 }
 
 impl Shape {
+    /// Judges a segment that is yet to be downloaded by the time range in the controller's record.
+    fn judge_times(&self, times: &std::ops::RangeInclusive<i64>, column: &TableColumn) -> Verdict {
+        let (first, last) = (Key::from(*times.start()), Key::from(*times.end()));
+        match (&self.test, column.data_type) {
+            (Test::In(set), PinotType::Int | PinotType::Long | PinotType::Timestamp) => {
+                match set.overlaps(&first, &last) {
+                    false if !column.shows_nulls || self.on_null != Some(true) => Verdict::None,
+                    true if !column.shows_nulls && set.covers(&first, &last) => Verdict::All,
+                    _ => Verdict::Some(0.5),
+                }
+            }
+            _ => Verdict::Some(UNKNOWN_SELECTIVITY),
+        }
+    }
+
     fn judge_values(&self, column: &ColumnMetadata) -> Verdict {
         let verdict = match &self.test {
             Test::IsNull => Verdict::None,

@@ -34,7 +34,12 @@ impl Selection {
     }
 
     /// Selects among some `records` of a star-tree.
-    pub(crate) fn of_records(records: DocSet, predicate: &Predicate, columns: &mut SegmentColumns, metrics: &ScanMetrics) -> Result<Self> {
+    pub(crate) fn of_records(
+        records: DocSet,
+        predicate: &Predicate,
+        columns: &mut SegmentColumns,
+        metrics: &ScanMetrics,
+    ) -> Result<Self> {
         let mut selection = Self::of(Some(Arc::new(records)), columns.total_docs(), false);
         selection.add(predicate, false, columns, metrics)?;
         Ok(selection)
@@ -42,11 +47,23 @@ impl Selection {
 
     fn of(visible: Option<Arc<DocSet>>, docs: u32, has_metadata: bool) -> Self {
         let expected_rows = visible.as_ref().map_or(docs.into(), |visible| visible.len() as f64);
-        Self { range: 0..docs, candidates: visible.into_iter().collect(), tests: Conjunction::default(), is_sparse: false, expected_rows, has_metadata }
+        Self {
+            range: 0..docs,
+            candidates: visible.into_iter().collect(),
+            tests: Conjunction::default(),
+            is_sparse: false,
+            expected_rows,
+            has_metadata,
+        }
     }
 
     /// Swaps the hints for newer ones. An operator above applies them too, so any part may be left out.
-    pub(crate) fn set_hints(&mut self, hints: &Predicate, columns: &mut SegmentColumns, metrics: &ScanMetrics) -> Result<()> {
+    pub(crate) fn set_hints(
+        &mut self,
+        hints: &Predicate,
+        columns: &mut SegmentColumns,
+        metrics: &ScanMetrics,
+    ) -> Result<()> {
         self.tests.conjuncts.retain(|conjunct| !conjunct.is_hint);
         let expected_rows = self.expected_rows;
         self.add(hints, true, columns, metrics)?;
@@ -54,7 +71,13 @@ impl Selection {
         Ok(())
     }
 
-    fn add(&mut self, predicate: &Predicate, is_hint: bool, columns: &mut SegmentColumns, metrics: &ScanMetrics) -> Result<()> {
+    fn add(
+        &mut self,
+        predicate: &Predicate,
+        is_hint: bool,
+        columns: &mut SegmentColumns,
+        metrics: &ScanMetrics,
+    ) -> Result<()> {
         let mut compiler = Compiler { columns, metrics, has_metadata: self.has_metadata };
         for mut conjunct in compiler.conjuncts(predicate.conjuncts(), self.expected_rows)? {
             self.expected_rows *= conjunct.share;

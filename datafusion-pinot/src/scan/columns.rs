@@ -37,13 +37,15 @@ pub(crate) enum Input {
     Stored(Box<StoredColumn>),
     Constant(ScalarValue),
     DocId,
+    Array(ArrayRef),
 }
 
 /// Opens a segment's columns as a query first touches them. Columns are known by their place in the table's schema.
 pub(crate) struct SegmentColumns {
     snapshot: Arc<Snapshot>,
     segment: Arc<TableSegment>,
-    reader: Arc<SegmentReader>,
+    /// `None` for a consuming segment.
+    reader: Option<Arc<SegmentReader>>,
     /// Where the rows come from, if they are a star-tree's records.
     tree: Option<Arc<StarTree>>,
     inputs: foldhash::HashMap<usize, Input>,
@@ -51,14 +53,22 @@ pub(crate) struct SegmentColumns {
 }
 
 impl SegmentColumns {
-    pub(crate) fn new(snapshot: &Arc<Snapshot>, segment: &Arc<TableSegment>, reader: Arc<SegmentReader>) -> Self {
+    pub(crate) async fn open(snapshot: &Arc<Snapshot>, segment: &Arc<TableSegment>) -> Result<Self> {
+        Ok(Self::new(snapshot, segment, segment.segment.open_async().await?))
+    }
+
+    pub(crate) fn open_blocking(snapshot: &Arc<Snapshot>, segment: &Arc<TableSegment>) -> Result<Self> {
+        Ok(Self::new(snapshot, segment, segment.segment.open()?))
+    }
+
+    fn new(snapshot: &Arc<Snapshot>, segment: &Arc<TableSegment>, reader: Option<Arc<SegmentReader>>) -> Self {
         let (snapshot, segment) = (Arc::clone(snapshot), Arc::clone(segment));
         Self { snapshot, segment, reader, tree: None, inputs: foldhash::HashMap::default(), blocks: 0 }
     }
 
     /// The same table over the records of `tree`. Only its dimensions can be read.
     pub(crate) fn of_tree(&self, tree: &Arc<StarTree>) -> Self {
-        Self { tree: Some(Arc::clone(tree)), ..Self::new(&self.snapshot, &self.segment, Arc::clone(&self.reader)) }
+        Self { tree: Some(Arc::clone(tree)), ..Self::new(&self.snapshot, &self.segment, self.reader.clone()) }
     }
 
     pub(crate) fn snapshot(&self) -> &Arc<Snapshot> {
@@ -69,32 +79,48 @@ impl SegmentColumns {
         &self.segment
     }
 
-    pub(crate) fn reader(&self) -> &Arc<SegmentReader> {
-        &self.reader
+    pub(crate) fn reader(&self) -> Option<&Arc<SegmentReader>> {
+        self.reader.as_ref()
     }
 
     pub(crate) fn total_docs(&self) -> u32 {
-        self.tree.as_ref().map_or(self.reader.metadata().total_docs, |tree| tree.metadata().records)
+        self.tree.as_ref().map_or(self.segment.segment.total_docs, |tree| tree.metadata().records)
     }
 
-    fn open(&self, column: usize) -> Result<Input> {
-        let table_column = &self.snapshot.columns[column];
-        Ok(match table_column.source(&self.segment.segment, self.reader.metadata())? {
-            ColumnSource::Constant(value) => Input::Constant(value),
-            ColumnSource::DocId => Input::DocId,
-            ColumnSource::Stored(metadata) => {
-                let stored = match self.tree.as_ref().and_then(|tree| tree.dimension(&metadata.name)) {
-                    Some(dimension) => Arc::clone(dimension),
-                    None => self.reader.column(&metadata.name).in_query()?,
-                };
-                let has_nulls = table_column.shows_nulls && stored.null_count() > 0;
-                Input::Stored(Box::new(StoredColumn { cursor: ColumnCursor::new(stored), has_nulls, codes: (0, Vec::new()) }))
-            }
-        })
+    fn bind(&self, column: usize) -> Result<Input> {
+        let (table_column, metadata) =
+            (&self.snapshot.columns[column], self.reader.as_ref().map(|reader| &**reader.metadata()));
+        Ok(
+            match table_column.source(
+                &self.segment.segment,
+                metadata,
+                self.snapshot.schema.field(column).data_type(),
+            )? {
+                ColumnSource::Array(values) => Input::Array(values),
+                ColumnSource::Constant(value) => Input::Constant(value),
+                ColumnSource::DocId => Input::DocId,
+                ColumnSource::Stored(metadata) => {
+                    let stored =
+                        match (self.tree.as_ref().and_then(|tree| tree.dimension(&metadata.name)), &self.reader) {
+                            (Some(dimension), _) => Arc::clone(dimension),
+                            (None, Some(reader)) => reader.column(&metadata.name).in_query()?,
+                            (None, None) => {
+                                return datafusion::common::internal_err!("a consuming segment stores no column");
+                            }
+                        };
+                    let has_nulls = table_column.shows_nulls && stored.null_count() > 0;
+                    Input::Stored(Box::new(StoredColumn {
+                        cursor: ColumnCursor::new(stored),
+                        has_nulls,
+                        codes: (0, Vec::new()),
+                    }))
+                }
+            },
+        )
     }
 
     pub(crate) fn input(&mut self, column: usize) -> Result<&mut Input> {
-        let opened = if self.inputs.contains_key(&column) { Input::DocId } else { self.open(column)? };
+        let opened = if self.inputs.contains_key(&column) { Input::DocId } else { self.bind(column)? };
         Ok(self.inputs.entry(column).or_insert(opened))
     }
 
@@ -157,7 +183,9 @@ impl Codes {
     /// The value of every code in order, a batch at a time.
     pub(crate) fn all_values(&self) -> impl Iterator<Item = Result<ArrayRef>> {
         let step = self.column.entries_per_batch().min(BLOCK_ROWS as usize);
-        let ids = (0..self.cardinality).step_by(step).map(move |start| Rows::Range(start..self.cardinality.min(start + step as u32)));
+        let ids = (0..self.cardinality)
+            .step_by(step)
+            .map(move |start| Rows::Range(start..self.cardinality.min(start + step as u32)));
         let null = self.has_nulls.then(|| Ok(new_null_array(&self.data_type, 1)));
         ids.map(|ids| decoded(&self.column, self.column.entries(&ids, &self.data_type))).chain(null)
     }
@@ -201,15 +229,19 @@ impl<'r> Block<'_, 'r> {
         if stored.codes.0 != block {
             stored.cursor.read_ids(&self.rows, &mut stored.codes.1).in_query()?;
             if stored.has_nulls
-                && let (Some(nulls), Some(null_code)) = (stored.column().nulls(&self.rows).in_query()?, stored.column().cardinality())
+                && let (Some(nulls), Some(null_code)) =
+                    (stored.column().nulls(&self.rows).in_query()?, stored.column().cardinality())
             {
-                pinot_segment::vectorized(#[inline(always)] || {
-                    for (codes, word) in stored.codes.1.chunks_mut(64).zip(nulls.bit_chunks().iter_padded()) {
-                        for (bit, code) in codes.iter_mut().enumerate() {
-                            *code = if word >> bit & 1 == 1 { null_code } else { *code };
+                pinot_segment::vectorized(
+                    #[inline(always)]
+                    || {
+                        for (codes, word) in stored.codes.1.chunks_mut(64).zip(nulls.bit_chunks().iter_padded()) {
+                            for (bit, code) in codes.iter_mut().enumerate() {
+                                *code = if word >> bit & 1 == 1 { null_code } else { *code };
+                            }
                         }
-                    }
-                });
+                    },
+                );
             }
             stored.codes.0 = block;
         }
@@ -224,6 +256,7 @@ impl<'r> Block<'_, 'r> {
         let data_type = self.columns.snapshot.schema.field(column).data_type().clone();
         let array = match self.columns.input(column)? {
             Input::Constant(value) => value.to_array_of_size(self.rows.len())?,
+            Input::Array(values) => pinot_segment::gather(values, &self.rows.iter().collect::<Vec<_>>()).in_query()?,
             Input::DocId => Arc::new(Int32Array::from_iter_values(self.rows.iter().map(|doc| doc as i32))),
             Input::Stored(stored) => {
                 let read = if stored.has_nulls { ColumnCursor::read } else { ColumnCursor::read_stored };

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::expressions::NoOp;
 use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExprRef, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
-use datafusion::common::tree_node::TreeNode;
 
 use crate::expr::{is_movable, substitute};
 use crate::filter::Predicate;
@@ -27,7 +27,10 @@ pub(crate) struct Hints {
 
 impl Hints {
     pub(crate) fn new(hints: &[Hint]) -> Self {
-        Self { watched: hints.iter().map(|hint| (hint.clone(), DynamicFilterTracking::classify(&hint.filter))).collect(), current: None }
+        Self {
+            watched: hints.iter().map(|hint| (hint.clone(), DynamicFilterTracking::classify(&hint.filter))).collect(),
+            current: None,
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -39,7 +42,8 @@ impl Hints {
         let mut exprs = Vec::new();
         for (hint, _) in &self.watched {
             for conjunct in split_conjunction(&snapshot_physical_expr(Arc::clone(&hint.filter))?) {
-                let expr = substitute(conjunct, |index| hint.columns[index].clone().unwrap_or_else(|| Arc::new(NoOp::new())))?;
+                let expr =
+                    substitute(conjunct, |index| hint.columns[index].clone().unwrap_or_else(|| Arc::new(NoOp::new())))?;
                 if is_movable(&expr) && !expr.exists(|node| Ok(node.is::<NoOp>()))? {
                     exprs.push(expr);
                 }
@@ -50,7 +54,8 @@ impl Hints {
 
     /// The hints as a predicate, and whether it is new since the last call.
     pub(crate) fn poll(&mut self, snapshot: &Snapshot) -> Result<(&Predicate, bool)> {
-        let changes = self.watched.iter_mut().filter_map(|(_, tracking)| tracking.watcher()).map(|watcher| watcher.changed());
+        let changes =
+            self.watched.iter_mut().filter_map(|(_, tracking)| tracking.watcher()).map(|watcher| watcher.changed());
         let changed = changes.filter(|changed| *changed).count() > 0;
         let (predicate, is_new) = match self.current.take() {
             Some(predicate) if !changed => (predicate, false),

@@ -29,7 +29,9 @@ use datafusion::datasource::source::DataSource;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
-use datafusion::physical_expr::{DynamicFilterTracking, EquivalenceProperties, LexOrdering, PhysicalExprRef, PhysicalSortExpr};
+use datafusion::physical_expr::{
+    DynamicFilterTracking, EquivalenceProperties, LexOrdering, PhysicalExprRef, PhysicalSortExpr,
+};
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -64,7 +66,12 @@ pub(crate) struct PinotScan {
 
 impl PinotScan {
     /// Scans `columns` of the rows that pass every filter.
-    pub(crate) fn new(snapshot: Arc<Snapshot>, columns: &[usize], filters: Vec<PhysicalExprRef>, threads: usize) -> Result<Self> {
+    pub(crate) fn new(
+        snapshot: Arc<Snapshot>,
+        columns: &[usize],
+        filters: Vec<PhysicalExprRef>,
+        threads: usize,
+    ) -> Result<Self> {
         let (predicate, metrics) = (Predicate::new(&filters, &snapshot), ScanMetrics::new());
         let pieces = pieces::prune(&snapshot, &predicate, &metrics)?;
         let output = |&column: &usize| Arc::new(Column::new(snapshot.schema.field(column).name(), column)) as _;
@@ -104,7 +111,9 @@ impl PinotScan {
     }
 
     pub(crate) fn projected(&self, projection: &ProjectionExprs) -> Result<Option<Self>> {
-        let Some(outputs) = projection.iter().map(|output| self.over_table(&output.expr)).collect() else { return Ok(None) };
+        let Some(outputs) = projection.iter().map(|output| self.over_table(&output.expr)).collect() else {
+            return Ok(None);
+        };
         let schema = Arc::new(projection.project_schema(&self.schema)?);
         Ok(Some(Self { outputs, schema, ..self.modified() }))
     }
@@ -130,7 +139,8 @@ impl PinotScan {
         wrap: impl FnOnce(Self) -> Option<Arc<dyn DataSource>>,
     ) -> FilterPushdownPropagation<Arc<dyn DataSource>> {
         let mut answer = FilterPushdownPropagation::with_parent_pushdown_result(vec![PushedDown::No; filters.len()]);
-        let dynamic = filters.into_iter().filter(|filter| DynamicFilterTracking::classify(filter).contains_dynamic_filter());
+        let dynamic =
+            filters.into_iter().filter(|filter| DynamicFilterTracking::classify(filter).contains_dynamic_filter());
         let hints: Vec<Hint> = dynamic.map(|filter| Hint { filter, columns: Arc::clone(&columns) }).collect();
         if !hints.is_empty() && self.fetch.is_none() {
             answer.updated_node = wrap(Self { hints: [self.hints.clone(), hints].concat(), ..self.clone() });
@@ -145,7 +155,11 @@ impl PinotScan {
 
     /// The same rows in few partitions and with no hints, for a consumer that is short of memory.
     pub(crate) fn for_few_threads(&self) -> Self {
-        Self { hints: Vec::new(), partitions: pieces::round_robin(self.pieces().cloned().collect(), 2), ..self.modified() }
+        Self {
+            hints: Vec::new(),
+            partitions: pieces::round_robin(self.pieces().cloned().collect(), 2),
+            ..self.modified()
+        }
     }
 
     fn program(&self) -> Result<&Arc<Program>> {
@@ -165,7 +179,11 @@ impl PinotScan {
     }
 }
 
-pub(crate) fn write_list<T: fmt::Display>(f: &mut fmt::Formatter<'_>, name: &str, items: impl Iterator<Item = T>) -> fmt::Result {
+pub(crate) fn write_list<T: fmt::Display>(
+    f: &mut fmt::Formatter<'_>,
+    name: &str,
+    items: impl Iterator<Item = T>,
+) -> fmt::Result {
     let items: Vec<String> = items.map(|item| item.to_string()).collect();
     if items.is_empty() { Ok(()) } else { write!(f, ", {name}=[{}]", items.join(", ")) }
 }
@@ -188,7 +206,8 @@ impl DataSource for PinotScan {
         if self.snapshot.options.strict_partitions || self.fetch.is_some() || self.must_keep_order {
             return Ok(None);
         }
-        Ok(pieces::split(&self.partitions, target).map(|partitions| Arc::new(Self { partitions, ..self.modified() }) as _))
+        Ok(pieces::split(&self.partitions, target)
+            .map(|partitions| Arc::new(Self { partitions, ..self.modified() }) as _))
     }
 
     fn output_partitioning(&self) -> Partitioning {
@@ -227,7 +246,11 @@ impl DataSource for PinotScan {
     }
 
     /// Fixed filters arrive through the table provider. Here come those that change as the query runs.
-    fn try_pushdown_filters(&self, filters: Vec<PhysicalExprRef>, _: &ConfigOptions) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
+    fn try_pushdown_filters(
+        &self,
+        filters: Vec<PhysicalExprRef>,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
         Ok(self.with_hints(filters, self.outputs.iter().cloned().map(Some).collect(), |scan| Some(Arc::new(scan))))
     }
 
@@ -242,7 +265,10 @@ impl DataSource for PinotScan {
         Some(Arc::new(Self { must_keep_order, ..self.clone() }))
     }
 
-    fn apply_expressions(&self, visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>) -> Result<TreeNodeRecursion> {
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
         for expr in self.filters.iter().chain(self.outputs.iter()).chain(self.hints.iter().map(|hint| &hint.filter)) {
             if visit(expr)? == TreeNodeRecursion::Stop {
                 return Ok(TreeNodeRecursion::Stop);

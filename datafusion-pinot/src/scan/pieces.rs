@@ -33,7 +33,8 @@ impl Piece {
     }
 
     pub(crate) fn expected_rows(&self) -> f64 {
-        self.verdict.share() * self.segment.rows as f64 * self.rows.len() as f64 / f64::from(self.segment.segment.total_docs)
+        self.verdict.share() * self.segment.rows as f64 * self.rows.len() as f64
+            / f64::from(self.segment.segment.total_docs)
     }
 }
 
@@ -49,7 +50,9 @@ pub(super) fn prune(snapshot: &Arc<Snapshot>, predicate: &Predicate, metrics: &S
         let mut kept = Vec::with_capacity(pieces.len());
         for piece in pieces {
             let segment = &piece.segment.segment;
-            if segment.is_slow_to_open() || predicate.finds_its_values(&mut SegmentColumns::new(snapshot, &piece.segment, segment.open()?), metrics)? {
+            if segment.is_slow_to_open()
+                || predicate.finds_its_values(&mut SegmentColumns::open_blocking(snapshot, &piece.segment)?, metrics)?
+            {
                 kept.push(piece);
             }
         }
@@ -80,10 +83,22 @@ pub(super) fn round_robin(pieces: Vec<Piece>, partitions: usize) -> Arc<[Vec<Pie
 }
 
 /// Puts first the pieces whose bounds promise the first rows of `top`.
-pub(super) fn best_first(mut pieces: Vec<Piece>, top: &TopRows, snapshot: &Snapshot, partitions: usize) -> Arc<[Vec<Piece>]> {
+pub(super) fn best_first(
+    mut pieces: Vec<Piece>,
+    top: &TopRows,
+    snapshot: &Snapshot,
+    partitions: usize,
+) -> Arc<[Vec<Piece>]> {
     pieces.sort_by_cached_key(|piece| {
-        let bounds = snapshot.columns[top.column].stored_in(&piece.segment.segment).and_then(|column| column.integer_bounds());
-        bounds.map(|bounds| if top.options.descending { (!*bounds.end(), !piece.rows.start) } else { (*bounds.start(), piece.rows.start) })
+        let bounds =
+            snapshot.columns[top.column].stored_in(&piece.segment.segment).and_then(|column| column.integer_bounds());
+        bounds.map(|bounds| {
+            if top.options.descending {
+                (!*bounds.end(), !piece.rows.start)
+            } else {
+                (*bounds.start(), piece.rows.start)
+            }
+        })
     });
     round_robin(pieces, if snapshot.options.strict_partitions { usize::MAX } else { partitions })
 }
@@ -96,9 +111,15 @@ pub(super) fn split(partitions: &[Vec<Piece>], threads: usize) -> Option<Arc<[Ve
     for partition in partitions {
         match partition.as_slice() {
             [piece] if piece.rows.len() > fair_share * 5 / 4 => {
-                let size = piece.rows.len().div_ceil(piece.rows.len().div_ceil(fair_share)).next_multiple_of(BLOCK_ROWS as usize);
+                let size = piece
+                    .rows
+                    .len()
+                    .div_ceil(piece.rows.len().div_ceil(fair_share))
+                    .next_multiple_of(BLOCK_ROWS as usize);
                 let starts = piece.rows.clone().step_by(size);
-                split.extend(starts.map(|start| vec![Piece { rows: start..piece.rows.end.min(start + size as u32), ..piece.clone() }]));
+                split.extend(starts.map(|start| {
+                    vec![Piece { rows: start..piece.rows.end.min(start + size as u32), ..piece.clone() }]
+                }));
             }
             _ => split.push(partition.clone()),
         }

@@ -13,7 +13,13 @@ pub(super) fn of(scan: &PinotScan, partitions: &[Vec<Piece>]) -> Statistics {
     let drops_rows = scan.top.is_some_and(|top| top.limit.is_some());
     // The pieces of a split segment are all here unless one partition is asked about.
     let is_whole_scan = partitions.len() == scan.partitions.len();
-    let is_exact = !drops_rows && pieces().all(|piece| piece.verdict == Verdict::All && (is_whole_scan || piece.is_whole()));
+    // A segment that should be here but is not must be fetched, or reported, and not merely counted.
+    let is_exact = !drops_rows
+        && pieces().all(|piece| {
+            piece.verdict == Verdict::All
+                && !piece.segment.segment.is_missing_locally
+                && (is_whole_scan || piece.is_whole())
+        });
     let all_rows = match is_exact {
         true => pieces().filter(|piece| piece.rows.start == 0).map(|piece| piece.segment.rows).sum(),
         false => pieces().map(Piece::expected_rows).sum::<f64>().ceil() as usize,
@@ -21,7 +27,11 @@ pub(super) fn of(scan: &PinotScan, partitions: &[Vec<Piece>]) -> Statistics {
     // The limit applies to each partition.
     let limit = scan.fetch.filter(|&fetch| fetch < all_rows);
     let rows = limit.map_or(all_rows, |fetch| all_rows.min(fetch.saturating_mul(partitions.len())));
-    let num_rows = if is_exact && (limit.is_none() || partitions.len() == 1) { Precision::Exact(rows) } else { Precision::Inexact(rows) };
+    let num_rows = if is_exact && (limit.is_none() || partitions.len() == 1) {
+        Precision::Exact(rows)
+    } else {
+        Precision::Inexact(rows)
+    };
     let covers_table = is_exact && limit.is_none() && is_whole_scan && rows == scan.snapshot.rows;
 
     let mut total_bytes = 0;
@@ -38,7 +48,8 @@ pub(super) fn of(scan: &PinotScan, partitions: &[Vec<Piece>]) -> Statistics {
         };
         statistics.min_value = bound(summary.bounds.as_ref().map(|bounds| *bounds.start()));
         statistics.max_value = bound(summary.bounds.as_ref().map(|bounds| *bounds.end()));
-        statistics.distinct_count = summary.distinct.map_or(Precision::Absent, |distinct| Precision::Inexact(distinct.min(rows).max(1)));
+        statistics.distinct_count =
+            summary.distinct.map_or(Precision::Absent, |distinct| Precision::Inexact(distinct.min(rows).max(1)));
         statistics.null_count = if summary.has_no_nulls { Precision::Exact(0) } else { Precision::Absent };
         statistics
     });

@@ -30,7 +30,9 @@ pub(super) fn open(scan: &PinotScan, partition: usize) -> Result<SendableRecordB
         metrics: BaselineMetrics::new(&scan.metrics.set, partition),
         scan: scan.clone(),
     };
-    let batches = futures::stream::try_unfold(state, |mut state| async { Ok(state.next_batch().await?.map(|batch| (batch, state))) });
+    let batches = futures::stream::try_unfold(state, |mut state| async {
+        Ok(state.next_batch().await?.map(|batch| (batch, state)))
+    });
     Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&scan.schema), batches))))
 }
 
@@ -84,7 +86,7 @@ impl Partition {
         let scan = &self.scan;
         let mut columns = None;
         if self.hints.poll(&scan.snapshot)?.0.judge(&scan.snapshot, &piece.segment) != Verdict::None {
-            columns = Some(SegmentColumns::new(&scan.snapshot, &piece.segment, piece.segment.segment.open_async().await?));
+            columns = Some(SegmentColumns::open(&scan.snapshot, &piece.segment).await?);
         }
         let _timer = self.metrics.elapsed_compute().timer();
         let mut opened = None;
@@ -94,7 +96,14 @@ impl Partition {
                 selection.set_hints(self.hints.poll(&scan.snapshot)?.0, &mut columns, &scan.metrics)?;
             }
             let outputs = Evaluator::new(scan.program()?);
-            opened = Some(OpenPiece { columns, selection, outputs, todo: piece.rows.clone(), listed: Vec::new(), left_over: Vec::new() });
+            opened = Some(OpenPiece {
+                columns,
+                selection,
+                outputs,
+                todo: piece.rows.clone(),
+                listed: Vec::new(),
+                left_over: Vec::new(),
+            });
         }
         let opened = opened.filter(|opened| !opened.selection.range().is_empty());
         if opened.is_none() && piece.rows.start == 0 {

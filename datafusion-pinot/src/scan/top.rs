@@ -40,10 +40,15 @@ impl TopRows {
         let keys = match columns.codes(self.column)? {
             Some(codes) if codes.column.ids_are_ordered() => {
                 let mut block = columns.block(rows.clone());
-                let ids = block.codes(self.column)?.iter().map(|&code| (code != codes.cardinality).then_some(i64::from(code)));
+                let ids = block
+                    .codes(self.column)?
+                    .iter()
+                    .map(|&code| (code != codes.cardinality).then_some(i64::from(code)));
                 std::sync::Arc::new(ids.collect::<datafusion::arrow::array::Int64Array>())
             }
-            _ if words::fits(columns.snapshot().schema.field(self.column).data_type()) => columns.block(rows.clone()).values(self.column)?,
+            _ if words::fits(columns.snapshot().schema.field(self.column).data_type()) => {
+                columns.block(rows.clone()).values(self.column)?
+            }
             _ => return Ok(None),
         };
         Ok(self.leaders(&keys).map(|positions| match rows {
@@ -57,7 +62,15 @@ impl TopRows {
 fn nth_least(ranks: &[i64], n: usize) -> i64 {
     // The least of each of `n` or more chunks bounds the answer from above, which leaves few ranks to select among.
     let chunk = (ranks.len() / (4 * n)).max(1);
-    let mut minima: Vec<i64> = ranks.chunks(chunk).map(|chunk| pinot_segment::vectorized(#[inline(always)] || chunk.iter().copied().fold(i64::MAX, i64::min))).collect();
+    let mut minima: Vec<i64> = ranks
+        .chunks(chunk)
+        .map(|chunk| {
+            pinot_segment::vectorized(
+                #[inline(always)]
+                || chunk.iter().copied().fold(i64::MAX, i64::min),
+            )
+        })
+        .collect();
     let bound = *minima.select_nth_unstable(n - 1).1;
     let mut few: Vec<i64> = ranks.iter().copied().filter(|rank| *rank <= bound).collect();
     *few.select_nth_unstable(n - 1).1

@@ -1,8 +1,9 @@
-//! What needs more than a table provider: optimizer rules, and names that ignore case.
+//! What needs more than a table provider: optimizer rules, SQL set-up, and names that ignore case.
 
 mod names;
 mod rules;
 mod simple;
+mod sql_setup;
 
 use std::sync::Arc;
 
@@ -16,8 +17,8 @@ use datafusion::sql::parser::Statement;
 use rules::{KeepDistinctCounts, PinotPushdown};
 use simple::{SimplePlanner, is_simple};
 
-/// Installs aggregate and top-rows pushdown on `context`, and returns a session whose SQL also ignores the case of
-/// Pinot's column names.
+/// Installs aggregate and top-rows pushdown, `STORED AS PINOT` and `read_pinot` on `context`, and returns a session
+/// whose SQL also ignores the case of Pinot's column names.
 ///
 /// ```
 /// # use std::sync::Arc;
@@ -42,8 +43,11 @@ pub fn install(context: &SessionContext) -> PinotSession {
             "single_distinct_aggregation_to_group_by" => Arc::new(KeepDistinctCounts(rule)),
             _ => rule,
         });
-        let builder = SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
+        let builder =
+            SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
         *state = builder.with_optimizer_rules(logical.collect()).with_physical_optimizer_rules(physical).build();
+        state.table_factories_mut().insert("PINOT".into(), Arc::new(sql_setup::PinotTableFactory));
+        state.register_udtf(sql_setup::READ_PINOT, Arc::new(sql_setup::ReadPinot::default()));
     }
     PinotSession::new(context.clone())
 }
@@ -92,7 +96,9 @@ impl PinotSession {
         });
         state.mark_start_execution();
         match plan(state, statement).await? {
-            plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => self.context().execute_logical_plan(plan).await?.execute_stream().await,
+            plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => {
+                self.context().execute_logical_plan(plan).await?.execute_stream().await
+            }
             plan => match simple.as_ref().filter(|_| is_simple(&plan)) {
                 Some(simple) => execute_stream(simple.plan(plan, state).await?, Arc::clone(task)),
                 None => execute_stream(state.create_physical_plan(&plan).await?, Arc::clone(task)),

@@ -3,31 +3,46 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
+use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, Query, Select, SelectItem, TableAlias, TableFactor, VisitMut, VisitorMut,
+    ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName,
+    ObjectNamePart, Query, Select, SelectItem, TableAlias, TableFactor, VisitMut, VisitorMut,
 };
 
+use super::sql_setup::READ_PINOT;
 use crate::PinotTable;
 
 pub(super) async fn match_case(state: &SessionState, statement: &mut Statement) -> Result<()> {
     if !state.config_options().sql_parser.enable_ident_normalization {
         return Ok(());
     }
-    let mut speller = Speller::default();
+    let (mut speller, mut calls_function) = (Speller::default(), false);
     for reference in state.resolve_table_references(statement)? {
+        if reference.table() == READ_PINOT {
+            calls_function = true;
+            continue;
+        }
         // Planning reports a table that is missing, and the reference may be to one that the statement creates.
         let Ok(schema) = state.schema_for_ref(reference.clone()) else { continue };
         let Some(table) = schema.table(reference.table()).await? else { continue };
         // A view keeps the spelling of the columns that it was made from.
         let ignores_case = table.is::<PinotTable>() || table.get_logical_plan().is_some();
-        speller.has_mixed_case |= ignores_case && table.schema().fields().iter().any(|field| field.name().chars().any(char::is_uppercase));
-        speller.schemas.push((reference.table().to_lowercase(), table.schema(), ignores_case));
+        speller.add(reference.table(), &table, ignores_case);
+    }
+    if let (Some(function), true) = (state.table_functions().get(READ_PINOT), calls_function) {
+        let mut calls = ReadPinotCalls::default();
+        visit(statement, &mut calls);
+        // Planning reports a call that fails.
+        let tables = calls.0.iter().filter_map(|arguments| {
+            function.create_table_provider_with_args(TableFunctionArgs::new(arguments, state)).ok()
+        });
+        tables.for_each(|table| speller.add(READ_PINOT, &table, true));
     }
     if speller.has_mixed_case {
-        speller.rewrite(statement);
+        visit(statement, &mut speller);
     }
     Ok(())
 }
@@ -50,18 +65,47 @@ fn last_part(name: &mut ObjectName) -> Option<&mut Ident> {
     }
 }
 
-impl Speller {
-    fn rewrite(&mut self, statement: &mut Statement) {
-        match statement {
-            Statement::Statement(statement) => _ = statement.visit(self),
-            Statement::Explain(explain) => self.rewrite(&mut explain.statement),
-            Statement::CopyTo(copy) => {
-                if let CopyToSource::Query(query) = &mut copy.source {
-                    let _ = query.visit(self);
-                }
+fn visit(statement: &mut Statement, visitor: &mut impl VisitorMut) {
+    match statement {
+        Statement::Statement(statement) => _ = statement.visit(visitor),
+        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
+        Statement::CopyTo(copy) => {
+            if let CopyToSource::Query(query) = &mut copy.source {
+                let _ = query.visit(visitor);
             }
-            _ => {}
         }
+        _ => {}
+    }
+}
+
+/// The arguments of each call of the table function.
+#[derive(Default)]
+struct ReadPinotCalls(Vec<Vec<datafusion::prelude::Expr>>);
+
+impl VisitorMut for ReadPinotCalls {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+        let text = |argument: &FunctionArg| match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(value))) => {
+                value.clone().into_string().map(datafusion::prelude::lit)
+            }
+            _ => None,
+        };
+        if let TableFactor::Table { name, args: Some(arguments), .. } = factor
+            && name.to_string().eq_ignore_ascii_case(READ_PINOT)
+        {
+            self.0.extend(arguments.args.iter().map(text).collect::<Option<Vec<_>>>());
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl Speller {
+    fn add(&mut self, name: &str, table: &std::sync::Arc<dyn TableProvider>, ignores_case: bool) {
+        self.has_mixed_case |=
+            ignores_case && table.schema().fields().iter().any(|field| field.name().chars().any(char::is_uppercase));
+        self.schemas.push((name.to_lowercase(), table.schema(), ignores_case));
     }
 
     /// The one spelling that `name` has among the columns of the tables that `reads` accepts.
@@ -70,17 +114,23 @@ impl Speller {
         let mut spellings: Vec<&String> = Vec::new();
         for (_, schema, ignores_case) in self.schemas.iter().filter(|(table, ..)| reads(table)) {
             let names = schema.fields().iter().map(|field| field.name());
-            spellings.extend(names.filter(|column| **column == lower || (*ignores_case && column.len() == lower.len() && column.to_lowercase() == lower)));
+            spellings.extend(names.filter(|column| {
+                **column == lower || (*ignores_case && column.len() == lower.len() && column.to_lowercase() == lower)
+            }));
         }
         let as_typed = spellings.iter().find(|spelling| **spelling == name);
-        as_typed.or(spellings.first().filter(|first| spellings.iter().all(|other| other == *first))).map(|spelling| (*spelling).clone())
+        as_typed
+            .or(spellings.first().filter(|first| spellings.iter().all(|other| other == *first)))
+            .map(|spelling| (*spelling).clone())
     }
 
     fn respell(&self, ident: &mut Ident, qualifier: Option<&Ident>) {
         if ident.quote_style.is_some() {
             return;
         }
-        let table = qualifier.map(|qualifier| qualifier.value.to_lowercase()).map(|name| self.aliases.get(&name).cloned().unwrap_or(name));
+        let table = qualifier
+            .map(|qualifier| qualifier.value.to_lowercase())
+            .map(|name| self.aliases.get(&name).cloned().unwrap_or(name));
         let nearest = match (&table, self.scopes.last()) {
             (Some(table), _) => self.spelling(&ident.value, |other| other == table),
             (None, Some(Some(tables))) => self.spelling(&ident.value, |other| tables.contains(other)),
@@ -97,9 +147,13 @@ impl Speller {
 
     fn enter(&mut self, select: &mut Select) {
         let mut tables = Some(HashSet::new());
-        for factor in select.from.iter_mut().flat_map(|from| std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation))) {
+        for factor in select.from.iter_mut().flat_map(|from| {
+            std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation))
+        }) {
             let table = match factor {
-                TableFactor::Table { name, alias, .. } => last_part(name).map(|table| (table.value.to_lowercase(), alias)),
+                TableFactor::Table { name, alias, .. } => {
+                    last_part(name).map(|table| (table.value.to_lowercase(), alias))
+                }
                 _ => None,
             };
             let table = table.filter(|(table, _)| self.schemas.iter().any(|(known, ..)| known == table));
@@ -120,7 +174,11 @@ impl VisitorMut for Speller {
 
     /// ORDER BY belongs to the query, but names the columns of its SELECT.
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        query.with.iter_mut().flat_map(|with| &mut with.cte_tables).for_each(|cte| self.respell_columns(&mut cte.alias));
+        query
+            .with
+            .iter_mut()
+            .flat_map(|with| &mut with.cte_tables)
+            .for_each(|cte| self.respell_columns(&mut cte.alias));
         match query.body.as_mut() {
             datafusion::sql::sqlparser::ast::SetExpr::Select(select) => self.enter(select),
             _ => self.scopes.push(None),
@@ -145,7 +203,9 @@ impl VisitorMut for Speller {
                         Some(ExcludeSelectItem::Multiple(names)) => names,
                         None => &mut [],
                     };
-                    let excepted = options.opt_except.iter_mut().flat_map(|except| std::iter::once(&mut except.first_element).chain(&mut except.additional_elements));
+                    let excepted = options.opt_except.iter_mut().flat_map(|except| {
+                        std::iter::once(&mut except.first_element).chain(&mut except.additional_elements)
+                    });
                     excluded.iter_mut().filter_map(last_part).chain(excepted).for_each(|name| self.respell(name, None));
                 }
                 _ => {}
@@ -153,8 +213,8 @@ impl VisitorMut for Speller {
         }
         for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
             use JoinOperator::*;
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) | LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on) =
-                &mut join.join_operator
+            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
+            | LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on) = &mut join.join_operator
                 && let JoinConstraint::Using(names) = on
             {
                 names.iter_mut().filter_map(last_part).for_each(|name| self.respell(name, None));
@@ -169,7 +229,8 @@ impl VisitorMut for Speller {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
-        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor {
+        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
+        {
             self.respell_columns(alias);
         }
         ControlFlow::Continue(())

@@ -12,11 +12,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::PinotTable;
 use crate::aggregate::PinotAggregate;
@@ -42,7 +42,11 @@ fn as_scan(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<PinotScan>> {
 
 fn with_aggregate(last: &AggregateExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     let partial = match (last.mode(), last.input().downcast_ref::<AggregateExec>()) {
-        (AggregateMode::Final | AggregateMode::FinalPartitioned, Some(partial)) if *partial.mode() == AggregateMode::Partial => partial,
+        (AggregateMode::Final | AggregateMode::FinalPartitioned, Some(partial))
+            if *partial.mode() == AggregateMode::Partial =>
+        {
+            partial
+        }
         _ => return Ok(None),
     };
     let Some(scan) = as_scan(partial.input())? else { return Ok(None) };
@@ -50,7 +54,12 @@ fn with_aggregate(last: &AggregateExec) -> Result<Option<Arc<dyn ExecutionPlan>>
 }
 
 /// `plan`, free to drop the rows that cannot be among the first `limit` of an order that starts with `order`.
-fn with_top(plan: &Arc<dyn ExecutionPlan>, order: &PhysicalSortExpr, limit: usize, threads: usize) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+fn with_top(
+    plan: &Arc<dyn ExecutionPlan>,
+    order: &PhysicalSortExpr,
+    limit: usize,
+    threads: usize,
+) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         let order = PhysicalSortExpr::new(projection.projection_expr().unproject_expr(&order.expr)?, order.options);
         let input = with_top(projection.input(), &order, limit, threads)?;
@@ -71,7 +80,8 @@ impl PhysicalOptimizerRule for PinotPushdown {
                 rewritten = with_aggregate(aggregate)?;
             } else if let Some(sort) = plan.downcast_ref::<SortExec>()
                 && let Some(limit) = sort.fetch()
-                && let Some(input) = with_top(sort.input(), sort.expr().first(), limit, config.execution.target_partitions)?
+                && let Some(input) =
+                    with_top(sort.input(), sort.expr().first(), limit, config.execution.target_partitions)?
             {
                 rewritten = Some(replace_children_if_necessary(Arc::clone(&plan), vec![input])?);
             }
@@ -117,7 +127,11 @@ impl OptimizerRule for KeepDistinctCounts {
             _ => true,
         };
         match &plan {
-            LogicalPlan::Aggregate(aggregate) if reads_pinot(&aggregate.input) && aggregate.aggr_expr.iter().all(is_kept) => Ok(Transformed::no(plan)),
+            LogicalPlan::Aggregate(aggregate)
+                if reads_pinot(&aggregate.input) && aggregate.aggr_expr.iter().all(is_kept) =>
+            {
+                Ok(Transformed::no(plan))
+            }
             _ => self.0.rewrite(plan, config),
         }
     }

@@ -39,14 +39,21 @@ pub(super) struct SimplePlanner {
 
 /// Whether `plan` is one `SELECT` from one Pinot table, and nothing more.
 pub(super) fn is_simple(plan: &LogicalPlan) -> bool {
-    let is_subquery = |expr: &Expr| Ok(matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)));
+    let is_subquery = |expr: &Expr| {
+        Ok(matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)))
+    };
     let has_no_subquery = |exprs: &[Expr]| exprs.iter().all(|expr| !expr.exists(is_subquery).unwrap_or(true));
     let is_plain = match plan {
-        LogicalPlan::TableScan(scan) => return source_as_provider(&scan.source).is_ok_and(|table| table.is::<PinotTable>()),
+        LogicalPlan::TableScan(scan) => {
+            return source_as_provider(&scan.source).is_ok_and(|table| table.is::<PinotTable>());
+        }
         LogicalPlan::SubqueryAlias(alias) => matches!(*alias.input, LogicalPlan::TableScan(_)),
         LogicalPlan::Projection(projection) => has_no_subquery(&projection.expr),
         LogicalPlan::Filter(filter) => has_no_subquery(std::slice::from_ref(&filter.predicate)),
-        LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::Distinct(Distinct::All(_)) => has_no_subquery(&plan.expressions()),
+        LogicalPlan::Aggregate(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Distinct(Distinct::All(_)) => has_no_subquery(&plan.expressions()),
         _ => false,
     };
     is_plain && plan.inputs().into_iter().all(is_simple)
@@ -62,7 +69,10 @@ impl SimplePlanner {
 
     pub(super) async fn plan(&self, plan: LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
         let start = state.execution_props().query_execution_start_time;
-        let config = start.into_iter().fold(OptimizerContext::new_with_config_options(Arc::clone(&self.options)), OptimizerContext::with_query_execution_start_time);
+        let config = start.into_iter().fold(
+            OptimizerContext::new_with_config_options(Arc::clone(&self.options)),
+            OptimizerContext::with_query_execution_start_time,
+        );
         let analyzed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
         state.query_planner().create_physical_plan(&self.optimizer.optimize(analyzed, &config, |_, _| {})?, state).await
     }

@@ -3,6 +3,7 @@
 //! Only discovery knows why a segment or a row is left out. Everything after it starts from a [`Snapshot`].
 
 mod column;
+mod json;
 mod schema;
 
 use std::ops::RangeInclusive;
@@ -13,6 +14,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use pinot_segment::{DocSet, IndexKind};
 
 use crate::PinotError;
+use crate::config::TableFacts;
 use crate::discovery::Segment;
 use crate::options::Options;
 
@@ -57,10 +59,22 @@ pub(crate) struct ColumnSummary {
 }
 
 impl Snapshot {
-    pub(crate) fn new(name: &str, segments: Vec<TableSegment>, options: &Arc<Options>) -> Result<Self, PinotError> {
-        let (schema, columns) = schema::of(&segments, options)?;
+    pub(crate) fn new(
+        name: &str,
+        segments: Vec<TableSegment>,
+        facts: &TableFacts,
+        options: &Arc<Options>,
+    ) -> Result<Self, PinotError> {
+        let (schema, columns) = schema::of(&segments, facts, options)?;
         let rows = segments.iter().map(|segment| segment.rows).sum();
-        Ok(Self { name: name.to_owned(), schema, columns, rows, segments: segments.into_iter().map(Arc::new).collect(), options: Arc::clone(options) })
+        Ok(Self {
+            name: name.to_owned(),
+            schema,
+            columns,
+            rows,
+            segments: segments.into_iter().map(Arc::new).collect(),
+            options: Arc::clone(options),
+        })
     }
 
     pub(crate) fn summary(&self, column: usize) -> &ColumnSummary {
@@ -73,13 +87,18 @@ impl Snapshot {
         let width = |bounds: &RangeInclusive<i64>| *bounds.end() as f64 - *bounds.start() as f64 + 1.0;
         for part in self.segments.iter().filter(|segment| segment.rows > 0) {
             let stored = column.stored_in(&part.segment);
-            summary.has_no_nulls &= stored.is_some_and(|stored| !(column.shows_nulls && stored.has_index(IndexKind::NullVector)));
+            summary.has_no_nulls &=
+                stored.is_some_and(|stored| !(column.shows_nulls && stored.has_index(IndexKind::NullVector)));
             let exact = part.segment.metadata().zip(stored).and_then(|(segment, stored)| segment.exact_bounds(stored));
             summary.bounds_are_exact &= exact.is_some() && part.visible.is_none();
             match stored.and_then(|stored| stored.integer_bounds()) {
                 Some(own) => {
                     widths += width(&own);
-                    summary.bounds = Some(summary.bounds.map_or(own.clone(), |all| *all.start().min(own.start())..=*all.end().max(own.end())));
+                    summary.bounds = Some(
+                        summary
+                            .bounds
+                            .map_or(own.clone(), |all| *all.start().min(own.start())..=*all.end().max(own.end())),
+                    );
                 }
                 None => all_have_bounds = false,
             }

@@ -17,19 +17,32 @@ fn baseball(with_rules: bool) -> PinotSession {
 
 #[tokio::test]
 async fn every_column_equals_pinots_dump() {
-    for (tables, dump) in [(&["baseballStats", "baseballStatsSplit"][..], "baseballStats"), (&["dimBaseballTeams"], "dimBaseballTeams")] {
+    for (tables, dump) in
+        [(&["baseballStats", "baseballStatsSplit"][..], "baseballStats"), (&["dimBaseballTeams"], "dimBaseballTeams")]
+    {
         let file = std::fs::File::open(testdata().join(format!("dumps/{dump}.jsonl.gz"))).unwrap();
         // Both sides list their columns by name.
-        let row = |line: String| serde_json::from_str::<std::collections::BTreeMap<String, Value>>(&line).unwrap().into_values().collect();
-        let expected: Vec<Value> = BufReader::new(flate2::read::GzDecoder::new(file)).lines().map(|line| row(line.unwrap())).collect();
+        let row = |line: String| {
+            serde_json::from_str::<std::collections::BTreeMap<String, Value>>(&line).unwrap().into_values().collect()
+        };
+        let expected: Vec<Value> =
+            BufReader::new(flate2::read::GzDecoder::new(file)).lines().map(|line| row(line.unwrap())).collect();
         for table in tables {
-            assert!(stored_order(&mut baseball(true), &format!("SELECT * FROM {table}")).await.unwrap() == expected, "{table}");
+            assert!(
+                stored_order(&mut baseball(true), &format!("SELECT * FROM {table}")).await.unwrap() == expected,
+                "{table}"
+            );
         }
     }
 }
 
 async fn partitions(table: &PinotTable, filters: &[Expr]) -> usize {
-    table.scan(&SessionContext::new().state(), None, filters, None).await.unwrap().output_partitioning().partition_count()
+    table
+        .scan(&SessionContext::new().state(), None, filters, None)
+        .await
+        .unwrap()
+        .output_partitioning()
+        .partition_count()
 }
 
 #[tokio::test]
@@ -52,9 +65,14 @@ async fn a_large_segment_is_split_unless_partitions_are_strict() {
 
 #[tokio::test]
 async fn explain_analyze_shows_pruning_indexes_and_decoded_rows() {
-    let plan = explain_analyze(&mut baseball(false), "SELECT hits FROM baseballStatsSplit WHERE playerID = 'aaronha01'").await;
+    let plan =
+        explain_analyze(&mut baseball(false), "SELECT hits FROM baseballStatsSplit WHERE playerID = 'aaronha01'").await;
     assert_mentions(&plan, &["segments=1/4", "4 total → 1 matched", "bloom_filter_prunes=3", "rows_decoded=23"]);
-    let plan = explain_analyze(&mut baseball(true), "SELECT league, SUM(hits) FROM baseballStatsSplit WHERE teamID = 'ALT' GROUP BY 1").await;
+    let plan = explain_analyze(
+        &mut baseball(true),
+        "SELECT league, SUM(hits) FROM baseballStatsSplit WHERE teamID = 'ALT' GROUP BY 1",
+    )
+    .await;
     assert_mentions(&plan, &["pinot aggregate", "inverted_index_uses=4"]);
     assert!(!plan.contains("AggregateExec") && !plan.contains("FilterExec"), "{plan}");
 }
@@ -68,7 +86,10 @@ async fn each_kind_of_index_is_used() {
         ("star-tree-nulls", "SELECT country, SUM(clicks) FROM sample GROUP BY 1", "star_tree_uses=0"),
     ] {
         let folder = case(name);
-        assert_mentions(&explain_analyze(&mut session(crate::support::builder(&folder, "data"), true), sql).await, &[metric]);
+        assert_mentions(
+            &explain_analyze(&mut session(crate::support::builder(&folder, "data"), true), sql).await,
+            &[metric],
+        );
     }
 }
 
@@ -90,7 +111,10 @@ async fn a_sort_with_a_limit_decodes_few_rows() {
 async fn a_join_filters_the_scan_of_its_larger_side() {
     let sql = "SELECT hits FROM baseballStats s JOIN dimBaseballTeams t ON s.teamID = t.teamID WHERE teamName LIKE 'Arizona%'";
     let rows: usize = batches(&mut baseball(false), sql).await.unwrap().iter().map(|batch| batch.num_rows()).sum();
-    assert_mentions(&explain_analyze(&mut baseball(false), sql).await, &["hints=[DynamicFilter", &format!("rows_decoded={rows}")]);
+    assert_mentions(
+        &explain_analyze(&mut baseball(false), sql).await,
+        &["hints=[DynamicFilter", &format!("rows_decoded={rows}")],
+    );
 }
 
 #[test]

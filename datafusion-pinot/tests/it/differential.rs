@@ -29,7 +29,11 @@ fn is_plain(data_type: &DataType) -> bool {
 
 impl Generator {
     fn column(&mut self, accept: impl Fn(&DataType) -> bool) -> Option<usize> {
-        self.columns.iter().copied().filter(|&column| accept(self.data.column(column).data_type())).choose(&mut self.rng)
+        self.columns
+            .iter()
+            .copied()
+            .filter(|&column| accept(self.data.column(column).data_type()))
+            .choose(&mut self.rng)
     }
 
     fn name(&self, column: usize) -> String {
@@ -43,16 +47,20 @@ impl Generator {
     /// A value of the column, or of one of its lists, as text.
     fn sample(&mut self, column: usize) -> Option<(String, DataType)> {
         let values = self.data.column(column);
-        let values = datafusion::arrow::array::AsArray::as_list_opt::<i32>(values).map_or(values, |lists| lists.values());
+        let values =
+            datafusion::arrow::array::AsArray::as_list_opt::<i32>(values).map_or(values, |lists| lists.values());
         let row = self.rng.random_range(0..values.len().max(1));
-        (row < values.len() && values.is_valid(row)).then(|| (array_value_to_string(values, row).unwrap(), values.data_type().clone()))
+        (row < values.len() && values.is_valid(row))
+            .then(|| (array_value_to_string(values, row).unwrap(), values.data_type().clone()))
     }
 
     fn literal(&mut self, column: usize) -> Option<String> {
         let (text, data_type) = self.sample(column)?;
         Some(match data_type {
             DataType::Binary => format!("X'{text}'"),
-            DataType::Utf8View => format!("'{}{}'", text.replace('\'', "''"), if self.rng.random_bool(0.1) { "~" } else { "" }),
+            DataType::Utf8View => {
+                format!("'{}{}'", text.replace('\'', "''"), if self.rng.random_bool(0.1) { "~" } else { "" })
+            }
             other => format!("arrow_cast('{text}', '{other}')"),
         })
     }
@@ -75,14 +83,26 @@ impl Generator {
             13.. => format!("{not}({} OR {})", self.predicate(depth - 1), self.predicate(depth - 1)),
             0 => format!("{name} IS {not}NULL"),
             // DataFusion tells the two zeros apart in lists, though nowhere else.
-            _ if data_type.is_nested() => format!("{not}array_has({name}, {})", self.literal(column).filter(|value| !value.contains("0.0'"))?),
+            _ if data_type.is_nested() => {
+                format!("{not}array_has({name}, {})", self.literal(column).filter(|value| !value.contains("0.0'"))?)
+            }
             1 | 2 if !data_type.is_floating() => {
                 let count = *[2, 5, 30].choose(&mut self.rng)?;
-                format!("{name} {not}IN ({})", (0..count).filter_map(|_| self.literal(column)).reduce(|all, item| format!("{all}, {item}"))?)
+                format!(
+                    "{name} {not}IN ({})",
+                    (0..count).filter_map(|_| self.literal(column)).reduce(|all, item| format!("{all}, {item}"))?
+                )
             }
             3 => format!("{name} {not}BETWEEN {} AND {}", self.literal(column)?, self.literal(column)?),
             4 | 5 if data_type.is_string() => {
-                let piece: String = self.sample(column)?.0.chars().skip(self.rng.random_range(0..2)).take(2).filter(|c| c.is_alphanumeric()).collect();
+                let piece: String = self
+                    .sample(column)?
+                    .0
+                    .chars()
+                    .skip(self.rng.random_range(0..2))
+                    .take(2)
+                    .filter(|c| c.is_alphanumeric())
+                    .collect();
                 match *["{}%", "%{}%", "%{}", "%{}%a%", "_{}%", "~"].choose(&mut self.rng)? {
                     "~" => format!("{not}regexp_like({name}, '{piece}[a-m]+')"),
                     pattern => format!("{name} {not}LIKE '{}'", pattern.replace("{}", &piece)),
@@ -137,15 +157,21 @@ impl Generator {
         for _ in 0..self.rng.random_range(0..4) * usize::from(is_aggregate) {
             aggregates.extend(self.aggregate());
         }
-        let outputs: Vec<String> = keys.iter().chain(&aggregates).enumerate().map(|(index, expr)| format!("{expr} AS c{index}")).collect();
+        let outputs: Vec<String> =
+            keys.iter().chain(&aggregates).enumerate().map(|(index, expr)| format!("{expr} AS c{index}")).collect();
         let positions = (1..=keys.len()).map(|position| position.to_string()).collect::<Vec<_>>().join(", ");
         let groups = if is_aggregate && !keys.is_empty() { format!("GROUP BY {positions}") } else { String::new() };
         // Floats sum in any order, so only a count may lead the sort.
         let lead = aggregates.iter().position(|call| call.starts_with("COUNT")).map(|index| keys.len() + index + 1);
         let direction = ["", " DESC", " NULLS FIRST", " DESC NULLS LAST"];
-        let order: Vec<String> = lead.into_iter().chain(1..=keys.len()).map(|position| format!("{position}{}", direction.choose(&mut self.rng).unwrap())).collect();
+        let order: Vec<String> = lead
+            .into_iter()
+            .chain(1..=keys.len())
+            .map(|position| format!("{position}{}", direction.choose(&mut self.rng).unwrap()))
+            .collect();
         let limit = *[3, 40, 100_000].choose(&mut self.rng)?;
-        let order = if keys.is_empty() { String::new() } else { format!("ORDER BY {} LIMIT {limit}", order.join(", ")) };
+        let order =
+            if keys.is_empty() { String::new() } else { format!("ORDER BY {} LIMIT {limit}", order.join(", ")) };
         (!outputs.is_empty()).then(|| format!("SELECT {} FROM {{}} {filter} {groups} {order}", outputs.join(", ")))
     }
 }
@@ -162,7 +188,8 @@ async fn compare(catalog: PinotCatalogBuilder, table: &str, queries: u64) {
     context.register_table("copy", Arc::new(MemTable::try_new(data.schema(), vec![copy]).unwrap())).unwrap();
     let mut judge = PinotSession::new(context);
 
-    let mut generator = Generator { rng: StdRng::seed_from_u64(setting("PINOT_SEED").unwrap_or(7)), data, columns: Vec::new() };
+    let mut generator =
+        Generator { rng: StdRng::seed_from_u64(setting("PINOT_SEED").unwrap_or(7)), data, columns: Vec::new() };
     let (queries, mut compared) = (setting("PINOT_QUERIES").unwrap_or(queries), 0);
     for _ in 0..queries {
         let Some(sql) = generator.query() else { continue };
@@ -172,7 +199,12 @@ async fn compare(catalog: PinotCatalogBuilder, table: &str, queries: u64) {
         for (session, label) in sessions.iter_mut().zip(["with rules", "without rules"]) {
             let ours = rows(session, &sql).await.unwrap_or_else(|error| panic!("{label}: {sql}\n{error}"));
             let shown = |rows: &[Value]| format!("{} rows: {:.400}", rows.len(), Value::from(rows).to_string());
-            assert!(same_rows(&ours, &expected, Floats::Close), "{label}: {sql}\nours:     {}\nexpected: {}", shown(&ours), shown(&expected));
+            assert!(
+                same_rows(&ours, &expected, Floats::Close),
+                "{label}: {sql}\nours:     {}\nexpected: {}",
+                shown(&ours),
+                shown(&expected)
+            );
         }
         compared += 1;
     }
@@ -199,7 +231,14 @@ async fn on_every_type_and_encoding() {
 
 #[tokio::test]
 async fn on_every_index() {
-    for name in ["indexes-1.5.1", "range-v1", "partitions-1.5.1", "no-forward-index-1.5.1", "star-tree-1.5.1", "star-tree-nulls"] {
+    for name in [
+        "indexes-1.5.1",
+        "range-v1",
+        "partitions-1.5.1",
+        "no-forward-index-1.5.1",
+        "star-tree-1.5.1",
+        "star-tree-nulls",
+    ] {
         compare_case(name, Nulls::Null, 70).await;
     }
     compare_case("star-tree-nulls", Nulls::Defaults, 50).await;

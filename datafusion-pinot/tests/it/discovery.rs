@@ -52,12 +52,21 @@ async fn a_location_can_be_a_table_a_segment_or_an_archive() {
     let root = TempDir::new().unwrap();
     put_teams(root.path(), "t_OFFLINE/a");
     put_teams(root.path(), "loose/a");
-    for (location, table) in [("t_OFFLINE", "t"), ("t_OFFLINE/a", "t"), ("t_OFFLINE/a/v3", "t"), ("loose", "dimBaseballTeams"), ("loose/a", "dimBaseballTeams")] {
+    for (location, table) in [
+        ("t_OFFLINE", "t"),
+        ("t_OFFLINE/a", "t"),
+        ("t_OFFLINE/a/v3", "t"),
+        ("loose", "dimBaseballTeams"),
+        ("loose/a", "dimBaseballTeams"),
+    ] {
         assert_eq!(count(builder(&root, location), table).await, TEAMS, "{location}");
         assert_eq!(PinotTable::open_table(root.path().join(location)).unwrap().num_rows(), 51);
     }
     assert_eq!(count(builder(&case("25-archive-codecs"), "data/sample_OFFLINE/sample_2"), "sample").await, 4);
-    assert_mentions(&PinotCatalog::new(root.path().join("nowhere")).unwrap_err().to_string(), &["nowhere", "No such file"]);
+    assert_mentions(
+        &PinotCatalog::new(root.path().join("nowhere")).unwrap_err().to_string(),
+        &["nowhere", "No such file"],
+    );
 }
 
 #[tokio::test]
@@ -74,7 +83,10 @@ async fn a_refusal_names_its_cause_and_flag_and_affects_one_table() {
     let realtime = state("realtime");
     put_teams(realtime.path(), "server/t_OFFLINE/a");
     let mut files_alone = session(builder(&realtime, "server"), true);
-    assert_mentions(&error(&mut files_alone, "SELECT * FROM sales").await, &["\"sales\" is refused", "upserts", "--append-only"]);
+    assert_mentions(
+        &error(&mut files_alone, "SELECT * FROM sales").await,
+        &["\"sales\" is refused", "upserts", "--append-only"],
+    );
     assert_eq!(value(&mut files_alone, "SELECT COUNT(*) FROM t").await, json!(TEAMS));
     assert!(rows(&mut files_alone, "SHOW TABLES").await.unwrap().iter().any(|row| row[2] == "sales"));
     assert_eq!(count(builder(&realtime, "server").with_append_only(true), "sales").await, 150);
@@ -82,24 +94,36 @@ async fn a_refusal_names_its_cause_and_flag_and_affects_one_table() {
     let hybrid = state("hybrid");
     for location in ["server", "deepstore"] {
         let catalog = builder(&hybrid, location).with_append_only(true);
-        assert_mentions(&error(&mut session(catalog.clone(), true), "SELECT * FROM deliveries").await, &["overlap", "deliveries_OFFLINE"]);
-        let halves = count(catalog.clone(), "deliveries_OFFLINE").await + count(catalog.clone(), "deliveries_realtime").await;
+        assert_mentions(
+            &error(&mut session(catalog.clone(), true), "SELECT * FROM deliveries").await,
+            &["overlap", "deliveries_OFFLINE"],
+        );
+        let halves =
+            count(catalog.clone(), "deliveries_OFFLINE").await + count(catalog.clone(), "deliveries_realtime").await;
         assert_eq!(count(catalog.with_as_stored(true), "deliveries").await, halves);
     }
 
     let upserts = case("23-superseded");
     let catalog = builder(&upserts, "data").with_append_only(true);
-    assert_mentions(&error(&mut session(catalog.clone(), true), "SELECT * FROM sample").await, &["has upserts", "--config"]);
+    assert_mentions(
+        &error(&mut session(catalog.clone(), true), "SELECT * FROM sample").await,
+        &["has upserts", "--config"],
+    );
     assert_eq!(count(catalog.with_as_stored(true), "sample").await, 2);
 }
 
 #[tokio::test]
 async fn signs_of_replaced_or_absent_segments_refuse_a_table() {
-    for (added, cause) in [("merged_1day_1704240000000_0_orders_0", "covers the time range"), ("orders_0_1704240000000", "two pushes")] {
+    for (added, cause) in
+        [("merged_1day_1704240000000_0_orders_0", "covers the time range"), ("orders_0_1704240000000", "two pushes")]
+    {
         let offline = state("offline");
         let table = offline.path().join("server/orders_OFFLINE");
         copy_folder(&table.join("orders_0"), &table.join(added));
-        assert_mentions(&error(&mut session(builder(&offline, "server"), true), "SELECT * FROM orders").await, &[cause, "--controller"]);
+        assert_mentions(
+            &error(&mut session(builder(&offline, "server"), true), "SELECT * FROM orders").await,
+            &[cause, "--controller"],
+        );
     }
     let root = TempDir::new().unwrap();
     put_teams(root.path(), "t_OFFLINE/a");
@@ -126,13 +150,49 @@ async fn new_segments_and_tables_appear_without_a_restart() {
     let root = TempDir::new().unwrap();
     put_teams(root.path(), "t_OFFLINE/a");
     let mut session = session(builder(&root, ""), true);
-    session.context().register_table("held", Arc::new(PinotTable::open_table(root.path().join("t_OFFLINE")).unwrap())).unwrap();
+    session
+        .context()
+        .register_table("held", Arc::new(PinotTable::open_table(root.path().join("t_OFFLINE")).unwrap()))
+        .unwrap();
     assert_eq!(value(&mut session, "SELECT COUNT(teamName || '') FROM t").await, json!(TEAMS));
     put_teams(root.path(), "t_OFFLINE/b");
     put_teams(root.path(), "u_OFFLINE/a");
     for (table, expected) in [("t", 2 * TEAMS), ("held", 2 * TEAMS), ("u", TEAMS)] {
         assert_eq!(value(&mut session, &format!("SELECT COUNT(teamName || '') FROM {table}")).await, json!(expected));
     }
+}
+
+/// Follows the file operations of Pinot's `BaseTableDataManager`.
+#[tokio::test]
+async fn queries_during_reloads_and_refreshes_give_the_whole_table_or_an_error() {
+    let root = TempDir::new().unwrap();
+    let segment = ["a", "b", "c"].map(|name| put_teams(root.path(), &format!("t_OFFLINE/{name}")))[1].clone();
+    let server = std::thread::spawn(move || {
+        for _ in 0..15 {
+            let (backup, old) = (segment.with_extension("segment.bak"), segment.with_extension("segment.tmp"));
+            fs::rename(&segment, &backup).unwrap();
+            copy_folder(&backup, &segment);
+            fs::rename(&backup, &old).unwrap();
+            fs::remove_dir_all(old).unwrap();
+            let download = segment.with_file_name("tmp/tmp-b-3f2c1a9e-7b1d-4c55-9a10-0e6f5d4c3b2a");
+            let fresh = put_teams(&download, "b");
+            fs::remove_dir_all(&segment).unwrap();
+            fs::rename(fresh, &segment).unwrap();
+            fs::remove_dir(download).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(30));
+        }
+    });
+    let mut session = session(builder(&root, ""), true);
+    while !server.is_finished() {
+        match rows(&mut session, "SELECT teamID FROM t").await {
+            Ok(rows) => assert_eq!(rows.len(), 153),
+            Err(error) => {
+                assert!(["chang", "being refreshed"].iter().any(|cause| error.to_string().contains(cause)), "{error}")
+            }
+        }
+    }
+    server.join().unwrap();
+    assert_eq!(rows(&mut session, "SELECT teamID FROM t").await.unwrap().len(), 153);
 }
 
 #[tokio::test]

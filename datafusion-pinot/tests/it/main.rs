@@ -2,10 +2,17 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod baseball;
+mod configs;
 mod conformance;
+#[cfg(feature = "controller")]
+mod controller;
 mod differential;
 mod discovery;
 mod memory;
+#[cfg(any(feature = "controller", feature = "object-store"))]
+mod mock;
+#[cfg(feature = "object-store")]
+mod object_store;
 mod sql_logic;
 mod support;
 mod types;

@@ -51,16 +51,21 @@ async fn peak_of_scan(table: &str) -> (usize, isize) {
     let plan = session.sql(&format!("SELECT * FROM {table}")).await.unwrap().create_physical_plan().await.unwrap();
     let context = session.context().task_ctx();
     HELD.set((0, 0));
-    let rows = plan.execute(0, context).unwrap().try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) }).await;
+    let rows =
+        plan.execute(0, context).unwrap().try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) }).await;
     (rows.unwrap(), HELD.get().1)
 }
 
 #[tokio::test]
 async fn a_full_scans_heap_does_not_grow_with_the_segment() {
-    let ((small_rows, small), (large_rows, large)) = (peak_of_scan("baseballStatsSplit").await, peak_of_scan("baseballStats").await);
+    let ((small_rows, small), (large_rows, large)) =
+        (peak_of_scan("baseballStatsSplit").await, peak_of_scan("baseballStats").await);
     assert!(large_rows > 3 * small_rows && small > 0);
     // The rows take 14 MB as arrays. Only the decoded dictionaries, which have a limit, are larger.
-    assert!(large < 3 << 20 && large < small * 3 / 2, "{small} bytes for {small_rows} rows, but {large} for {large_rows}");
+    assert!(
+        large < 3 << 20 && large < small * 3 / 2,
+        "{small} bytes for {small_rows} rows, but {large} for {large_rows}"
+    );
 }
 
 #[tokio::test]

@@ -18,8 +18,14 @@ impl AsyncDB for Database {
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, DataFusionError> {
         let (options, mut rows) = (FormatOptions::new().with_null("NULL"), Vec::new());
         for batch in batches(&mut self.0, sql).await? {
-            let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options)).collect::<Result<Vec<_>, _>>()?;
-            rows.extend((0..batch.num_rows()).map(|row| columns.iter().map(|column| column.value(row).to_string()).collect()));
+            let columns = batch
+                .columns()
+                .iter()
+                .map(|column| ArrayFormatter::try_new(column, &options))
+                .collect::<Result<Vec<_>, _>>()?;
+            rows.extend(
+                (0..batch.num_rows()).map(|row| columns.iter().map(|column| column.value(row).to_string()).collect()),
+            );
         }
         Ok(DBOutput::Rows { types: Vec::new(), rows })
     }
@@ -31,9 +37,13 @@ impl AsyncDB for Database {
 async fn files_give_the_same_rows_with_and_without_the_rules() {
     for file in ["queries", "names"] {
         for with_rules in [true, false] {
-            let connect = || async { Ok(Database(session(PinotCatalog::builder().filesystem(testdata()), with_rules))) };
+            let connect =
+                || async { Ok(Database(session(PinotCatalog::builder().filesystem(testdata()), with_rules))) };
             let path = format!("{}/tests/it/slt/{file}.slt", env!("CARGO_MANIFEST_DIR"));
-            Runner::new(connect).run_file_async(path).await.unwrap_or_else(|error| panic!("with rules: {with_rules}: {error}"));
+            Runner::new(connect)
+                .run_file_async(path)
+                .await
+                .unwrap_or_else(|error| panic!("with rules: {with_rules}: {error}"));
         }
     }
 }

@@ -39,7 +39,11 @@ pub fn copy_folder(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         let target = to.join(entry.file_name());
-        if entry.path().is_dir() { copy_folder(&entry.path(), &target) } else { fs::write(target, fs::read(entry.path()).unwrap()).unwrap() }
+        if entry.path().is_dir() {
+            copy_folder(&entry.path(), &target)
+        } else {
+            fs::write(target, fs::read(entry.path()).unwrap()).unwrap()
+        }
     }
 }
 
@@ -49,7 +53,10 @@ pub fn builder(folder: &TempDir, location: &str) -> PinotCatalogBuilder {
 }
 
 pub fn config() -> SessionConfig {
-    SessionConfig::new().with_default_catalog_and_schema("pinot", "default").with_target_partitions(3).with_information_schema(true)
+    SessionConfig::new()
+        .with_default_catalog_and_schema("pinot", "default")
+        .with_target_partitions(3)
+        .with_information_schema(true)
 }
 
 pub fn session_in(context: SessionContext, catalog: PinotCatalogBuilder, with_rules: bool) -> PinotSession {
@@ -106,15 +113,25 @@ pub fn cell(array: &dyn Array, row: usize) -> Value {
         DataType::Null => Value::Null,
         DataType::Float32 => json!({"$float": float(array.as_primitive::<Float32Type>().value(row).into())}),
         DataType::Float64 => float(array.as_primitive::<Float64Type>().value(row)),
-        DataType::Decimal128(..) | DataType::Decimal256(..) => json!({"$decimal": array_value_to_string(array, row).unwrap()}),
+        DataType::Decimal128(..) | DataType::Decimal256(..) => {
+            json!({"$decimal": array_value_to_string(array, row).unwrap()})
+        }
         DataType::List(_) => all(&array.as_list::<i32>().value(row)).into(),
         DataType::Map(..) => {
             let entries = array.as_map().value(row);
-            all(entries.column(0)).iter().map(|key| key.as_str().unwrap().to_owned()).zip(all(entries.column(1))).collect()
+            all(entries.column(0))
+                .iter()
+                .map(|key| key.as_str().unwrap().to_owned())
+                .zip(all(entries.column(1)))
+                .collect()
         }
         other if other.is_string() || other.is_binary() => array_value_to_string(array, row).unwrap().into(),
         _ => {
-            let ScalarValue::Int64(number) = ScalarValue::try_from_array(array, row).unwrap().cast_to(&DataType::Int64).unwrap() else { unreachable!() };
+            let ScalarValue::Int64(number) =
+                ScalarValue::try_from_array(array, row).unwrap().cast_to(&DataType::Int64).unwrap()
+            else {
+                unreachable!()
+            };
             json!(number)
         }
     }
@@ -128,23 +145,35 @@ pub enum Floats {
 }
 
 pub fn same(ours: &Value, expected: &Value, floats: Floats) -> bool {
-    let digits = |text: &str| if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text.to_owned() };
+    let digits = |text: &str| {
+        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text.to_owned() }
+    };
     match (ours, expected) {
         (Value::Object(tagged), _) if tagged.contains_key("$float") => {
             let expected = expected.get("$float").unwrap_or(expected);
-            same(&tagged["$float"], &expected.as_f64().map_or(expected.clone(), |number| json!(f64::from(number as f32))), floats)
+            same(
+                &tagged["$float"],
+                &expected.as_f64().map_or(expected.clone(), |number| json!(f64::from(number as f32))),
+                floats,
+            )
         }
-        (Value::Object(tagged), _) if tagged.contains_key("$decimal") => match expected.get("$decimal").unwrap_or(expected) {
-            Value::String(text) => digits(tagged["$decimal"].as_str().unwrap()) == digits(text),
-            number => tagged["$decimal"].as_str().unwrap().parse().ok() == number.as_f64(),
-        },
+        (Value::Object(tagged), _) if tagged.contains_key("$decimal") => {
+            match expected.get("$decimal").unwrap_or(expected) {
+                Value::String(text) => digits(tagged["$decimal"].as_str().unwrap()) == digits(text),
+                number => tagged["$decimal"].as_str().unwrap().parse().ok() == number.as_f64(),
+            }
+        }
         (Value::Object(ours), Value::Object(expected)) => {
-            ours.len() == expected.len() && ours.iter().all(|(key, value)| expected.get(key).is_some_and(|expected| same(value, expected, floats)))
+            ours.len() == expected.len()
+                && ours
+                    .iter()
+                    .all(|(key, value)| expected.get(key).is_some_and(|expected| same(value, expected, floats)))
         }
         (Value::Array(ours), Value::Array(expected)) => same_rows(ours, expected, floats),
         (Value::Number(ours), Value::Number(expected)) if ours.is_f64() || expected.is_f64() => {
             let (ours, expected) = (ours.as_f64().unwrap(), expected.as_f64().unwrap());
-            ours.to_bits() == expected.to_bits() || (floats == Floats::Close && (ours - expected).abs() <= 1e-9 * expected.abs().max(1e-3))
+            ours.to_bits() == expected.to_bits()
+                || (floats == Floats::Close && (ours - expected).abs() <= 1e-9 * expected.abs().max(1e-3))
         }
         (Value::Number(_), Value::Bool(expected)) => *ours == json!(i64::from(*expected)),
         _ => ours == expected,

@@ -28,7 +28,10 @@ async fn each_pinot_type_has_its_arrow_type() {
         ("timestamp_dict", "Timestamp(ms, \"UTC\")"),
         ("long_mv_dict", "List(Int64)"),
     ] {
-        assert_eq!(value(&mut session, &format!("SELECT arrow_typeof({column}) FROM sample LIMIT 1")).await, json!(expected));
+        assert_eq!(
+            value(&mut session, &format!("SELECT arrow_typeof({column}) FROM sample LIMIT 1")).await,
+            json!(expected)
+        );
     }
     assert_eq!(value(&mut session, "SELECT map_raw['oi'] FROM sample WHERE id = 3").await, json!("sf"));
 }
@@ -36,8 +39,14 @@ async fn each_pinot_type_has_its_arrow_type() {
 #[tokio::test]
 async fn time_buckets_on_dictionaries_and_raw_values_equal_datafusions() {
     let folder = case("matrix-1.5.1");
-    let (mut with_rules, mut without) = (session(builder(&folder, "data"), true), session(builder(&folder, "data"), false));
-    for key in ["date_trunc('year', timestamp_dict)", "date_bin(INTERVAL '90 days', timestamp_lz4_v2)", "id / 500 * 500", "floor(long_lz4_v2 / 1e10)"] {
+    let (mut with_rules, mut without) =
+        (session(builder(&folder, "data"), true), session(builder(&folder, "data"), false));
+    for key in [
+        "date_trunc('year', timestamp_dict)",
+        "date_bin(INTERVAL '90 days', timestamp_lz4_v2)",
+        "id / 500 * 500",
+        "floor(long_lz4_v2 / 1e10)",
+    ] {
         let sql = format!("SELECT {key}, COUNT(*), SUM(id) FROM sample GROUP BY 1 ORDER BY 1");
         assert_eq!(rows(&mut with_rules, &sql).await.unwrap(), rows(&mut without, &sql).await.unwrap(), "{key}");
     }
@@ -47,7 +56,10 @@ async fn time_buckets_on_dictionaries_and_raw_values_equal_datafusions() {
 async fn float_extremes_put_nan_last_in_groups_too() {
     let folder = case("12-special-floats-0.12.1");
     let sql = "SELECT MIN(d), MAX(d), MIN(d_raw), MAX(d_raw), MAX(d - 'inf'::DOUBLE) FILTER (WHERE id > 0) FROM sample GROUP BY id / 10";
-    assert_eq!(rows(&mut session(builder(&folder, "data"), true), sql).await.unwrap(), [json!([-0.0, "NaN", -0.0, "NaN", "-Infinity"])]);
+    assert_eq!(
+        rows(&mut session(builder(&folder, "data"), true), sql).await.unwrap(),
+        [json!([-0.0, "NaN", -0.0, "NaN", "-Infinity"])]
+    );
 }
 
 #[tokio::test]
@@ -88,9 +100,14 @@ async fn an_unknown_or_changed_type_fails_that_column_alone() {
         let folder = case("19-null-vector");
         let table = folder.path().join("data/sample_OFFLINE");
         copy_folder(&table.join("sample_0"), &table.join("sample_1"));
-        edit_metadata(&table.join("sample_1"), "column.id.dataType = INT", &format!("column.id.dataType = {data_type}"));
+        edit_metadata(
+            &table.join("sample_1"),
+            "column.id.dataType = INT",
+            &format!("column.id.dataType = {data_type}"),
+        );
         let mut session = session(builder(&folder, "data"), true);
-        for sql in ["SELECT id FROM sample", "SELECT MAX(id) FROM sample", "SELECT COUNT(*) FROM sample WHERE id = 99"] {
+        for sql in ["SELECT id FROM sample", "SELECT MAX(id) FROM sample", "SELECT COUNT(*) FROM sample WHERE id = 99"]
+        {
             assert_mentions(&error(&mut session, sql).await, &["column \"id\"", cause]);
         }
         assert_eq!(rows(&mut session, "SELECT * EXCLUDE id FROM sample").await.unwrap().len(), 6);
@@ -111,6 +128,10 @@ async fn an_entry_that_no_selected_row_has_raises_no_error() {
     let folder = case("long-segment");
     let mut session = session(builder(&folder, "data"), true);
     assert_eq!(value(&mut session, "SELECT COUNT(*) FROM sample WHERE id <> 0 AND 10 / id > 1").await, json!(5));
-    assert_eq!(batches(&mut session, "SELECT 10 / id, SUM(7 / id) FROM sample WHERE id > 0 GROUP BY 1").await.unwrap()[0].num_rows(), 6);
+    assert_eq!(
+        batches(&mut session, "SELECT 10 / id, SUM(7 / id) FROM sample WHERE id > 0 GROUP BY 1").await.unwrap()[0]
+            .num_rows(),
+        6
+    );
     assert_mentions(&error(&mut session, "SELECT COUNT(*) FROM sample WHERE 10 / id > 1").await, &["Divide by zero"]);
 }

@@ -28,7 +28,12 @@ impl Encoder for Floats<'_> {
 }
 
 impl EncoderFactory for JsonEncoders {
-    fn make_default_encoder<'a>(&self, field: &'a FieldRef, array: &'a dyn Array, _: &'a EncoderOptions) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         static PLAIN: std::sync::LazyLock<EncoderOptions> = std::sync::LazyLock::new(EncoderOptions::default);
         let value: Box<dyn Fn(usize) -> f64> = match array.data_type() {
             DataType::Float32 => Box::new(|row| array.as_primitive::<Float32Type>().value(row).into()),

@@ -2,7 +2,9 @@
 
 mod encode;
 mod output;
+mod progress;
 mod query;
+mod snapshot;
 mod source;
 mod verify;
 
@@ -27,15 +29,18 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run SQL on the tables in a location
-    Query(query::Query),
+    Query(Box<query::Query>),
     /// Decode every segment, check its indexes against its values, and recompute its checksum
     Verify(verify::Verify),
+    /// Save what the controller knows, so that --config gives the same committed rows with no cluster
+    Snapshot(snapshot::Snapshot),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Query(query) => query.run(),
         Command::Verify(verify) => verify.run(),
+        Command::Snapshot(snapshot) => snapshot.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

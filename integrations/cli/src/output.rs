@@ -142,7 +142,11 @@ impl Output {
                     rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
                     page.extend(batch);
                     if rows >= ROWS_PER_TABLE || (is_last && (rows > 0 || is_first)) {
-                        writeln!(sink, "{}", pretty_format_batches_with_options(&page, &FormatOptions::new().with_null("NULL"))?)?;
+                        writeln!(
+                            sink,
+                            "{}",
+                            pretty_format_batches_with_options(&page, &FormatOptions::new().with_null("NULL"))?
+                        )?;
                         (page, rows, is_first) = (Vec::new(), 0, false);
                     }
                     if is_last {
@@ -157,7 +161,10 @@ impl Output {
                 }
             }
             Format::Ndjson => {
-                let mut writer = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(JsonEncoders)).build::<_, LineDelimited>(sink);
+                let mut writer = WriterBuilder::new()
+                    .with_explicit_nulls(true)
+                    .with_encoder_factory(Arc::new(JsonEncoders))
+                    .build::<_, LineDelimited>(sink);
                 while let Some(batch) = batches.try_next().await? {
                     writer.write(&batch)?;
                 }
@@ -171,9 +178,13 @@ impl Output {
                 }
                 writer.finish()?;
             }
-            Format::Parquet if self.results > 1 => return Err("a Parquet file holds one result, but a second statement gave one".into()),
+            Format::Parquet if self.results > 1 => {
+                return Err("a Parquet file holds one result, but a second statement gave one".into());
+            }
             Format::Parquet => {
-                let properties = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).set_max_row_group_bytes(Some(128 << 20));
+                let properties = WriterProperties::builder()
+                    .set_compression(Compression::ZSTD(Default::default()))
+                    .set_max_row_group_bytes(Some(128 << 20));
                 let mut writer = ArrowWriter::try_new(sink, schema, Some(properties.build()))?;
                 while let Some(batch) = batches.try_next().await? {
                     writer.write(&batch)?;
@@ -202,13 +213,15 @@ fn open(path: Option<&Path>) -> io::Result<Opened> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
-    builder.permissions(existing.map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |file| file.permissions()));
+    builder
+        .permissions(existing.map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |file| file.permissions()));
     let file = builder.tempfile_in(path.parent().unwrap_or(&path))?;
     Ok((Box::new(file.as_file().try_clone()?), Some((file, path))))
 }
 
 fn map_columns(batch: &RecordBatch, map: impl Fn(&ArrayRef) -> Result<ArrayRef>) -> Result<RecordBatch> {
     let schema = batch.schema();
-    let columns = schema.fields().iter().zip(batch.columns()).map(|(field, column)| Ok((field.name(), map(column)?, true)));
+    let columns =
+        schema.fields().iter().zip(batch.columns()).map(|(field, column)| Ok((field.name(), map(column)?, true)));
     Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
 }

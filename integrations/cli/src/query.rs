@@ -13,7 +13,7 @@ use datafusion_pinot::PinotSession;
 
 use crate::Result;
 use crate::output::{Format, Output, note};
-use crate::source::{Semantics, Source, parse_size};
+use crate::source::{Cluster, Semantics, Source, parse_size};
 
 #[derive(Args)]
 pub struct Query {
@@ -46,6 +46,9 @@ pub struct Query {
     /// Make sorts, joins and aggregates spill to disk above this size, such as 2G
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<u64>,
+
+    #[command(flatten)]
+    cluster: Cluster,
 
     #[command(flatten)]
     semantics: Semantics,
@@ -83,10 +86,15 @@ impl Query {
     fn script(&self) -> Result<String> {
         match (&self.sql, &self.file) {
             (Some(sql), _) => Ok(sql.clone()),
-            (None, Some(file)) => Ok(std::fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?),
-            (None, None) if std::io::stdin().is_terminal() => {
-                crate::Cli::command().error(clap::error::ErrorKind::MissingRequiredArgument, "give the SQL as an argument, with --file, or on standard input").exit()
+            (None, Some(file)) => {
+                Ok(std::fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?)
             }
+            (None, None) if std::io::stdin().is_terminal() => crate::Cli::command()
+                .error(
+                    clap::error::ErrorKind::MissingRequiredArgument,
+                    "give the SQL as an argument, with --file, or on standard input",
+                )
+                .exit(),
             (None, None) => {
                 let mut script = String::new();
                 std::io::stdin().read_to_string(&mut script).map_err(|error| format!("standard input: {error}"))?;
@@ -96,8 +104,11 @@ impl Query {
     }
 
     fn session(&self) -> Result<PinotSession> {
-        let catalog = self.semantics.apply(self.source.builder()).build()?;
-        let config = SessionConfig::new().with_default_catalog_and_schema("pinot", "default").with_create_default_catalog_and_schema(false).with_information_schema(true);
+        let catalog = self.semantics.apply(self.cluster.apply(self.source.builder())?).build()?;
+        let config = SessionConfig::new()
+            .with_default_catalog_and_schema("pinot", "default")
+            .with_create_default_catalog_and_schema(false)
+            .with_information_schema(true);
         let pool = self.memory_limit.map(|bytes| Arc::new(FairSpillPool::new(bytes as usize)) as _);
         let runtime = pool.into_iter().fold(RuntimeEnvBuilder::new(), RuntimeEnvBuilder::with_memory_pool);
         let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);

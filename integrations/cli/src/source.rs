@@ -1,6 +1,7 @@
 //! The flags that say where tables are and how to read them.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
@@ -8,7 +9,8 @@ use datafusion_pinot::{Nulls, PinotCatalog, PinotCatalogBuilder};
 
 #[derive(Args)]
 pub struct Source {
-    /// A server's data directory, a deep store, a table, a segment or an archive
+    /// A server's data directory, a deep store, a table, a segment or an archive: a path or an object-store URL.
+    /// Or a controller, as pinot+http://host:9000
     location: PathBuf,
 
     /// Another server's directory; repeatable
@@ -29,7 +31,34 @@ pub struct Source {
 }
 
 #[derive(Args)]
+pub struct Cluster {
+    /// Take tables, schemas and live segments from the cluster. For Basic credentials, put user:password@ in the URL
+    #[arg(long, value_name = "URL")]
+    controller: Option<String>,
+
+    /// A Bearer token for the controller and the brokers
+    #[arg(long, env = "PINOT_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+
+    /// A header for the controller and the brokers, as 'Name: value'; repeatable
+    #[arg(long, env = "PINOT_HEADER", hide_env_values = true)]
+    header: Vec<String>,
+
+    /// The limit on each call to the cluster
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = clap::value_parser!(u64).range(1..86_400))]
+    timeout: u64,
+}
+
+#[derive(Args)]
 pub struct Semantics {
+    /// Pinot's own schema or table config JSON, or what `snapshot` saved; repeatable
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+
+    /// Where to fetch consuming rows, if not from a broker that the controller names
+    #[arg(long, value_name = "URL")]
+    broker: Option<String>,
+
     /// State that the real-time tables have no upserts
     #[arg(long)]
     append_only: bool,
@@ -74,16 +103,41 @@ enum NullMode {
 impl Source {
     pub fn builder(&self) -> PinotCatalogBuilder {
         let locations = std::iter::once(&self.location).chain(&self.also);
-        let builder = locations.fold(PinotCatalog::builder(), PinotCatalogBuilder::filesystem).with_mmap(!self.no_mmap);
+        let builder = locations
+            .fold(PinotCatalog::builder(), PinotCatalogBuilder::filesystem)
+            .with_mmap(!self.no_mmap)
+            .with_download_listener(crate::progress::downloads());
         let builder = self.cache_dir.iter().fold(builder, PinotCatalogBuilder::with_cache_dir);
         self.cache_size.into_iter().fold(builder, PinotCatalogBuilder::with_cache_size)
     }
 }
 
+impl Cluster {
+    pub fn apply(&self, builder: PinotCatalogBuilder) -> crate::Result<PinotCatalogBuilder> {
+        let builder = self
+            .controller
+            .iter()
+            .fold(builder, PinotCatalogBuilder::controller)
+            .with_timeout(Duration::from_secs(self.timeout));
+        let builder = self.token.iter().fold(builder, |builder, token| builder.with_bearer_token(token));
+        // Clap would repeat a header that it rejects, and the header may be a secret.
+        self.header.iter().try_fold(builder, |builder, header| {
+            let (name, value) = header.split_once(':').ok_or("a --header must look like 'Name: value'")?;
+            Ok(builder.with_header(name.trim(), value.trim()))
+        })
+    }
+}
+
 impl Semantics {
     pub fn apply(&self, builder: PinotCatalogBuilder) -> PinotCatalogBuilder {
-        let builder = self.decimal_type.iter().fold(builder, |builder, (column, data_type)| builder.with_decimal_type(column, data_type.clone()));
-        builder
+        let builder = self
+            .decimal_type
+            .iter()
+            .fold(builder, |builder, (column, data_type)| builder.with_decimal_type(column, data_type.clone()));
+        let builder = self.config.iter().fold(builder, PinotCatalogBuilder::with_config);
+        self.broker
+            .iter()
+            .fold(builder, PinotCatalogBuilder::with_broker)
             .with_append_only(self.append_only)
             .with_committed_only(self.committed_only)
             .with_as_stored(self.as_stored)

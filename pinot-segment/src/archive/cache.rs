@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use super::unpack::unpack;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::files::Access;
 use crate::metadata::{CREATION_FILE, INDEX_MAP, METADATA_FILE, SegmentMetadata};
 use crate::reader::SegmentReader;
@@ -56,16 +56,25 @@ impl ArchiveCache {
     }
 
     /// Opens the segment known as `identity`, calling `fetch` for its archive unless it is here already.
-    pub fn open<R: Read>(&self, identity: &str, name: &Path, access: Access, fetch: impl FnOnce() -> std::io::Result<R>) -> Result<SegmentReader> {
+    pub fn open<R: Read, E: From<Error>>(
+        &self,
+        identity: &str,
+        name: &Path,
+        access: Access,
+        fetch: impl FnOnce() -> Result<R, E>,
+    ) -> Result<SegmentReader, E> {
         let entry = self.entry("unpacked", identity);
         if let Ok(reader) = open_unpacked(&entry, name, access) {
             // A read-only cache still serves what it has.
-            let _ = File::options().write(true).open(entry.join(SIZE_FILE)).and_then(|file| file.set_modified(SystemTime::now()));
+            let _ = File::options()
+                .write(true)
+                .open(entry.join(SIZE_FILE))
+                .and_then(|file| file.set_modified(SystemTime::now()));
             return Ok(reader);
         }
         let scratch = self.scratch().in_file(&self.folder)?;
         let fresh = scratch.folder.path().join("entry");
-        let size = unpack(fetch().in_file(name)?, &fresh.join("segment")).in_file(name)?;
+        let size = unpack(fetch()?, &fresh.join("segment")).in_file(name)?;
         let reader = open_unpacked(&fresh, name, access)?;
         self.publish(&scratch, identity, size, reader.metadata()).in_file(&self.folder)?;
         Ok(reader)
@@ -114,7 +123,11 @@ impl ArchiveCache {
 
     /// Listing the cache takes time in proportion to its entries, so it happens once for each sixteenth of the limit.
     fn make_room(&self, size: u64, scratch: &Scratch) -> std::io::Result<()> {
-        if self.headroom.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |headroom| headroom.checked_sub(size)).is_ok() {
+        if self
+            .headroom
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |headroom| headroom.checked_sub(size))
+            .is_ok()
+        {
             return Ok(());
         }
         self.remove_abandoned()?;

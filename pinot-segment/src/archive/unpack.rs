@@ -53,6 +53,27 @@ impl<R: Read> Read for Rationed<'_, R> {
 
 /// Unpacks the archive's one top folder as `target`, and returns the bytes written.
 pub(super) fn unpack(archive: impl Read, target: &Path) -> Result<u64> {
+    let mut source = Watched { inner: archive, failure: None };
+    let result = unpack_entries(&mut source, target);
+    source.failure.map_or(result, |failure| Err(failure.into()))
+}
+
+/// Keeps the source's own failure, such as a cut connection, apart from damage to what it holds.
+struct Watched<R> {
+    inner: R,
+    failure: Option<io::Error>,
+}
+
+impl<R: Read> Read for Watched<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.inner.read(buffer).map_err(|error| match error.kind() {
+            io::ErrorKind::Interrupted => error,
+            _ => self.failure.insert(error).kind().into(),
+        })
+    }
+}
+
+fn unpack_entries(archive: impl Read, target: &Path) -> Result<u64> {
     let damaged = |cause: io::Error| error!(Corrupt, "the archive cannot be read: {cause}");
     let allowance = std::cell::Cell::new(MAX_HEADER_BYTES);
     let mut tar = tar::Archive::new(Rationed { inner: decompressed(archive)?, allowance: &allowance });
@@ -61,11 +82,17 @@ pub(super) fn unpack(archive: impl Read, target: &Path) -> Result<u64> {
         let mut entry = entry.map_err(damaged)?;
         let name = entry.path().map_err(damaged)?.into_owned();
         let kind = entry.header().entry_type();
-        ensure!(matches!(kind, EntryType::Regular | EntryType::Directory | EntryType::XGlobalHeader), "the entry {name:?} is a link or a special file");
+        ensure!(
+            matches!(kind, EntryType::Regular | EntryType::Directory | EntryType::XGlobalHeader),
+            "the entry {name:?} is a link or a special file"
+        );
         let mut parts = inside_parts(&name)?;
         total = total.saturating_add(entry.size());
         if total > MAX_UNPACKED_BYTES || number >= MAX_ENTRIES {
-            return Err(error!(Limit, "the archive exceeds the limit of {MAX_UNPACKED_BYTES} bytes or {MAX_ENTRIES} entries"));
+            return Err(error!(
+                Limit,
+                "the archive exceeds the limit of {MAX_UNPACKED_BYTES} bytes or {MAX_ENTRIES} entries"
+            ));
         }
         allowance.set(entry.size() + MAX_HEADER_BYTES);
         // macOS adds a `._` twin for each entry when a user repacks a segment.
@@ -73,7 +100,10 @@ pub(super) fn unpack(archive: impl Read, target: &Path) -> Result<u64> {
             continue;
         }
         let folder = parts.remove(0);
-        ensure!(!parts.is_empty() && *top.get_or_insert_with(|| folder.clone()) == folder, "the entry {name:?} is outside the segment's folder");
+        ensure!(
+            !parts.is_empty() && *top.get_or_insert_with(|| folder.clone()) == folder,
+            "the entry {name:?} is outside the segment's folder"
+        );
         let path = target.join(parts.iter().collect::<PathBuf>());
         fs::create_dir_all(path.parent().unwrap_or(target)).in_file(&path)?;
         let mut file = File::create_new(&path).in_file(&path)?;

@@ -43,6 +43,10 @@ pub(super) fn decompress(input: &[u8], twice: bool, output: &mut [u8]) -> Result
             }
         }};
     }
-    if width == 4 { accumulate!(u32) } else { accumulate!(u64) }
+    if width == 4 {
+        accumulate!(u32)
+    } else {
+        accumulate!(u64)
+    }
     Ok(())
 }

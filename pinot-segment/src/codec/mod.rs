@@ -22,7 +22,9 @@ pub(crate) enum Codec {
     /// A little-endian size, then one raw LZ4 block.
     Lz4LengthPrefixed,
     /// A zlib stream, despite the name, then the size in the byte order of the enclosing index.
-    Gzip { size_is_little_endian: bool },
+    Gzip {
+        size_is_little_endian: bool,
+    },
     Delta,
     DeltaDelta,
 }
@@ -112,14 +114,18 @@ impl Decompressor {
             Codec::Lz4 => (lz4_of_unknown_size(input, buffer, bound)?, None),
             Codec::Lz4LengthPrefixed => {
                 let size = wire::le32(input, 0)?;
-                (lz4_flex::block::decompress_into(&input[4..], sized(buffer, size, bound)?).map_err(damaged)?, Some(size))
+                (
+                    lz4_flex::block::decompress_into(&input[4..], sized(buffer, size, bound)?).map_err(damaged)?,
+                    Some(size),
+                )
             }
             Codec::Gzip { size_is_little_endian } => {
                 let end = input.len().saturating_sub(4);
                 let size = if size_is_little_endian { wire::le32(input, end)? } else { wire::be32(input, end)? };
                 let stream = self.zlib.get_or_insert_with(|| flate2::Decompress::new(true));
                 stream.reset(true);
-                let status = stream.decompress(&input[..end], sized(buffer, size, bound)?, flate2::FlushDecompress::Finish);
+                let status =
+                    stream.decompress(&input[..end], sized(buffer, size, bound)?, flate2::FlushDecompress::Finish);
                 ensure!(status.map_err(damaged)? == flate2::Status::StreamEnd, "a chunk is longer than it declares");
                 (stream.total_out() as usize, Some(size))
             }
@@ -129,7 +135,10 @@ impl Decompressor {
                 (output.len(), None)
             }
         };
-        ensure!(declared.is_none_or(|size| size == written), "a chunk gives {written} bytes, not the size that it declares");
+        ensure!(
+            declared.is_none_or(|size| size == written),
+            "a chunk gives {written} bytes, not the size that it declares"
+        );
         self.length = written;
         Ok(())
     }

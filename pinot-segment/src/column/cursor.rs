@@ -51,7 +51,9 @@ impl ColumnCursor {
     pub(super) fn check_rows(&self, rows: &Rows<'_>) -> Result<()> {
         debug_assert!(rows.iter().is_sorted_by(|a, b| a < b));
         match rows.span().end {
-            end if end > self.column.docs => Err(error!(InvalidRequest, "row {} is past the {} rows", end - 1, self.column.docs)),
+            end if end > self.column.docs => {
+                Err(error!(InvalidRequest, "row {} is past the {} rows", end - 1, self.column.docs))
+            }
             _ => Ok(()),
         }
     }
@@ -90,7 +92,9 @@ impl ColumnCursor {
             self.decoded_dictionary = Some(dictionary.values(&Rows::Range(0..dictionary.len()), value_type).ok());
         }
         match &self.decoded_dictionary {
-            Some(Some(entries)) if entries.data_type() == value_type => self.column.locate(values::gather(entries, ids)),
+            Some(Some(entries)) if entries.data_type() == value_type => {
+                self.column.locate(values::gather(entries, ids))
+            }
             _ => self.column.entries(&Rows::List(ids), value_type),
         }
     }

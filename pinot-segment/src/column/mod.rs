@@ -45,7 +45,9 @@ pub struct Column {
 impl Column {
     pub(crate) fn open(segment: &SegmentMetadata, metadata: &ColumnMetadata, storage: &Arc<Storage>) -> Result<Self> {
         if let Some(fault) = &metadata.fault {
-            return Err(fault.clone()).in_column(&metadata.name).in_file(&segment.path().join(crate::metadata::METADATA_FILE));
+            return Err(fault.clone())
+                .in_column(&metadata.name)
+                .in_file(&segment.path().join(crate::metadata::METADATA_FILE));
         }
         let file = storage.path_of(metadata.index(IndexKind::Forward));
         let mut column = Self::new(metadata.clone(), storage, file, segment.total_docs, segment.stored_docs);
@@ -53,7 +55,8 @@ impl Column {
         if metadata.is_dictionary_encoded {
             let parse = |data| Dictionary::new(data, metadata, segment.padding, segment.stored_docs);
             let dictionary = column.parse_index(IndexKind::Dictionary, parse)?;
-            column.dictionary = Some(Arc::new(column.locate(dictionary.ok_or_else(|| error!(Corrupt, "the dictionary is missing")))?));
+            column.dictionary =
+                Some(Arc::new(column.locate(dictionary.ok_or_else(|| error!(Corrupt, "the dictionary is missing")))?));
         }
         Ok(column)
     }
@@ -75,9 +78,20 @@ impl Column {
     }
 
     /// A column over a star-tree's records: this one's ids, or else the named `aggregate`.
-    pub(crate) fn with_records(&self, aggregate: Option<(&str, PinotType)>, forward: ForwardIndex, records: u32, file: &Path) -> Result<Self> {
-        ensure!(self.metadata.is_single_value && self.dictionary.is_some(), "{:?} cannot be a dimension", self.metadata.name);
-        let mut column = Self::new(self.metadata.for_records(aggregate), &self.storage, file.to_owned(), records, records);
+    pub(crate) fn with_records(
+        &self,
+        aggregate: Option<(&str, PinotType)>,
+        forward: ForwardIndex,
+        records: u32,
+        file: &Path,
+    ) -> Result<Self> {
+        ensure!(
+            self.metadata.is_single_value && self.dictionary.is_some(),
+            "{:?} cannot be a dimension",
+            self.metadata.name
+        );
+        let mut column =
+            Self::new(self.metadata.for_records(aggregate), &self.storage, file.to_owned(), records, records);
         column.dictionary = self.dictionary.clone().filter(|_| aggregate.is_none());
         column.forward = OnceLock::from(Ok(forward));
         Ok(column)
@@ -91,7 +105,10 @@ impl Column {
     /// Names this column and the file of one of its indexes in an error.
     pub(crate) fn locate_in<T>(&self, kind: IndexKind, result: Result<T>) -> Result<T> {
         result.or_else(|error| {
-            let file = self.metadata.index(kind).map_or_else(|| self.file.clone(), |location| self.storage.path_of(Some(location)));
+            let file = self
+                .metadata
+                .index(kind)
+                .map_or_else(|| self.file.clone(), |location| self.storage.path_of(Some(location)));
             Err(error).in_part(kind.id()).in_column(&self.metadata.name).in_file(&file)
         })
     }
@@ -103,10 +120,14 @@ impl Column {
 
     pub(crate) fn forward(&self) -> Result<&ForwardIndex> {
         let open = || {
-            if let Some(index) = self.parse_index(IndexKind::Forward, |data| ForwardIndex::new(&data, &self.metadata, self.stored_docs))? {
+            if let Some(index) =
+                self.parse_index(IndexKind::Forward, |data| ForwardIndex::new(&data, &self.metadata, self.stored_docs))?
+            {
                 return Ok(index);
             }
-            let cause = || error!(Unsupported, "the forward index is disabled, and there is no inverted index to rebuild it from");
+            let cause = || {
+                error!(Unsupported, "the forward index is disabled, and there is no inverted index to rebuild it from")
+            };
             let inverted = self.locate(self.inverted()?.ok_or_else(cause))?;
             self.locate_in(IndexKind::Inverted, ForwardIndex::rebuild(inverted, &self.metadata, self.stored_docs))
         };

@@ -17,7 +17,11 @@ use crate::values::{Stored, with_stored};
 const SPARSE_WORD_ROWS: u32 = 4;
 
 impl ColumnCursor {
-    fn narrow(&mut self, docs: &mut DocSet, narrow: impl FnOnce(&mut Self, &Column, &mut DocSet) -> Result<()>) -> Result<()> {
+    fn narrow(
+        &mut self,
+        docs: &mut DocSet,
+        narrow: impl FnOnce(&mut Self, &Column, &mut DocSet) -> Result<()>,
+    ) -> Result<()> {
         let column = Arc::clone(&self.column);
         column.locate(self.check_rows(&Rows::Range(docs.window())).and_then(|()| narrow(self, &column, docs)))
     }
@@ -85,11 +89,19 @@ impl ColumnCursor {
 
     /// Keeps the rows of `docs` whose value matches `pattern`, in a raw single-value column.
     pub fn keep_matching(&mut self, pattern: &dyn Pattern, docs: &mut DocSet) -> Result<()> {
-        self.narrow(docs, |cursor, column, docs| cursor.keep_bytes(column, docs, pattern.needle(), |value| pattern.matches(value)))
+        self.narrow(docs, |cursor, column, docs| {
+            cursor.keep_bytes(column, docs, pattern.needle(), |value| pattern.matches(value))
+        })
     }
 
     /// Values that lack the `needle` are not kept, so a search for it over whole chunks finds all that may be.
-    fn keep_bytes(&mut self, column: &Column, docs: &mut DocSet, needle: Option<&Finder<'_>>, keep: impl Fn(&[u8]) -> bool) -> Result<()> {
+    fn keep_bytes(
+        &mut self,
+        column: &Column,
+        docs: &mut DocSet,
+        needle: Option<&Finder<'_>>,
+        keep: impl Fn(&[u8]) -> bool,
+    ) -> Result<()> {
         let mut listed = Vec::new();
         let mut rest = docs.rows(&mut listed);
         let mut matches = DocSet::empty(docs.window());
@@ -106,7 +118,10 @@ impl ColumnCursor {
                 }
                 ForwardIndex::Clp(index) => {
                     let messages = self.read_messages(index, &rest)?;
-                    rest.iter().zip(messages.iter()).filter(|(_, message)| keep(message)).for_each(|(doc, _)| matches.insert(doc));
+                    rest.iter()
+                        .zip(messages.iter())
+                        .filter(|(_, message)| keep(message))
+                        .for_each(|(doc, _)| matches.insert(doc));
                     rest.split_at(messages.len()).1
                 }
                 _ => return Err(error!(InvalidRequest, "the rows do not hold single raw values")),
@@ -131,28 +146,44 @@ fn lists_with_any(ids: &IdSet, offsets: &[u32], elements: &mut Vec<u32>) -> arro
     elements.resize(elements.len().next_multiple_of(64) + 64, 0);
     let mut matches = vec![u64::MAX; elements.len() / 64];
     ids.keep_matches(elements.as_chunks().0, &mut matches);
-    crate::simd::vectorized(#[inline(always)] || {
-        let mut total = 0;
-        let before: Vec<u32> = matches.iter().map(|word| { let before = total; total += word.count_ones(); before }).collect();
-        let rank = |element: u32| {
-            let word = element as usize / 64;
-            before[word] + (matches[word] & !(u64::MAX << (element % 64))).count_ones()
-        };
-        let mut kept = vec![0_u64; offsets.len().div_ceil(64)];
-        let mut previous = 0;
-        for (word, ends) in kept.iter_mut().zip(offsets[1..].chunks(64)) {
-            for (bit, &end) in ends.iter().enumerate() {
-                let rank = rank(end);
-                *word |= u64::from(rank > previous) << bit;
-                previous = rank;
+    crate::simd::vectorized(
+        #[inline(always)]
+        || {
+            let mut total = 0;
+            let before: Vec<u32> = matches
+                .iter()
+                .map(|word| {
+                    let before = total;
+                    total += word.count_ones();
+                    before
+                })
+                .collect();
+            let rank = |element: u32| {
+                let word = element as usize / 64;
+                before[word] + (matches[word] & !(u64::MAX << (element % 64))).count_ones()
+            };
+            let mut kept = vec![0_u64; offsets.len().div_ceil(64)];
+            let mut previous = 0;
+            for (word, ends) in kept.iter_mut().zip(offsets[1..].chunks(64)) {
+                for (bit, &end) in ends.iter().enumerate() {
+                    let rank = rank(end);
+                    *word |= u64::from(rank > previous) << bit;
+                    previous = rank;
+                }
+                *word = word.to_le();
             }
-            *word = word.to_le();
-        }
-        arrow::buffer::BooleanBuffer::new(kept.into(), 0, offsets.len() - 1)
-    })
+            arrow::buffer::BooleanBuffer::new(kept.into(), 0, offsets.len() - 1)
+        },
+    )
 }
 
-fn insert_containing(stretch: &Stretch<'_>, rows: &Rows<'_>, needle: &Finder<'_>, keep: impl Fn(&[u8]) -> bool, matches: &mut DocSet) {
+fn insert_containing(
+    stretch: &Stretch<'_>,
+    rows: &Rows<'_>,
+    needle: &Finder<'_>,
+    keep: impl Fn(&[u8]) -> bool,
+    matches: &mut DocSet,
+) {
     let span = rows.span();
     let offsets = &stretch.offsets[(span.start - stretch.first_doc) as usize..][..=span.len()];
     let (bytes, mut row) = (&stretch.bytes[..offsets[span.len()] as usize], 0);
@@ -169,7 +200,12 @@ fn insert_containing(stretch: &Stretch<'_>, rows: &Rows<'_>, needle: &Finder<'_>
     }
 }
 
-fn keep_numbers<T: Stored>(index: &FixedByteIndex, chunk: &mut LoadedChunk, ranges: &[RangeInclusive<i64>], docs: &mut DocSet) -> Result<()> {
+fn keep_numbers<T: Stored>(
+    index: &FixedByteIndex,
+    chunk: &mut LoadedChunk,
+    ranges: &[RangeInclusive<i64>],
+    docs: &mut DocSet,
+) -> Result<()> {
     let (mut matches, end) = (DocSet::empty(docs.window()), docs.window().end);
     let mut next = docs.next_within(0..end);
     while let Some(first) = next {
@@ -219,7 +255,8 @@ fn insert_within<S: Simd, T: Stored>(
             }
             let mut within = 0;
             for range in compared {
-                within |= within_u64(simd, &keys, *range.start() as u64, range.end().wrapping_sub(*range.start()) as u64);
+                within |=
+                    within_u64(simd, &keys, *range.start() as u64, range.end().wrapping_sub(*range.start()) as u64);
             }
             word &= within;
             is_exact = compared.len() == ranges.len();
@@ -227,7 +264,9 @@ fn insert_within<S: Simd, T: Stored>(
         if !is_exact {
             for bit in set_bits(word) {
                 let key = T::decode(group[bit as usize]).key();
-                let is_within = ranges.get(ranges.partition_point(|range| *range.end() < key)).is_some_and(|range| *range.start() <= key);
+                let is_within = ranges
+                    .get(ranges.partition_point(|range| *range.end() < key))
+                    .is_some_and(|range| *range.start() <= key);
                 word &= !(u64::from(!is_within) << bit);
             }
         }

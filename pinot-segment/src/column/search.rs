@@ -73,7 +73,9 @@ impl Column {
     pub fn sorted_range(&self, ids: &IdSet) -> Result<Option<Range<u32>>> {
         let ([ids], true) = (ids.ranges(), self.has_sorted_index()) else { return Ok(None) };
         Ok(match self.forward()? {
-            ForwardIndex::Sorted(runs) => runs.rows_of(ids).map(|rows| rows.start.min(self.docs)..rows.end.min(self.docs)),
+            ForwardIndex::Sorted(runs) => {
+                runs.rows_of(ids).map(|rows| rows.start.min(self.docs)..rows.end.min(self.docs))
+            }
             _ => None,
         })
     }
@@ -96,12 +98,13 @@ impl Column {
         }
         let Some(index) = self.inverted()? else { return Ok(None) };
         // Nanoseconds, from the `kernels` benchmark. The floor stands for starting a scan at all.
-        let scan_cost = 500 + match (self.metadata.is_single_value, ids.is_vectorized()) {
-            _ if !self.metadata.has_index(IndexKind::Forward) => usize::MAX / 2,
-            (true, true) => rows_to_scan / 10,
-            (true, false) => rows_to_scan / 2,
-            (false, _) => rows_to_scan * 3,
-        };
+        let scan_cost = 500
+            + match (self.metadata.is_single_value, ids.is_vectorized()) {
+                _ if !self.metadata.has_index(IndexKind::Forward) => usize::MAX / 2,
+                (true, true) => rows_to_scan / 10,
+                (true, false) => rows_to_scan / 2,
+                (false, _) => rows_to_scan * 3,
+            };
         let find = || {
             let cost = index.cost(ids, self.docs, scan_cost)?;
             // Each row of a single-value column has one id, so the other ids' rows give the answer too.
@@ -131,7 +134,9 @@ impl Column {
         if self.dictionary.is_some() || !self.metadata.has_index(IndexKind::Range) {
             return Ok(None);
         }
-        let (Some(index), Ok([keys])) = (self.range_index()?, <[RangeInclusive<i64>; 1]>::try_from(set.number_ranges())) else {
+        let (Some(index), Ok([keys])) =
+            (self.range_index()?, <[RangeInclusive<i64>; 1]>::try_from(set.number_ranges()))
+        else {
             return Ok(None);
         };
         let is_compressed = matches!(self.forward()?, ForwardIndex::Numbers(values, _) if values.is_compressed());

@@ -64,7 +64,10 @@ impl ChunkTable {
             return Ok(Self { data: data.slice(start..), table, version, codec, layout, docs });
         }
         let (chunks, rows, entry_size) = (wire::be32(data, 4)?, wire::be32(data, 8)?, wire::be32(data, 12)?);
-        ensure!(rows > 0 && chunks == (docs as usize).div_ceil(rows), "{chunks} chunks of {rows} rows do not make {docs} rows");
+        ensure!(
+            rows > 0 && chunks == (docs as usize).div_ceil(rows),
+            "{chunks} chunks of {rows} rows do not make {docs} rows"
+        );
         let (codec, table_offset) = match version {
             1 => (Codec::Snappy, 16),
             _ => (Codec::from_id(wire::be32(data, 20)?, false)?, wire::be32(data, 24)?),
@@ -102,7 +105,9 @@ impl ChunkTable {
             }
             Layout::TargetSize { target } => {
                 let entry = |index: usize| wire::le32(&self.table, 8 * index).unwrap_or(self.docs as usize);
-                let index = wire::partition_point(self.chunk_count(), |index| entry(index) & !HUGE_FLAG <= doc as usize).max(1) - 1;
+                let index =
+                    wire::partition_point(self.chunk_count(), |index| entry(index) & !HUGE_FLAG <= doc as usize).max(1)
+                        - 1;
                 chunk.is_huge = entry(index) & HUGE_FLAG != 0;
                 let bound = if chunk.is_huge { usize::MAX } else { target };
                 (index, entry(index) & !HUGE_FLAG..entry(index + 1) & !HUGE_FLAG, bound)

@@ -86,7 +86,8 @@ impl ClpIndex {
                 templates.read(&rows, &mut template_ids, &mut Vec::new());
             }
             Ids::V2 { templates, .. } => templates.visit(&rows, &mut chunks.templates, |array, first, rows| {
-                template_ids.extend(rows.iter().map(|doc| u32::from_be_bytes(array.as_chunks().0[(doc - first) as usize])));
+                template_ids
+                    .extend(rows.iter().map(|doc| u32::from_be_bytes(array.as_chunks().0[(doc - first) as usize])));
             })?,
         }
         let (mut message, mut narrowed) = (Vec::new(), Vec::new());
@@ -108,7 +109,13 @@ impl ClpIndex {
                 Ids::V2 { texts, .. } => {
                     let list = texts.stretch(doc, &mut chunks.texts)?.value(doc);
                     text_ids.clear();
-                    text_ids.extend(number_list(list, 4, texts.number_lists_have_counts())?.as_chunks().0.iter().map(|id| u32::from_be_bytes(*id)));
+                    text_ids.extend(
+                        number_list(list, 4, texts.number_lists_have_counts())?
+                            .as_chunks()
+                            .0
+                            .iter()
+                            .map(|id| u32::from_be_bytes(*id)),
+                    );
                     &text_ids
                 }
             };
@@ -128,7 +135,9 @@ impl ClpIndex {
             message.extend_from_slice(&template[..position]);
             match template[position] {
                 TEXT => message.extend_from_slice(self.texts.get(*texts.next().ok_or_else(too_few)?)?),
-                INTEGER => message.write_all(itoa::Buffer::new().format(numbers.next().ok_or_else(too_few)?).as_bytes())?,
+                INTEGER => {
+                    message.write_all(itoa::Buffer::new().format(numbers.next().ok_or_else(too_few)?).as_bytes())?
+                }
                 _ => push_fraction(numbers.next().ok_or_else(too_few)? as u64, message)?,
             }
             ensure!(message.len() <= crate::codec::MAX_CHUNK_BYTES, "a log message is impossibly long");

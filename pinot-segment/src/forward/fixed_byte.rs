@@ -19,7 +19,10 @@ pub(crate) struct FixedByteIndex {
 impl FixedByteIndex {
     pub(crate) fn new(data: &Bytes, docs: u32, width: usize) -> Result<Self> {
         let chunks = ChunkTable::new(data, docs, true)?;
-        ensure!(matches!(chunks.layout, Layout::FixedRows { entry_size, .. } if entry_size == width), "entries are not {width} bytes wide");
+        ensure!(
+            matches!(chunks.layout, Layout::FixedRows { entry_size, .. } if entry_size == width),
+            "entries are not {width} bytes wide"
+        );
         let whole = match chunks.codec {
             Codec::PassThrough => Some(wire::section(&chunks.body()?, 0, docs as usize * width)?),
             _ => None,

@@ -27,7 +27,11 @@ pub(crate) struct IdLists {
 enum RowIndex {
     Starts(RowStarts),
     /// Rows share lists through `entries`. Without them, each row has its own.
-    Offsets { entries: Option<PackedInts>, offsets: PackedInts, lists: usize },
+    Offsets {
+        entries: Option<PackedInts>,
+        offsets: PackedInts,
+        lists: usize,
+    },
 }
 
 #[derive(Debug)]
@@ -65,12 +69,19 @@ impl IdLists {
 
     /// Row `i` holds `ids[offsets[i]..offsets[i + 1]]`.
     pub(crate) fn from_offsets(offsets: &[u32], ids: &[u32]) -> Self {
-        let rows = RowIndex::Offsets { entries: None, offsets: PackedInts::from_values(offsets), lists: offsets.len() - 1 };
+        let rows =
+            RowIndex::Offsets { entries: None, offsets: PackedInts::from_values(offsets), lists: offsets.len() - 1 };
         Self { rows, ids: PackedInts::from_values(ids), id_count: ids.len() }
     }
 
     /// Reads leading `rows` until they hold `max_ids` ids. Row `i` is then `ids[offsets[i]..offsets[i + 1]]`.
-    pub(crate) fn read(&self, rows: &Rows<'_>, max_ids: usize, offsets: &mut Vec<u32>, ids: &mut Vec<u32>) -> Result<()> {
+    pub(crate) fn read(
+        &self,
+        rows: &Rows<'_>,
+        max_ids: usize,
+        offsets: &mut Vec<u32>,
+        ids: &mut Vec<u32>,
+    ) -> Result<()> {
         offsets.clear();
         offsets.push(0);
         ids.clear();
@@ -98,7 +109,10 @@ impl IdLists {
                 RowIndex::Offsets { entries, offsets, lists } => {
                     let entry = entries.as_ref().map_or(doc, |entries| entries.get(doc as usize)) as usize;
                     let span = offsets.get(entry) as usize..offsets.get(entry + 1) as usize;
-                    ensure!(entry < *lists && span.start <= span.end && span.end <= self.id_count, "row {doc} has an invalid list");
+                    ensure!(
+                        entry < *lists && span.start <= span.end && span.end <= self.id_count,
+                        "row {doc} has an invalid list"
+                    );
                     span
                 }
             };
@@ -129,7 +143,10 @@ impl RowStarts {
     fn words_after(&self, start: usize) -> impl Iterator<Item = (usize, u64)> {
         let first = (start + 1) / 64;
         self.bits.get(8 * first..).unwrap_or_default().chunks(8).zip(first..).map(move |(bytes, index)| {
-            let word = bytes.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| bytes.get(at).map_or(0, |byte| *byte)));
+            let word = bytes
+                .first_chunk()
+                .copied()
+                .unwrap_or_else(|| std::array::from_fn(|at| bytes.get(at).map_or(0, |byte| *byte)));
             let word = u64::from_be_bytes(word).reverse_bits();
             (64 * index, if index == first { word & u64::MAX << ((start + 1) % 64) } else { word })
         })

@@ -40,14 +40,22 @@ impl ForwardIndex {
                 true if column.is_sorted => Self::Sorted(SortedRuns::new(data, column.cardinality, docs)?),
                 true => {
                     let ids = PackedInts::new(data, 0, docs as usize, id_width(column))?;
-                    ensure!(ids.byte_len() == data.len(), "{docs} ids of {} bits do not fill {} bytes", ids.width(), data.len());
+                    ensure!(
+                        ids.byte_len() == data.len(),
+                        "{docs} ids of {} bits do not fill {} bytes",
+                        ids.width(),
+                        data.len()
+                    );
                     Self::Ids(ids)
                 }
                 false => Self::IdLists(IdLists::new(data, docs, column.total_entries, id_width(column))?),
             });
         }
         if data.starts_with(b"CLP.") {
-            ensure!(column.is_single_value && column.data_type.is_text(), "a log encoding on a column that is not text");
+            ensure!(
+                column.is_single_value && column.data_type.is_text(),
+                "a log encoding on a column that is not text"
+            );
             return Ok(match ClpIndex::plain_messages(data)? {
                 Some(messages) => Self::Bytes(VarByteIndex::new(&messages, docs)?),
                 None => Self::Clp(Box::new(ClpIndex::new(data, docs)?)),

@@ -82,9 +82,12 @@ impl PackedInts {
         let span = rows.span();
         match rows {
             Rows::Range(_) => self.unpack(span.start as usize, out),
-            Rows::List(docs) if docs.len() * SPARSE_STRIDE < span.len() => vectorized(#[inline(always)] || {
-                out.iter_mut().zip(*docs).for_each(|(value, &doc)| *value = self.get(doc as usize));
-            }),
+            Rows::List(docs) if docs.len() * SPARSE_STRIDE < span.len() => vectorized(
+                #[inline(always)]
+                || {
+                    out.iter_mut().zip(*docs).for_each(|(value, &doc)| *value = self.get(doc as usize));
+                },
+            ),
             Rows::List(docs) => {
                 let first = span.start & !7;
                 scratch.resize((span.end - first) as usize, 0);
@@ -117,7 +120,9 @@ fn unpack_vectors<S: Simd>(simd: S, data: &[u8], width: usize, out: &mut [u32]) 
             let spill = $words::splat(simd, 8) - left;
             let right = $words::splat(simd, 32 - width as u32);
             let mut done = 0;
-            for (values, input) in out.as_chunks_mut::<$lanes>().0.iter_mut().zip(data.windows(4 * $lanes).step_by($lanes / 8 * width)) {
+            for (values, input) in
+                out.as_chunks_mut::<$lanes>().0.iter_mut().zip(data.windows(4 * $lanes).step_by($lanes / 8 * width))
+            {
                 prefetch_beyond(&input[0]);
                 let input = $bytes::from_slice(simd, input);
                 let mut aligned = input.swizzle_dyn(shuffle).bitcast::<$words<S>>() << left;
@@ -161,7 +166,8 @@ mod tests {
         for width in 1..=32 {
             let data: Bytes = (0..count * 4).map(|_| rng.random::<u8>()).collect();
             let bit = |index: usize| u32::from(data[index / 8] >> (7 - index % 8) & 1);
-            let expected: Vec<u32> = (0..count).map(|i| (i * width..(i + 1) * width).fold(0, |v, b| v << 1 | bit(b))).collect();
+            let expected: Vec<u32> =
+                (0..count).map(|i| (i * width..(i + 1) * width).fold(0, |v, b| v << 1 | bit(b))).collect();
             let packed = PackedInts::new(&data, 0, count, width as u32).unwrap();
             assert!((0..count).all(|index| packed.get(index) == expected[index]));
             for level in levels() {

@@ -28,9 +28,15 @@ fn bounds(pair: &[u8; 8]) -> (i32, i32) {
 
 impl SortedRuns {
     pub(crate) fn new(data: &Bytes, cardinality: u32, docs: u32) -> Result<Self> {
-        ensure!(data.len() == 8 * cardinality as usize, "{} bytes cannot hold the ranges of {cardinality} values", data.len());
+        ensure!(
+            data.len() == 8 * cardinality as usize,
+            "{} bytes cannot hold the ranges of {cardinality} values",
+            data.len()
+        );
         let pairs = data.as_chunks::<8>().0.iter().map(bounds);
-        let end = pairs.clone().try_fold(0, |next, (first, last)| (i64::from(first) == next && last >= first).then(|| i64::from(last) + 1));
+        let end = pairs.clone().try_fold(0, |next, (first, last)| {
+            (i64::from(first) == next && last >= first).then(|| i64::from(last) + 1)
+        });
         if end == Some(docs.into()) {
             return Ok(Self::Tiled(data.clone()));
         }
@@ -38,7 +44,10 @@ impl SortedRuns {
         // Values that compare equal, such as the two zeros, can interleave. A row then gets the lowest id.
         let mut events = Vec::new();
         for ((first, last), id) in pairs.zip(0..).filter(|(pair, _)| *pair != (i32::MAX, i32::MIN)) {
-            ensure!(0 <= first && first <= last && (last as u32) < docs, "rows {first} to {last} are not among {docs} rows");
+            ensure!(
+                0 <= first && first <= last && (last as u32) < docs,
+                "rows {first} to {last} are not among {docs} rows"
+            );
             events.extend([(first as u32, id), (last as u32 + 1, id)]);
         }
         events.sort_unstable();

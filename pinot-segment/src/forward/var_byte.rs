@@ -63,8 +63,13 @@ impl VarByteIndex {
         offsets.clear();
         let header = match self.chunks.layout {
             Layout::FixedRows { rows: slots, .. } => {
-                offsets.extend(wire::slice(bytes, 0, 4 * rows)?.as_chunks().0.iter().map(|start| u32::from_be_bytes(*start)));
-                ensure!(rows == slots || wire::be32(bytes, 4 * rows)? == 0, "the last chunk holds more than {rows} rows");
+                offsets.extend(
+                    wire::slice(bytes, 0, 4 * rows)?.as_chunks().0.iter().map(|start| u32::from_be_bytes(*start)),
+                );
+                ensure!(
+                    rows == slots || wire::be32(bytes, 4 * rows)? == 0,
+                    "the last chunk holds more than {rows} rows"
+                );
                 4 * slots
             }
             Layout::TargetSize { .. } if is_huge => {
@@ -75,16 +80,21 @@ impl VarByteIndex {
             Layout::TargetSize { .. } => {
                 let count = wire::le32(bytes, 0)?;
                 ensure!(count == rows, "a chunk holds {count} values, not {rows}");
-                offsets.extend(wire::slice(bytes, 4, 4 * rows)?.as_chunks().0.iter().map(|start| u32::from_le_bytes(*start)));
+                offsets.extend(
+                    wire::slice(bytes, 4, 4 * rows)?.as_chunks().0.iter().map(|start| u32::from_le_bytes(*start)),
+                );
                 if self.chunks.version == 6 && self.chunks.codec != Codec::PassThrough {
-                    let end = offsets.iter_mut().fold(4 * (rows as u32 + 1), |start, size| start.saturating_add(std::mem::replace(size, start)));
+                    let end = offsets.iter_mut().fold(4 * (rows as u32 + 1), |start, size| {
+                        start.saturating_add(std::mem::replace(size, start))
+                    });
                     ensure!(end as usize == bytes.len(), "the values of a chunk do not add up to its size");
                 }
                 4 * (rows + 1)
             }
         };
         offsets.push(bytes.len() as u32);
-        let ascending = offsets.iter().zip(&offsets[1..]).fold(true, |ascending, (start, end)| ascending & (start <= end));
+        let ascending =
+            offsets.iter().zip(&offsets[1..]).fold(true, |ascending, (start, end)| ascending & (start <= end));
         ensure!(offsets[0] as usize == header && ascending, "the value offsets of a chunk are out of order");
         Ok(())
     }
@@ -129,7 +139,10 @@ mod tests {
 
     fn values(index: Bytes, docs: u32) -> Vec<String> {
         let mut out = ByteValues::with_capacity(0);
-        VarByteIndex::new(&index, docs).unwrap().read(&Rows::Range(0..docs), &mut LoadedChunk::default(), &mut out).unwrap();
+        VarByteIndex::new(&index, docs)
+            .unwrap()
+            .read(&Rows::Range(0..docs), &mut LoadedChunk::default(), &mut out)
+            .unwrap();
         out.iter().map(|value| String::from_utf8(value.to_vec()).unwrap()).collect()
     }
 

@@ -43,7 +43,10 @@ impl Container<'_> {
             }
             Self::Runs(runs) => {
                 let inside = runs[runs.partition_point(|bytes| run(base, bytes).end <= window.start)..].iter();
-                inside.map(|bytes| run(base, bytes)).take_while(|run| run.start < window.end).for_each(|run| docs.insert_range(run));
+                inside
+                    .map(|bytes| run(base, bytes))
+                    .take_while(|run| run.start < window.end)
+                    .for_each(|run| docs.insert_range(run));
             }
         }
     }
@@ -107,7 +110,9 @@ impl Bitmap {
     pub(crate) fn insert_into(&self, docs: &mut DocSet) -> Result<()> {
         let (window, headers) = (docs.window(), self.headers());
         let first = headers.partition_point(|header| key(header) < window.start >> 16);
-        for (index, header) in headers.iter().enumerate().skip(first).take_while(|(_, header)| key(header) << 16 < window.end) {
+        for (index, header) in
+            headers.iter().enumerate().skip(first).take_while(|(_, header)| key(header) << 16 < window.end)
+        {
             self.container(index)?.0.insert_into(key(header) << 16, docs);
         }
         Ok(())
@@ -125,7 +130,9 @@ impl Bitmap {
         for (index, header) in self.headers().iter().enumerate() {
             let base = key(header) << 16;
             match self.container(index)?.0 {
-                Container::Array(lows) => lows.iter().try_for_each(|low| check(base + u32::from(u16::from_le_bytes(*low))))?,
+                Container::Array(lows) => {
+                    lows.iter().try_for_each(|low| check(base + u32::from(u16::from_le_bytes(*low))))?
+                }
                 Container::Runs(runs) => runs.iter().flat_map(|bytes| run(base, bytes)).try_for_each(&mut check)?,
                 Container::Words(words) => {
                     for (word, index) in words.iter().zip(0..) {

@@ -41,20 +41,28 @@ impl Partitions {
             }
         }
         let count = properties.required::<i32>(&format!("{prefix}numPartitions")).ok().filter(|count| *count > 0)?;
-        let present = properties.list(&format!("{prefix}partitionValues")).into_iter().map(|item| {
+        Some(Self { function, count: count.into(), present: Self::ids(properties, prefix) })
+            .filter(|partitions| !partitions.present.is_empty())
+    }
+
+    /// The partitions that are present, or none if the list makes no sense.
+    pub(crate) fn ids(properties: &Properties<'_>, prefix: &str) -> Vec<RangeInclusive<i64>> {
+        let ranges = properties.list(&format!("{prefix}partitionValues")).into_iter().map(|item| {
             // Old releases write ranges as `[first last]`.
             let item = item.trim_matches(['[', ']']);
             let (first, last) = item.split_once(' ').unwrap_or((item, item));
             Some(first.parse().ok()?..=last.parse().ok()?)
         });
-        let present = present.collect::<Option<Vec<_>>>().filter(|present| !present.is_empty())?;
-        Some(Self { function, count: count.into(), present })
+        ranges.collect::<Option<_>>().unwrap_or_default()
     }
 
     pub(crate) fn may_hold(&self, data_type: PinotType, set: &ValueSet) -> bool {
         // Before 0.10 a remainder kept its sign.
-        let is_present = |partition: i64| self.present.iter().any(|range| range.contains(&partition) || range.contains(&(partition - self.count)));
-        set.points().is_none_or(|points| points.iter().any(|key| self.partition_of(data_type, key).is_none_or(is_present)))
+        let is_present = |partition: i64| {
+            self.present.iter().any(|range| range.contains(&partition) || range.contains(&(partition - self.count)))
+        };
+        set.points()
+            .is_none_or(|points| points.iter().any(|key| self.partition_of(data_type, key).is_none_or(is_present)))
     }
 
     fn partition_of(&self, data_type: PinotType, key: &Key) -> Option<i64> {

@@ -40,8 +40,14 @@ pub(crate) struct RangeIndex {
 #[derive(Debug)]
 enum Layout {
     /// `bounds` has the least key of each bucket, then the greatest of all.
-    Buckets { bounds: Vec<i64>, offsets_at: usize },
-    Slices { min: i64, slices: u32 },
+    Buckets {
+        bounds: Vec<i64>,
+        offsets_at: usize,
+    },
+    Slices {
+        min: i64,
+        slices: u32,
+    },
 }
 
 impl RangeIndex {
@@ -52,14 +58,18 @@ impl RangeIndex {
                 let count_at = 8 + wire::be32(data, 4)?;
                 let bounds = wire::slice(data, count_at + 4, (wire::be32(data, count_at)? + 1) * number.width())?;
                 let offsets_at = count_at + 4 + bounds.len();
-                let bounds: Vec<i64> = with_stored!(number, T => T::array(bounds).iter().map(|bound| T::decode(*bound).key()).collect());
+                let bounds: Vec<i64> =
+                    with_stored!(number, T => T::array(bounds).iter().map(|bound| T::decode(*bound).key()).collect());
                 ensure!(bounds.is_sorted(), "the buckets are out of order");
                 Layout::Buckets { bounds, offsets_at }
             }
             2 => {
                 ensure!(wire::slice(data, 12, 3)? == [0x0D, 0xF0, 2], "the header of the bit slices is missing");
                 let (slices, rows) = (wire::byte(data, 15)?.into(), wire::le32(data, 18)?);
-                ensure!((1..=64).contains(&slices) && rows == docs as usize, "{slices} slices of {rows} rows do not fit the column");
+                ensure!(
+                    (1..=64).contains(&slices) && rows == docs as usize,
+                    "{slices} slices of {rows} rows do not fit the column"
+                );
                 Layout::Slices { min: i64::from_be_bytes(wire::array(data, 4)?), slices }
             }
             _ => return Ok(None),
@@ -82,7 +92,8 @@ impl RangeIndex {
                 for bucket in buckets(bounds, keys) {
                     let [start, end] = [bucket, bucket + 1].map(|index| wire::be64(&self.data, offsets_at + 8 * index));
                     let (start, end) = (start?, end?);
-                    Bitmap::new(wire::section(&self.data, start, end.wrapping_sub(start))?)?.insert_into(&mut found.docs)?;
+                    Bitmap::new(wire::section(&self.data, start, end.wrapping_sub(start))?)?
+                        .insert_into(&mut found.docs)?;
                     found.is_exact &= keys.contains(&bounds[bucket]) && keys.contains(&bounds[bucket + 1]);
                 }
             }
@@ -135,7 +146,8 @@ impl RangeIndex {
         let mut offset = 22 + masks.len();
         for (mask, base) in masks.chunks(mask_width).zip((0..self.docs).step_by(BLOCK_ROWS as usize)) {
             let window = base..self.docs.min(base + BLOCK_ROWS);
-            let mut at_most = [(high.min(max), DocSet::full(window.clone())), (low.wrapping_sub(1), DocSet::full(window.clone()))];
+            let mut at_most =
+                [(high.min(max), DocSet::full(window.clone())), (low.wrapping_sub(1), DocSet::full(window.clone()))];
             let compared = if low == 0 { &mut at_most[..1] } else { &mut at_most[..] };
             for slice in 0..slices as usize {
                 let mut clear = DocSet::empty(window.clone());

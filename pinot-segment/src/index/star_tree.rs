@@ -68,7 +68,12 @@ impl StarTreeMetadata {
         let parse = |number: usize| {
             let key = |name: &str| format!("startree.v2.{number}.{name}");
             let records = properties.required::<i32>(&key("total.docs")).ok()?.try_into().ok()?;
-            Some(Self { dimensions: properties.list(&key("split.order")), records, aggregates: properties.list(&key("function.column.pairs")), number })
+            Some(Self {
+                dimensions: properties.list(&key("split.order")),
+                records,
+                aggregates: properties.list(&key("function.column.pairs")),
+                number,
+            })
         };
         (0..count).map_while(parse).collect()
     }
@@ -109,7 +114,8 @@ impl StarTree {
         let map = decode_text(&map);
         let map = Properties::parse(&map);
         let part = |column: &str, kind: &str| {
-            let [offset, size] = ["OFFSET", "SIZE"].map(|key| map.required(&format!("{}.{column}.{kind}.{key}", metadata.number)));
+            let [offset, size] =
+                ["OFFSET", "SIZE"].map(|key| map.required(&format!("{}.{column}.{kind}.{key}", metadata.number)));
             wire::section(&data, offset?, size?)
         };
 
@@ -124,7 +130,12 @@ impl StarTree {
         let mut dimensions = Vec::new();
         for name in &metadata.dimensions {
             let source = segment.column(name)?;
-            let ids = PackedInts::new(&part(name, "FORWARD_INDEX")?, 0, metadata.records as usize, id_width(source.metadata()))?;
+            let ids = PackedInts::new(
+                &part(name, "FORWARD_INDEX")?,
+                0,
+                metadata.records as usize,
+                id_width(source.metadata()),
+            )?;
             dimensions.push(Arc::new(source.with_records(None, ForwardIndex::Ids(ids), metadata.records, file)?));
         }
         let mut aggregates = Vec::new();
@@ -135,7 +146,8 @@ impl StarTree {
                 _ => continue,
             };
             let (Some(number), Some(template)) = (data_type.number(), dimensions.first()) else { continue };
-            let values = ForwardIndex::Numbers(FixedByteIndex::new(&part(name, "FORWARD_INDEX")?, metadata.records, 8)?, number);
+            let values =
+                ForwardIndex::Numbers(FixedByteIndex::new(&part(name, "FORWARD_INDEX")?, metadata.records, 8)?, number);
             let column = template.with_records(Some((name, data_type)), values, metadata.records, file)?;
             aggregates.push((name.clone(), Arc::new(column)));
         }
@@ -166,12 +178,16 @@ impl StarTree {
     }
 
     fn walk(&self, uses: &[DimensionUse]) -> Result<DocSet> {
-        let field = |node: usize, field: usize| wire::array(&self.nodes, NODE_BYTES * node + 4 * field).map(i32::from_le_bytes);
+        let field =
+            |node: usize, field: usize| wire::array(&self.nodes, NODE_BYTES * node + 4 * field).map(i32::from_le_bytes);
         let is_used = |dimension: &DimensionUse| dimension.is_needed || dimension.ids.is_some();
         let depth_needed = uses.iter().rposition(is_used).map_or(0, |last| last + 1);
         let mut records = DocSet::empty(0..self.metadata.records);
         let mut add = |start: i32, end: i32| {
-            ensure!(0 <= start && start <= end && end as u32 <= self.metadata.records, "records {start} to {end} do not exist");
+            ensure!(
+                0 <= start && start <= end && end as u32 <= self.metadata.records,
+                "records {start} to {end} do not exist"
+            );
             records.insert_range(start as u32..end as u32);
             Ok(())
         };

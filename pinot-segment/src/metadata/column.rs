@@ -10,7 +10,7 @@ use super::types::{Number, PinotType};
 use crate::error::{Error, Result, ensure, error};
 use crate::index::Partitions;
 use crate::select::{Key, ValueSet};
-use crate::values;
+use crate::values::float_key;
 
 /// What a segment's metadata says of one column.
 #[derive(Debug, Clone)]
@@ -31,11 +31,14 @@ pub struct ColumnMetadata {
     pub is_auto_generated: bool,
     /// Why the column cannot be read, if its metadata is damaged or names an unknown type.
     pub fault: Option<Error>,
+    /// The type of a MAP column's values.
+    pub map_value_type: PinotType,
+    /// The partitions that its values fall into, if the table is partitioned by it.
+    pub partition_ids: Vec<RangeInclusive<i64>>,
     pub(crate) has_dictionary: bool,
     pub(crate) bits_per_id: Option<u32>,
     pub(crate) entry_width: usize,
     pub(crate) total_entries: usize,
-    pub(crate) map_value_type: PinotType,
     pub(crate) bounds_text: [Option<String>; 2],
     pub(crate) indexes: Vec<(IndexKind, IndexLocation)>,
     bounds: Option<RangeInclusive<i64>>,
@@ -90,6 +93,7 @@ impl ColumnMetadata {
             bounds_text: [None, None],
             indexes: Vec::new(),
             bounds: None,
+            partition_ids: Vec::new(),
             partitions: None,
         };
         column.fault = column.fill(&mut keys, stored_docs).err();
@@ -124,10 +128,11 @@ impl ColumnMetadata {
         let width = keys.get::<i32>(".lengthOfEachEntry")?.or(keys.get(".lengthOfLongestElement")?);
         self.entry_width = width.unwrap_or(0).max(0) as usize;
         self.total_entries = keys.get::<i32>(".totalNumberOfEntries")?.unwrap_or(0).max(0) as usize;
-        self.partitions = keys.get::<String>(".partitionFunction")?.and_then(|function| {
+        if let Some(function) = keys.get::<String>(".partitionFunction")? {
             let properties = keys.properties;
-            Partitions::parse(&function, properties, keys.key("."))
-        });
+            self.partition_ids = Partitions::ids(properties, keys.key("."));
+            self.partitions = Partitions::parse(&function, properties, keys.key("."));
+        }
         if keys.get(".minMaxValueInvalid")? != Some(true) {
             self.read_bounds(keys)?;
         }
@@ -141,7 +146,7 @@ impl ColumnMetadata {
         }
         let Some(number) = self.data_type.number() else { return Ok(()) };
         let (min, max) = (keys.get::<String>(".minValue")?, keys.get::<String>(".maxValue")?);
-        let float_key = |text: String| match number {
+        let parse_float = |text: String| match number {
             Number::Float => text.parse::<f32>().ok().map(f64::from),
             _ => text.parse().ok(),
         };
@@ -149,7 +154,7 @@ impl ColumnMetadata {
             min.and_then(|min| Some(min.parse().ok()?..=max?.parse().ok()?))
         } else {
             // A float maximum from a stream leaves out NaN, which sorts above everything.
-            min.and_then(float_key).filter(|min| !min.is_nan()).map(|min| values::float_key(min)..=i64::MAX)
+            min.and_then(parse_float).filter(|min| !min.is_nan()).map(|min| float_key(min)..=i64::MAX)
         }
         .filter(|bounds| !bounds.is_empty());
         Ok(())
@@ -172,20 +177,12 @@ impl ColumnMetadata {
 
     /// The Arrow type of one list element, one map value, or else one row.
     pub fn value_type(&self) -> DataType {
-        match self.data_type {
-            // Map values are JSON, which has no form of its own for the other types.
-            PinotType::Map if self.map_value_type.number().is_some() => self.map_value_type.arrow_type(),
-            other => other.arrow_type(),
-        }
+        self.data_type.value_type(self.map_value_type)
     }
 
     /// The column's Arrow type when its values have the type `value`.
     pub fn arrow_type_with(&self, value: DataType) -> DataType {
-        match self.data_type {
-            PinotType::Map => values::map_type(value),
-            _ if self.is_single_value => value,
-            _ => DataType::new_list(value, true),
-        }
+        self.data_type.column_type(self.is_single_value, value)
     }
 
     /// Whether the column has an index of this kind.

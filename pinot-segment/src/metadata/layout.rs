@@ -35,7 +35,8 @@ pub enum IndexKind {
 }
 
 impl IndexKind {
-    const ALL: [Self; 6] = [Self::Dictionary, Self::Forward, Self::NullVector, Self::Inverted, Self::Range, Self::Bloom];
+    const ALL: [Self; 6] =
+        [Self::Dictionary, Self::Forward, Self::NullVector, Self::Inverted, Self::Range, Self::Bloom];
 
     /// Pinot's id for the index, from `StandardIndexes`.
     pub(crate) fn id(self) -> &'static str {
@@ -93,7 +94,9 @@ pub(super) fn locate_packed(columns: &mut [ColumnMetadata], index_map: &[u8]) ->
     let text = decode_text(index_map);
     let mut spans: BTreeMap<&str, [Option<usize>; 2]> = BTreeMap::new();
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
-        let entry = line.rsplit_once(" = ").and_then(|(key, number)| Some((key.rsplit_once('.')?, number.trim().parse().ok()?)));
+        let entry = line
+            .rsplit_once(" = ")
+            .and_then(|(key, number)| Some((key.rsplit_once('.')?, number.trim().parse().ok()?)));
         match entry {
             Some(((index, "startOffset"), offset)) => spans.entry(index).or_default()[0] = Some(offset),
             Some(((index, "size"), size)) => spans.entry(index).or_default()[1] = Some(size),

@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-pub use column::ColumnMetadata;
 use column::ColumnKeys;
+pub use column::ColumnMetadata;
 pub use layout::IndexKind;
 pub(crate) use layout::{INDEX_MAP, IndexLocation, MARKER, PACKED_FILE};
 pub(crate) use properties::{Properties, decode_text};
@@ -36,8 +36,17 @@ const COLUMN_LISTS: [&str; 5] = [
 ];
 
 /// Pinot computes these and never stores them, though some old segments list them.
-const VIRTUAL_COLUMNS: [&str; 9] =
-    ["$docId", "$hostName", "$segmentName", "$partitionId", "$creationTime", "$startTime", "$endTime", "$totalDocs", "$crc"];
+const VIRTUAL_COLUMNS: [&str; 9] = [
+    "$docId",
+    "$hostName",
+    "$segmentName",
+    "$partitionId",
+    "$creationTime",
+    "$startTime",
+    "$endTime",
+    "$totalDocs",
+    "$crc",
+];
 
 /// A segment's name, size and columns, and the identity of the files that they were read from.
 #[derive(Debug, Clone)]
@@ -121,8 +130,13 @@ impl SegmentMetadata {
     fn parse(properties: &Properties<'_>, folder: Folder) -> Result<Self> {
         let stored_docs: u32 = properties.required("segment.total.docs")?;
         let total_docs = properties.optional("segment.total.raw.docs")?.unwrap_or(stored_docs);
-        ensure!(total_docs <= stored_docs && stored_docs <= i32::MAX as u32, "the row counts {total_docs} and {stored_docs} are impossible");
-        if let Some(version) = properties.text("segment.index.version").filter(|v| !["v1", "v2", "v3"].contains(&v.as_ref())) {
+        ensure!(
+            total_docs <= stored_docs && stored_docs <= i32::MAX as u32,
+            "the row counts {total_docs} and {stored_docs} are impossible"
+        );
+        if let Some(version) =
+            properties.text("segment.index.version").filter(|v| !["v1", "v2", "v3"].contains(&v.as_ref()))
+        {
             return Err(error!(Unsupported, "segment format {version}"));
         }
 

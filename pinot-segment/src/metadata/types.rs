@@ -87,9 +87,20 @@ impl PinotType {
         self.number().is_some() || self.is_text() || self == Self::Bytes
     }
 
-    /// The Arrow type of one value. Decimals have no declared width, so they are text unless the caller picks one.
-    pub(crate) fn arrow_type(self) -> DataType {
+    /// The Arrow type of a column of this type whose values have the type `value`.
+    pub fn column_type(self, is_single_value: bool, value: DataType) -> DataType {
         match self {
+            Self::Map => crate::values::map_type(value),
+            _ if is_single_value => value,
+            _ => DataType::new_list(value, true),
+        }
+    }
+
+    /// The Arrow type of one value. Decimals have no declared width, so they are text unless the caller picks one.
+    pub fn value_type(self, map_value_type: Self) -> DataType {
+        match self {
+            // Map values are JSON, which has no form of its own for the other types.
+            Self::Map if map_value_type.number().is_some() => map_value_type.value_type(map_value_type),
             Self::Int => DataType::Int32,
             Self::Long => DataType::Int64,
             Self::Float => DataType::Float32,

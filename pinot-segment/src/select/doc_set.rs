@@ -45,7 +45,10 @@ impl DocSet {
 
     /// The number of rows in the set.
     pub fn len(&self) -> usize {
-        vectorized(#[inline(always)] || self.words.iter().map(|word| word.count_ones() as usize).sum())
+        vectorized(
+            #[inline(always)]
+            || self.words.iter().map(|word| word.count_ones() as usize).sum(),
+        )
     }
 
     /// Whether the set has no rows.

@@ -21,7 +21,9 @@ impl IdSet {
     /// The ids of ascending `ranges`, in a dictionary of `cardinality` entries.
     pub fn new(ranges: impl IntoIterator<Item = Range<u32>>, cardinality: u32) -> Self {
         let mut merged: Vec<Range<u32>> = Vec::new();
-        for range in ranges.into_iter().map(|range| range.start..range.end.min(cardinality)).filter(|range| !range.is_empty()) {
+        for range in
+            ranges.into_iter().map(|range| range.start..range.end.min(cardinality)).filter(|range| !range.is_empty())
+        {
             match merged.last_mut() {
                 Some(last) if last.end >= range.start => last.end = last.end.max(range.end),
                 _ => merged.push(range),
@@ -122,7 +124,8 @@ mod tests {
         for cardinality in [1, 5, 32, 33, 40, 1000] {
             for density in [0.0, 0.003, 0.1, 0.5, 1.0] {
                 let members: Vec<bool> = (0..cardinality).map(|_| rng.random_bool(density)).collect();
-                let set = IdSet::new((0..cardinality).filter(|&id| members[id as usize]).map(|id| id..id + 1), cardinality);
+                let set =
+                    IdSet::new((0..cardinality).filter(|&id| members[id as usize]).map(|id| id..id + 1), cardinality);
                 let ids: [u32; 64] = std::array::from_fn(|_| rng.random_range(0..cardinality));
                 let (mut kept, mut others) = ([u64::MAX], [u64::MAX]);
                 set.keep_matches(&[ids], &mut kept);

@@ -48,7 +48,8 @@ impl ByteValues {
     /// Appends the leading values that ascending `offsets` mark in `bytes`, at least one, until full.
     pub(crate) fn push_stretch(&mut self, bytes: &[u8], offsets: &[u32]) {
         let room = MAX_BATCH_BYTES.saturating_sub(self.bytes.len());
-        let count = offsets.partition_point(|&offset| ((offset - offsets[0]) as usize) < room).clamp(1, offsets.len() - 1);
+        let count =
+            offsets.partition_point(|&offset| ((offset - offsets[0]) as usize) < room).clamp(1, offsets.len() - 1);
         let stretch = &bytes[offsets[0] as usize..offsets[count] as usize];
         if self.bytes.is_empty() {
             // The first stretch predicts the rest, which saves growing the buffer.
@@ -77,7 +78,8 @@ impl ByteValues {
                     last[..end - start].copy_from_slice(&data[start..end]);
                     &last
                 });
-                let length = (u8x64::from_slice(simd, bytes).simd_eq(padding).to_bitmask().trailing_zeros() as usize).min(end - start);
+                let length = (u8x64::from_slice(simd, bytes).simd_eq(padding).to_bitmask().trailing_zeros() as usize)
+                    .min(end - start);
                 let filled = self.bytes.len();
                 self.bytes.extend_from_slice(bytes);
                 self.bytes.truncate(filled + length);
@@ -108,9 +110,13 @@ impl ByteValues {
     #[allow(unsafe_code)]
     pub(crate) fn into_string_views(mut self) -> Result<StringViewArray> {
         ensure!(i32::try_from(self.bytes.len()).is_ok(), "a batch holds {} bytes of text", self.bytes.len());
-        if !vectorized(#[inline(always)] || self.bytes.iter().fold(0, |bits, byte| bits | byte) < 0x80) {
+        if !vectorized(
+            #[inline(always)]
+            || self.bytes.iter().fold(0, |bits, byte| bits | byte) < 0x80,
+        ) {
             let text = simdutf8::basic::from_utf8(&self.bytes);
-            let is_valid = text.is_ok_and(|text| self.offsets.iter().all(|&offset| text.is_char_boundary(offset as usize)));
+            let is_valid =
+                text.is_ok_and(|text| self.offsets.iter().all(|&offset| text.is_char_boundary(offset as usize)));
             ensure!(is_valid, "a value is not valid UTF-8");
         }
         // Slack lets every value be loaded as one word.
@@ -166,7 +172,8 @@ mod tests {
     fn slots_of_any_width_end_at_their_padding() {
         for width in [0, 1, 63, 64, 65, 128, 130] {
             let texts: Vec<Vec<u8>> = [0, 1, 63, 64, 65, 200].map(|length: usize| vec![b'x'; length.min(width)]).into();
-            let data: Vec<u8> = texts.iter().flat_map(|text| text.iter().copied().chain(std::iter::repeat(b'%')).take(width)).collect();
+            let data: Vec<u8> =
+                texts.iter().flat_map(|text| text.iter().copied().chain(std::iter::repeat(b'%')).take(width)).collect();
             let mut out = ByteValues::with_capacity(0);
             out.push_slots(&data, width, b'%', &Rows::Range(0..6));
             assert!(out.iter().eq(&texts), "{width}");

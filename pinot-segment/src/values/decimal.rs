@@ -74,7 +74,11 @@ impl<'a> Decimal<'a> {
             return Some(i256::ZERO);
         }
         let factor = BigInt::from(10).pow(shift.unsigned_abs());
-        let scaled = if shift >= 0 { unscaled * factor } else { Some(&unscaled / &factor).filter(|q| q * &factor == unscaled)? };
+        let scaled = if shift >= 0 {
+            unscaled * factor
+        } else {
+            Some(&unscaled / &factor).filter(|q| q * &factor == unscaled)?
+        };
         let bytes = scaled.to_signed_bytes_le();
         let mut wide = [if scaled.sign() == Sign::Minus { 0xFF } else { 0 }; 32];
         wide.get_mut(..bytes.len())?.copy_from_slice(&bytes);
@@ -119,7 +123,9 @@ pub(super) fn decode(values: &ByteValues, target: &DataType) -> Result<ArrayRef>
         let mut out = Vec::with_capacity(values.len());
         for value in values.iter() {
             let decimal = Decimal::parse(value)?;
-            out.push(fit(&decimal).ok_or_else(|| error!(DoesNotFit, "the value {:.100} does not fit {target}", decimal.to_plain_text()))?);
+            out.push(fit(&decimal).ok_or_else(|| {
+                error!(DoesNotFit, "the value {:.100} does not fit {target}", decimal.to_plain_text())
+            })?);
         }
         Ok(out)
     }

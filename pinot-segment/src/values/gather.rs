@@ -32,7 +32,8 @@ fn gather_primitive<T: ArrowPrimitiveType>(table: &PrimitiveArray<T>, ids: &[u32
         }
         _ => ids.iter().map(|&id| entries[id as usize]).collect(),
     };
-    let nulls = table.nulls().map(|nulls| BooleanBuffer::collect_bool(ids.len(), |row| nulls.is_valid(ids[row] as usize)));
+    let nulls =
+        table.nulls().map(|nulls| BooleanBuffer::collect_bool(ids.len(), |row| nulls.is_valid(ids[row] as usize)));
     PrimitiveArray::new(values, nulls.map(NullBuffer::new)).with_data_type(table.data_type().clone())
 }
 
@@ -48,7 +49,10 @@ fn shuffle<S: Simd, const PAIRS: usize>(simd: S, table: &[u8], width: usize, ids
     padded.as_flattened_mut().as_flattened_mut()[..table.len()].copy_from_slice(table);
     let (per_vector, shift) = (64 / width, width.trailing_zeros());
     let within_entry = u8x64::from_fn(simd, |byte| (byte % width) as u8);
-    let spread = [0, 1].map(#[inline(always)] |half| u8x64::from_fn(simd, |byte| (4 * ((half * per_vector + byte / width) % 16)) as u8));
+    let spread = [0, 1].map(
+        #[inline(always)]
+        |half| u8x64::from_fn(simd, |byte| (4 * ((half * per_vector + byte / width) % 16)) as u8),
+    );
     let (whole, rest) = ids.as_chunks::<16>();
     let mut last = [0; 16];
     last[..rest.len()].copy_from_slice(rest);

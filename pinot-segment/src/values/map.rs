@@ -48,10 +48,13 @@ pub(super) fn decode(maps: &ByteValues, entries: &FieldRef) -> Result<ArrayRef> 
         offsets.push(keys.len() as i32);
     }
     let values = match value_type {
-        DataType::Utf8 | DataType::Utf8View => nullif(&super::decode(values, PinotType::String, value_type)?, &is_null.into())?,
+        DataType::Utf8 | DataType::Utf8View => {
+            nullif(&super::decode(values, PinotType::String, value_type)?, &is_null.into())?
+        }
         _ => {
             let (offsets, bytes) = values.into_parts();
-            let text = StringArray::try_new(offsets, bytes, Some(NullBuffer::from_iter(is_null.iter().map(|null| !null))))?;
+            let text =
+                StringArray::try_new(offsets, bytes, Some(NullBuffer::from_iter(is_null.iter().map(|null| !null))))?;
             parse(&text, value_type)?
         }
     };
@@ -75,9 +78,8 @@ fn unquote(json: &[u8]) -> Result<Cow<'_, [u8]>> {
 fn parse(text: &StringArray, target: &DataType) -> Result<ArrayRef> {
     let exact = CastOptions { safe: false, ..CastOptions::default() };
     let parsed = match target {
-        DataType::Timestamp(..) => {
-            cast_with_options(text, &DataType::Int64, &exact).and_then(|millis| cast_with_options(&millis, target, &exact))
-        }
+        DataType::Timestamp(..) => cast_with_options(text, &DataType::Int64, &exact)
+            .and_then(|millis| cast_with_options(&millis, target, &exact)),
         _ => cast_with_options(text, target, &exact),
     };
     parsed.map_err(|cause| error!(DoesNotFit, "a map value does not fit {target}: {cause}"))

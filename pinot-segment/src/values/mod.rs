@@ -36,7 +36,9 @@ pub(crate) fn decode(values: ByteValues, stored: PinotType, target: &DataType) -
             let (offsets, bytes) = values.into_parts();
             return Ok(Arc::new(BinaryArray::try_new(offsets, bytes, None)?));
         }
-        (PinotType::BigDecimal, DataType::Decimal128(..) | DataType::Decimal256(..)) => return decimal::decode(&values, target),
+        (PinotType::BigDecimal, DataType::Decimal128(..) | DataType::Decimal256(..)) => {
+            return decimal::decode(&values, target);
+        }
         (PinotType::BigDecimal, _) => decimal::to_text(&values)?,
         (PinotType::Uuid, _) => uuid_text(&values)?,
         (PinotType::String | PinotType::Json, _) => values,
@@ -70,7 +72,12 @@ pub(crate) fn number_list(value: &[u8], width: usize, has_count: bool) -> Result
 }
 
 /// Decodes the values of a raw var-byte column, which may be lists or maps.
-pub(crate) fn decode_raw(values: ByteValues, stored: PinotType, target: &DataType, has_counts: bool) -> Result<ArrayRef> {
+pub(crate) fn decode_raw(
+    values: ByteValues,
+    stored: PinotType,
+    target: &DataType,
+    has_counts: bool,
+) -> Result<ArrayRef> {
     let element = match target {
         DataType::Map(entries, _) if stored == PinotType::Map => return map::decode(&values, entries),
         DataType::List(element) => element,

@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, TimestampMillisecondArray};
+use arrow::array::{
+    ArrayRef, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, TimestampMillisecondArray,
+};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, TimeUnit};
 
@@ -61,10 +63,22 @@ stored!(f64, value => if value.is_nan() { f64::NAN } else { value }, float_key(v
 macro_rules! with_stored {
     ($number:expr, $type:ident => $body:expr) => {
         match $number {
-            $crate::metadata::Number::Int => { type $type = i32; $body }
-            $crate::metadata::Number::Long => { type $type = i64; $body }
-            $crate::metadata::Number::Float => { type $type = f32; $body }
-            $crate::metadata::Number::Double => { type $type = f64; $body }
+            $crate::metadata::Number::Int => {
+                type $type = i32;
+                $body
+            }
+            $crate::metadata::Number::Long => {
+                type $type = i64;
+                $body
+            }
+            $crate::metadata::Number::Float => {
+                type $type = f32;
+                $body
+            }
+            $crate::metadata::Number::Double => {
+                type $type = f64;
+                $body
+            }
         }
     };
 }
@@ -121,28 +135,31 @@ fn push_rows<T: Stored + Default>(out: &mut Vec<T>, array: &[u8], first: u32, ro
     let filled = out.len();
     out.resize(filled + rows.len(), T::default());
     let out = &mut out[filled..];
-    vectorized(#[inline(always)] || match rows {
-        Rows::Range(range) => {
-            let (vectors, rest) = array[(range.start - first) as usize..][..out.len()].as_chunks::<16>();
-            let (out, out_rest) = out.as_chunks_mut::<16>();
-            for (values, vector) in out.iter_mut().zip(vectors) {
-                vector.iter().step_by(64 / size_of::<T>()).for_each(prefetch_beyond);
-                let vector = *vector;
-                for (value, bytes) in values.iter_mut().zip(vector) {
-                    *value = T::decode(bytes);
+    vectorized(
+        #[inline(always)]
+        || match rows {
+            Rows::Range(range) => {
+                let (vectors, rest) = array[(range.start - first) as usize..][..out.len()].as_chunks::<16>();
+                let (out, out_rest) = out.as_chunks_mut::<16>();
+                for (values, vector) in out.iter_mut().zip(vectors) {
+                    vector.iter().step_by(64 / size_of::<T>()).for_each(prefetch_beyond);
+                    let vector = *vector;
+                    for (value, bytes) in values.iter_mut().zip(vector) {
+                        *value = T::decode(bytes);
+                    }
+                }
+                out_rest.iter_mut().zip(rest).for_each(|(value, bytes)| *value = T::decode(*bytes));
+            }
+            Rows::List(docs) => {
+                let is_dense = rows.span().len() < 16 * docs.len();
+                for (value, doc) in out.iter_mut().zip(*docs) {
+                    let bytes = &array[(doc - first) as usize];
+                    if is_dense {
+                        prefetch_beyond(bytes);
+                    }
+                    *value = T::decode(*bytes);
                 }
             }
-            out_rest.iter_mut().zip(rest).for_each(|(value, bytes)| *value = T::decode(*bytes));
-        }
-        Rows::List(docs) => {
-            let is_dense = rows.span().len() < 16 * docs.len();
-            for (value, doc) in out.iter_mut().zip(*docs) {
-                let bytes = &array[(doc - first) as usize];
-                if is_dense {
-                    prefetch_beyond(bytes);
-                }
-                *value = T::decode(*bytes);
-            }
-        }
-    });
+        },
+    );
 }

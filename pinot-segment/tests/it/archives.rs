@@ -60,7 +60,9 @@ fn every_codec_opens_and_a_cut_archive_does_not() {
         let path = entry.unwrap().path();
         let bytes = fs::read(&path).unwrap();
         assert_eq!(open(&cache, "cut", &bytes[..bytes.len() / 2]).unwrap_err().kind(), ErrorKind::Corrupt);
-        let segment = cache.open(path.to_str().unwrap(), &path, Access::Read, || File::open(&path)).unwrap();
+        let segment = cache
+            .open(path.to_str().unwrap(), &path, Access::Read, || File::open(&path).map_err(pinot_segment::Error::from))
+            .unwrap();
         assert_eq!((segment.read_int_column("id").unwrap().len(), segment.verify().health), (4, Health::Intact));
     }
 }
@@ -84,7 +86,11 @@ fn a_shared_cache_stays_within_its_limit_and_remembers_metadata() {
     let path = folder.path().join("cache");
     // Separate instances share nothing but the folder, as separate processes would.
     let readers: Vec<SegmentReader> = std::thread::scope(|scope| {
-        let work = || (0..12).map(|number| open(&ArchiveCache::new(&path, 4 * size), &number.to_string(), &archive).unwrap()).collect::<Vec<_>>();
+        let work = || {
+            (0..12)
+                .map(|number| open(&ArchiveCache::new(&path, 4 * size), &number.to_string(), &archive).unwrap())
+                .collect::<Vec<_>>()
+        };
         [(); 3].map(|()| scope.spawn(work)).into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     assert!(readers.iter().all(|reader| reader.read_int_column("id").unwrap() == [0, 1, 2]));

@@ -10,16 +10,22 @@ use crate::{assert_mentions, case};
 
 fn files(segment: &Path) -> Vec<PathBuf> {
     let folder = Some(segment.join("v3")).filter(|folder| folder.is_dir()).unwrap_or(segment.to_owned());
-    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
+    let mut files: Vec<_> =
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
     files.sort();
     files
 }
 
 fn mutate(bytes: &mut Vec<u8>, is_text: bool, rng: &mut StdRng) {
     // Most of a file is values. Headers, which follow each index's marker, are where damage is dangerous.
-    let markers: Vec<usize> = memchr::memmem::find_iter(bytes, b"\xDE\xAD\xBE\xEF\xDE\xAF\xBE\xAD").map(|at| at + 8).chain([0]).collect();
+    let markers: Vec<usize> =
+        memchr::memmem::find_iter(bytes, b"\xDE\xAD\xBE\xEF\xDE\xAF\xBE\xAD").map(|at| at + 8).chain([0]).collect();
     for _ in 0..rng.random_range(1..2 + markers.len() / 4) {
-        let at = if rng.random() && !is_text { markers.choose(rng).unwrap() + rng.random_range(0..64) } else { rng.random_range(0..=bytes.len()) };
+        let at = if rng.random() && !is_text {
+            markers.choose(rng).unwrap() + rng.random_range(0..64)
+        } else {
+            rng.random_range(0..=bytes.len())
+        };
         let number: i32 = *[0, -1, 1, i32::MAX, i32::MIN, 1 << 20, rng.random()].choose(rng).unwrap();
         let digit = (at..bytes.len()).find(|&at| bytes[at].is_ascii_digit());
         match rng.random_range(0..20) {
@@ -57,8 +63,12 @@ fn seeded_mutations_never_panic() {
             let mut bytes = original.clone();
             mutate(&mut bytes, std::str::from_utf8(&original).is_ok(), &mut rng);
             fs::write(file, bytes).unwrap();
-            let faults = SegmentReader::open(&segment).map_or_else(|error| vec![error], |segment| segment.verify().faults);
-            assert!(faults.iter().all(|fault| fault.file().is_some_and(|file| file.starts_with(&segment))), "{faults:?}");
+            let faults =
+                SegmentReader::open(&segment).map_or_else(|error| vec![error], |segment| segment.verify().faults);
+            assert!(
+                faults.iter().all(|fault| fault.file().is_some_and(|file| file.starts_with(&segment))),
+                "{faults:?}"
+            );
             noticed += usize::from(!faults.is_empty());
             fs::write(file, original).unwrap();
         }
@@ -74,7 +84,10 @@ fn an_error_names_the_file_the_column_and_the_cause_and_spares_other_columns() {
     let line = text.lines().find(|line| line.starts_with("id.dictionary.size")).unwrap();
     fs::write(&index_map, text.replace(line, "id.dictionary.size = 4000000000")).unwrap();
     let segment = SegmentReader::open(&path).unwrap();
-    assert_mentions(segment.read_int_column("id").unwrap_err(), &["columns.psf", "column \"id\"", "dictionary", "4000000000 bytes"]);
+    assert_mentions(
+        segment.read_int_column("id").unwrap_err(),
+        &["columns.psf", "column \"id\"", "dictionary", "4000000000 bytes"],
+    );
     let verification = segment.verify();
     assert_eq!((verification.health, verification.faults.len()), (Health::Damaged, 1));
 }
@@ -82,7 +95,9 @@ fn an_error_names_the_file_the_column_and_the_cause_and_spares_other_columns() {
 #[test]
 fn verify_tells_intact_from_changed_from_damaged() {
     let health = |path: &Path| SegmentReader::open(path).unwrap().verify().health;
-    for name in ["indexes-1.5.1", "indexes-layout-v1", "indexes-0.12.1", "star-tree-1.5.1", "11-no-rows-1.5.1", "23-superseded"] {
+    for name in
+        ["indexes-1.5.1", "indexes-layout-v1", "indexes-0.12.1", "star-tree-1.5.1", "11-no-rows-1.5.1", "23-superseded"]
+    {
         assert_eq!(health(&case(name).1), Health::Intact, "{name}");
     }
     assert_eq!(health(&case("indexes-on-load").1), Health::ChangedSinceBuilt);

@@ -15,9 +15,11 @@ fn testdata() -> PathBuf {
 
 /// Unpacks one of `testdata/cases`, and gives the path of its first segment.
 fn case(name: &str) -> (TempDir, PathBuf) {
-    let (folder, archive) = (TempDir::new().unwrap(), std::fs::File::open(testdata().join(format!("cases/{name}.tar.gz"))).unwrap());
+    let (folder, archive) =
+        (TempDir::new().unwrap(), std::fs::File::open(testdata().join(format!("cases/{name}.tar.gz"))).unwrap());
     tar::Archive::new(flate2::read::GzDecoder::new(archive)).unpack(folder.path()).unwrap();
-    let segments = std::fs::read_dir(folder.path().join("data/sample_OFFLINE")).unwrap().map(|entry| entry.unwrap().path());
+    let segments =
+        std::fs::read_dir(folder.path().join("data/sample_OFFLINE")).unwrap().map(|entry| entry.unwrap().path());
     let first = segments.min().unwrap();
     (folder, first)
 }

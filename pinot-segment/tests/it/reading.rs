@@ -15,7 +15,10 @@ fn reads_whole_columns_and_batches() {
         assert_eq!(segment.read_int_column("hits").unwrap().iter().sum::<i32>(), 3_692_601);
         assert_eq!(segment.read_string_column("playerID").unwrap()[0], "aardsda01");
         assert_eq!(segment.batches().unwrap().map(|batch| batch.unwrap().num_rows()).sum::<usize>(), 97_889);
-        assert_mentions(segment.read_int_column("playerID").unwrap_err(), &["column \"playerID\"", "cannot be read as Int32"]);
+        assert_mentions(
+            segment.read_int_column("playerID").unwrap_err(),
+            &["column \"playerID\"", "cannot be read as Int32"],
+        );
         assert_mentions(segment.read_int_column("nothing").unwrap_err(), &["column \"nothing\"", "no such column"]);
     }
 }
@@ -24,8 +27,11 @@ fn reads_whole_columns_and_batches() {
 fn large_values_end_a_batch_early() {
     // Nine rows that share one dictionary entry of 3 MB.
     let folder = tempfile::tempdir().unwrap();
-    let keys = "dataType = STRING,cardinality = 1,isSorted = true,lengthOfEachEntry = 3000000".split(',').map(|key| format!("column.c.{key}\n"));
-    let metadata = "segment.name = s\nsegment.total.docs = 9\nsegment.dimension.column.names = c\n".to_owned() + &keys.collect::<String>();
+    let keys = "dataType = STRING,cardinality = 1,isSorted = true,lengthOfEachEntry = 3000000"
+        .split(',')
+        .map(|key| format!("column.c.{key}\n"));
+    let metadata = "segment.name = s\nsegment.total.docs = 9\nsegment.dimension.column.names = c\n".to_owned()
+        + &keys.collect::<String>();
     fs::write(folder.path().join("metadata.properties"), metadata).unwrap();
     fs::write(folder.path().join("c.dict"), "x".repeat(3_000_000)).unwrap();
     fs::write(folder.path().join("c.sv.sorted.fwd"), [0, 0, 0, 0, 0, 0, 0, 8]).unwrap();
@@ -45,10 +51,19 @@ fn any_list_of_rows_reads_as_those_rows_of_the_whole_column() {
             let whole = cursor.read(&Rows::Range(0..docs), &column.arrow_type()).unwrap();
             for step in [3, 17, 301] {
                 let list: Vec<u32> = (1..docs).step_by(step).collect();
-                let expected = arrow::compute::take(&whole, &arrow::array::UInt32Array::from(list.clone()), None).unwrap();
-                assert_eq!(&cursor.read(&Rows::List(&list), &column.arrow_type()).unwrap(), &expected, "{}", column.name);
+                let expected =
+                    arrow::compute::take(&whole, &arrow::array::UInt32Array::from(list.clone()), None).unwrap();
+                assert_eq!(
+                    &cursor.read(&Rows::List(&list), &column.arrow_type()).unwrap(),
+                    &expected,
+                    "{}",
+                    column.name
+                );
             }
-            assert_eq!(&cursor.read(&Rows::Range(77..docs), &column.arrow_type()).unwrap(), &whole.slice(77, docs as usize - 77));
+            assert_eq!(
+                &cursor.read(&Rows::Range(77..docs), &column.arrow_type()).unwrap(),
+                &whole.slice(77, docs as usize - 77)
+            );
         }
     }
 }
@@ -60,7 +75,9 @@ fn range_indexes_of_both_versions_find_what_a_scan_finds() {
         let (segment, mut checked) = (SegmentReader::open(path).unwrap(), 0);
         for metadata in &segment.metadata().columns {
             let column = segment.column(&metadata.name).unwrap();
-            let key = |value: i64| if metadata.value_type().is_floating() { Key::from(value as f64) } else { Key::from(value) };
+            let key = |value: i64| {
+                if metadata.value_type().is_floating() { Key::from(value as f64) } else { Key::from(value) }
+            };
             for bound in [i64::MIN, -500, 0, 7, 30_000, i64::MAX] {
                 let set = ValueSet::at_least(key(bound));
                 let Some(mut found) = column.range_candidates(&set, 1 << 40).unwrap() else { continue };
@@ -96,8 +113,10 @@ fn reads_metadata_as_the_development_branch_writes_it() {
     let expected: Vec<_> = SegmentReader::open(&path).unwrap().batches().unwrap().map(Result::unwrap).collect();
     let file = path.join("v3/metadata.properties");
     let text = fs::read_to_string(&file).unwrap().replace("lengthOfEachEntry", "lengthOfLongestElement");
-    let text = text.replace("b_raw.hasDictionary = false", "b_raw.hasDictionary = true\ncolumn.b_raw.forwardIndexEncoding = RAW");
-    let kept = text.lines().filter(|line| !["bitsPerElement", "totalDocs", "padding"].iter().any(|key| line.contains(key)));
+    let text = text
+        .replace("b_raw.hasDictionary = false", "b_raw.hasDictionary = true\ncolumn.b_raw.forwardIndexEncoding = RAW");
+    let kept =
+        text.lines().filter(|line| !["bitsPerElement", "totalDocs", "padding"].iter().any(|key| line.contains(key)));
     let open_struct = ["segment.complex.column.names = attributes", "column.attributes.dataType = OPEN_STRUCT"];
     fs::write(&file, kept.chain(open_struct).collect::<Vec<_>>().join("\n")).unwrap();
     let segment = SegmentReader::open(&path).unwrap();
@@ -109,13 +128,19 @@ fn reads_metadata_as_the_development_branch_writes_it() {
 #[test]
 fn reads_percent_padding_and_leaves_out_old_star_tree_rows() {
     let folder = tempfile::tempdir().unwrap();
-    let keys = "dataType = STRING,cardinality = 3,bitsPerElement = 2,lengthOfEachEntry = 3".split(',').map(|key| format!("column.c.{key}\n"));
-    let metadata = "segment.name = s\nsegment.total.docs = 4\nsegment.total.raw.docs = 3\nsegment.dimension.column.names = c\n";
+    let keys = "dataType = STRING,cardinality = 3,bitsPerElement = 2,lengthOfEachEntry = 3"
+        .split(',')
+        .map(|key| format!("column.c.{key}\n"));
+    let metadata =
+        "segment.name = s\nsegment.total.docs = 4\nsegment.total.raw.docs = 3\nsegment.dimension.column.names = c\n";
     fs::write(folder.path().join("metadata.properties"), metadata.to_owned() + &keys.collect::<String>()).unwrap();
     fs::write(folder.path().join("c.dict"), "ALLa ba%%").unwrap();
     fs::write(folder.path().join("c.sv.unsorted.fwd"), [0b1001_1000]).unwrap();
     let segment = SegmentReader::open(folder.path()).unwrap();
     assert_eq!(segment.read_string_column("c").unwrap(), ["a", "a b", "a"]);
-    assert_eq!(segment.column("c").unwrap().ids_in(&ValueSet::of([Key::Bytes("a".into())])).unwrap().ranges().first(), Some(&(2..3)));
+    assert_eq!(
+        segment.column("c").unwrap().ids_in(&ValueSet::of([Key::Bytes("a".into())])).unwrap().ranges().first(),
+        Some(&(2..3))
+    );
     assert!(!segment.metadata().dictionary_is_exact(&segment.metadata().columns[0]));
 }

@@ -9,7 +9,7 @@ use datafusion::common::{Result, resources_err};
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u32x8};
 
-use super::keys::{Keys, StoredKeys};
+use super::{Keys, StoredKeys};
 
 /// The rows that are probed before their keys are compared.
 const CHUNK_ROWS: usize = 512;
@@ -29,7 +29,7 @@ fn tag_of(hash: u64) -> u32 {
     hash as u32 | 1 << 31
 }
 
-pub(super) struct KeyTable {
+pub(crate) struct KeyTable {
     keys: StoredKeys,
     /// A power of two of them, and a spare one that takes the writes of keys which are not new.
     buckets: Vec<Bucket>,
@@ -46,7 +46,7 @@ struct Direct {
 
 impl KeyTable {
     /// Keys outside the `direct` range, which wrong metadata could cause, are hashed like any other.
-    pub(super) fn new<'a>(types: impl IntoIterator<Item = &'a DataType>, direct: Option<RangeInclusive<i64>>) -> Self {
+    pub(crate) fn new<'a>(types: impl IntoIterator<Item = &'a DataType>, direct: Option<RangeInclusive<i64>>) -> Self {
         Self::of(StoredKeys::new(types), direct)
     }
 
@@ -54,41 +54,43 @@ impl KeyTable {
         Self { keys, buckets: Vec::new(), hashed: 0, direct: direct.map(|range| Direct { range, numbers: Vec::new() }) }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.keys.len()
     }
 
     /// The keys, by number.
-    pub(super) fn keys(&self) -> &StoredKeys {
+    pub(crate) fn keys(&self) -> &StoredKeys {
         &self.keys
     }
 
     /// Forgets every key, and keeps the room for as many.
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         let mut buckets = std::mem::take(&mut self.buckets);
         buckets.fill(Bucket::default());
         *self = Self { buckets, ..Self::of(self.keys.emptied(), self.direct.take().map(|direct| direct.range)) };
     }
 
-    pub(super) fn byte_size(&self) -> usize {
-        self.keys.byte_size() + size_of_val(self.buckets.as_slice()) + self.direct.as_ref().map_or(0, |direct| 4 * direct.numbers.len())
+    pub(crate) fn byte_size(&self) -> usize {
+        self.keys.byte_size()
+            + size_of_val(self.buckets.as_slice())
+            + self.direct.as_ref().map_or(0, |direct| 4 * direct.numbers.len())
     }
 
     /// Makes room for `more` keys, so that the table need not be rebuilt as they arrive.
-    pub(super) fn expect(&mut self, more: usize) {
+    pub(crate) fn expect(&mut self, more: usize) {
         if self.direct.is_none() {
             self.reserve(more);
         }
     }
 
     /// The number of every row of `arrays`.
-    pub(super) fn intern_all(&mut self, arrays: &[ArrayRef], numbers: &mut Vec<u32>) -> Result<()> {
+    pub(crate) fn intern_all(&mut self, arrays: &[ArrayRef], numbers: &mut Vec<u32>) -> Result<()> {
         let rows: Vec<u32> = (0..arrays.first().map_or(0, |array| array.len() as u32)).collect();
         self.intern(&Keys::new(arrays, rows.len())?, &rows, numbers)
     }
 
     /// Replaces the contents of `numbers` with the number of each of `rows`.
-    pub(super) fn intern(&mut self, keys: &Keys, rows: &[u32], numbers: &mut Vec<u32>) -> Result<()> {
+    pub(crate) fn intern(&mut self, keys: &Keys, rows: &[u32], numbers: &mut Vec<u32>) -> Result<()> {
         if self.len() + rows.len() >= 1 << 31 {
             return resources_err!("too many groups for one table");
         }
@@ -130,7 +132,8 @@ impl KeyTable {
         for (rows, numbers) in rows.chunks(CHUNK_ROWS).zip(numbers.chunks_mut(CHUNK_ROWS)) {
             self.reserve(rows.len());
             let (buckets, known) = (self.buckets.as_mut_slice(), self.keys.len() as u32);
-            let new = dispatch!(Level::new(), simd => probe(simd, buckets, hashes, rows, known, numbers, &mut new_rows));
+            let new =
+                dispatch!(Level::new(), simd => probe(simd, buckets, hashes, rows, known, numbers, &mut new_rows));
             self.hashed += new;
             self.keys.append(keys, &new_rows[..new]);
             self.keys.find_differing(keys, rows, numbers, &mut differing);
@@ -189,7 +192,15 @@ impl KeyTable {
 ///
 /// Whether a key is new is as good as random, so nothing here branches on it.
 #[inline(always)]
-fn probe<S: Simd>(simd: S, buckets: &mut [Bucket], hashes: &[u64], rows: &[u32], known: u32, numbers: &mut [u32], new_rows: &mut [u32; CHUNK_ROWS]) -> usize {
+fn probe<S: Simd>(
+    simd: S,
+    buckets: &mut [Bucket],
+    hashes: &[u64],
+    rows: &[u32],
+    known: u32,
+    numbers: &mut [u32],
+    new_rows: &mut [u32; CHUNK_ROWS],
+) -> usize {
     let (spare, mut new) = (buckets.len() - 1, 0);
     let mask = spare - 1;
     let mut tags = [0; CHUNK_ROWS + 16];
@@ -234,9 +245,13 @@ mod tests {
             let mut expected = HashMap::new();
             for round in 0..6 {
                 let mut value = || (round < 2 || rng.random_bool(0.9)).then(|| rng.random_range(0..40_i64));
-                let rows: Vec<_> = (0..700).map(|_| (value(), value().filter(|_| columns == 2).map(|n| "x".repeat(n as usize)))).collect();
-                let arrays: [ArrayRef; 2] =
-                    [Arc::new(Int64Array::from_iter(rows.iter().map(|row| row.0))), Arc::new(StringViewArray::from_iter(rows.iter().map(|row| row.1.clone())))];
+                let rows: Vec<_> = (0..700)
+                    .map(|_| (value(), value().filter(|_| columns == 2).map(|n| "x".repeat(n as usize))))
+                    .collect();
+                let arrays: [ArrayRef; 2] = [
+                    Arc::new(Int64Array::from_iter(rows.iter().map(|row| row.0))),
+                    Arc::new(StringViewArray::from_iter(rows.iter().map(|row| row.1.clone()))),
+                ];
                 let keys = Keys::new(&arrays[..columns], rows.len()).unwrap();
                 let hashes = keys.hashes().iter().map(|hash| hash % 13).collect();
                 let keys = keys.with_hashes(hashes);

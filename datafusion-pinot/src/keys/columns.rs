@@ -16,7 +16,7 @@ use crate::words;
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 /// Rows of keys. A null key's word is 0 and its text is empty.
-pub(super) struct Keys {
+pub(crate) struct Keys {
     columns: Vec<(Values, Option<NullBuffer>)>,
     hashes: OnceCell<Vec<u64>>,
     len: usize,
@@ -48,7 +48,7 @@ fn mix(hash: u64, word: u64) -> u64 {
 }
 
 impl Keys {
-    pub(super) fn new(arrays: &[ArrayRef], len: usize) -> Result<Self> {
+    pub(crate) fn new(arrays: &[ArrayRef], len: usize) -> Result<Self> {
         let column = |array: &ArrayRef| {
             let valid = array.nulls().filter(|valid| valid.null_count() > 0).cloned();
             if let Some(words) = words::for_grouping(array) {
@@ -64,12 +64,12 @@ impl Keys {
         Ok(Self { columns: arrays.iter().map(column).collect::<Result<_>>()?, hashes: OnceCell::new(), len })
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
     /// The key's word if it is one column of them, and which rows are not null.
-    pub(super) fn as_words(&self) -> Option<(&[i64], Option<&NullBuffer>)> {
+    pub(crate) fn as_words(&self) -> Option<(&[i64], Option<&NullBuffer>)> {
         match self.columns.as_slice() {
             [(Values::Words(words), valid)] => Some((words, valid.as_ref())),
             _ => None,
@@ -77,28 +77,33 @@ impl Keys {
     }
 
     /// A table uses the low half of each hash, which leaves the high half for picking a table.
-    pub(super) fn hashes(&self) -> &[u64] {
+    pub(crate) fn hashes(&self) -> &[u64] {
         self.hashes.get_or_init(|| {
             let hasher = &*HASHER;
             let mut hashes = vec![hasher.hash_one(0); self.len];
             for (values, _) in &self.columns {
                 match values {
                     // One multiplication would leave evenly spaced keys in clusters.
-                    Values::Words(words) => hashes.iter_mut().zip(words).for_each(|(hash, word)| *hash = mix(mix(*hash, *word as u64), 0)),
-                    Values::Text(text) => hashes.iter_mut().enumerate().for_each(|(row, hash)| *hash = mix(*hash, hasher.hash_one(text.get(row)))),
+                    Values::Words(words) => {
+                        hashes.iter_mut().zip(words).for_each(|(hash, word)| *hash = mix(mix(*hash, *word as u64), 0))
+                    }
+                    Values::Text(text) => hashes
+                        .iter_mut()
+                        .enumerate()
+                        .for_each(|(row, hash)| *hash = mix(*hash, hasher.hash_one(text.get(row)))),
                 }
             }
             hashes
         })
     }
 
-    pub(super) fn with_hashes(self, hashes: Vec<u64>) -> Self {
+    pub(crate) fn with_hashes(self, hashes: Vec<u64>) -> Self {
         Self { hashes: hashes.into(), ..self }
     }
 }
 
 /// Keys that can be appended to.
-pub(super) struct StoredKeys {
+pub(crate) struct StoredKeys {
     columns: Vec<StoredColumn>,
     len: usize,
 }
@@ -116,7 +121,7 @@ enum StoredValues {
 }
 
 impl StoredKeys {
-    pub(super) fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Self {
+    pub(crate) fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Self {
         let column = |data_type: &DataType| StoredColumn {
             data_type: data_type.clone(),
             values: match words::fits(data_type) {
@@ -128,16 +133,16 @@ impl StoredKeys {
         Self { columns: types.into_iter().map(column).collect(), len: 0 }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
     /// No keys, of the same types.
-    pub(super) fn emptied(&self) -> Self {
+    pub(crate) fn emptied(&self) -> Self {
         Self::new(self.columns.iter().map(|column| &column.data_type))
     }
 
-    pub(super) fn byte_size(&self) -> usize {
+    pub(crate) fn byte_size(&self) -> usize {
         let values = |column: &StoredColumn| match &column.values {
             StoredValues::Words(words) => 8 * words.capacity(),
             StoredValues::Text(text) => 8 * text.offsets.capacity() + text.bytes.capacity(),
@@ -145,29 +150,33 @@ impl StoredKeys {
         self.columns.iter().map(|column| column.is_null.capacity() + values(column)).sum()
     }
 
-    pub(super) fn append(&mut self, keys: &Keys, rows: &[u32]) {
+    pub(crate) fn append(&mut self, keys: &Keys, rows: &[u32]) {
         for (stored, (values, valid)) in self.columns.iter_mut().zip(&keys.columns) {
             match (&mut stored.values, values) {
                 (StoredValues::Words(stored), Values::Words(words)) => {
                     let words = words.as_ref();
                     stored.extend(rows.iter().map(|&row| words[row as usize]));
                 }
-                (StoredValues::Text(Text { offsets, bytes }), Values::Text(text)) => offsets.extend(rows.iter().map(|&row| {
-                    bytes.extend_from_slice(text.get(row as usize));
-                    bytes.len() as i64
-                })),
+                (StoredValues::Text(Text { offsets, bytes }), Values::Text(text)) => {
+                    offsets.extend(rows.iter().map(|&row| {
+                        bytes.extend_from_slice(text.get(row as usize));
+                        bytes.len() as i64
+                    }))
+                }
                 _ => unreachable!("a key column keeps its type"),
             }
             if valid.is_some() || !stored.is_null.is_empty() {
                 stored.is_null.resize(self.len, false);
-                stored.is_null.extend(rows.iter().map(|&row| valid.as_ref().is_some_and(|valid| valid.is_null(row as usize))));
+                stored
+                    .is_null
+                    .extend(rows.iter().map(|&row| valid.as_ref().is_some_and(|valid| valid.is_null(row as usize))));
             }
         }
         self.len += rows.len();
     }
 
     /// Appends the positions in `rows` whose keys differ from the stored keys with their `numbers`.
-    pub(super) fn find_differing(&self, keys: &Keys, rows: &[u32], numbers: &[u32], differing: &mut Vec<usize>) {
+    pub(crate) fn find_differing(&self, keys: &Keys, rows: &[u32], numbers: &[u32], differing: &mut Vec<usize>) {
         #[inline(always)]
         fn find(rows: &[u32], numbers: &[u32], differing: &mut Vec<usize>, differs: impl Fn(usize, usize) -> bool) {
             for (position, (&row, &number)) in rows.iter().zip(numbers).enumerate() {
@@ -182,18 +191,22 @@ impl StoredKeys {
                     let (stored, words) = (stored.as_slice(), words.as_ref());
                     find(rows, numbers, differing, |row, number| words[row] != stored[number]);
                 }
-                (StoredValues::Text(stored), Values::Text(text)) => find(rows, numbers, differing, |row, number| text.get(row) != stored.get(number)),
+                (StoredValues::Text(stored), Values::Text(text)) => {
+                    find(rows, numbers, differing, |row, number| text.get(row) != stored.get(number))
+                }
                 _ => unreachable!("a key column keeps its type"),
             }
             if valid.is_some() || !stored.is_null.is_empty() {
                 let is_null = |row| valid.as_ref().is_some_and(|valid| valid.is_null(row));
-                find(rows, numbers, differing, |row, number| is_null(row) != (stored.is_null.get(number) == Some(&true)));
+                find(rows, numbers, differing, |row, number| {
+                    is_null(row) != (stored.is_null.get(number) == Some(&true))
+                });
             }
         }
     }
 
     /// The words of one column.
-    pub(super) fn words(&self, column: usize) -> &[i64] {
+    pub(crate) fn words(&self, column: usize) -> &[i64] {
         match &self.columns[column].values {
             StoredValues::Words(words) => words,
             StoredValues::Text(_) => &[],
@@ -201,15 +214,17 @@ impl StoredKeys {
     }
 
     /// For each key, whether one of its columns is null. It may be shorter than the keys.
-    pub(super) fn nulls(&self, column: usize) -> &[bool] {
+    pub(crate) fn nulls(&self, column: usize) -> &[bool] {
         &self.columns[column].is_null
     }
 
-    pub(super) fn into_keys(self) -> Keys {
+    pub(crate) fn into_keys(self) -> Keys {
         let columns = self.columns.into_iter().map(|column| {
             let values = match column.values {
                 StoredValues::Words(words) => Values::Words(words.into()),
-                StoredValues::Text(text) => Values::Text(Text { offsets: text.offsets.into(), bytes: Buffer::from_vec(text.bytes) }),
+                StoredValues::Text(text) => {
+                    Values::Text(Text { offsets: text.offsets.into(), bytes: Buffer::from_vec(text.bytes) })
+                }
             };
             (values, validity(&column.is_null))
         });
@@ -217,12 +232,16 @@ impl StoredKeys {
     }
 
     /// A copy of the keys as arrays. Text is `LargeUtf8`, whatever it was.
-    pub(super) fn to_arrays(&self) -> Result<Vec<ArrayRef>> {
+    pub(crate) fn to_arrays(&self) -> Result<Vec<ArrayRef>> {
         let array = |column: &StoredColumn| match &column.values {
             StoredValues::Words(words) => words::to_array(words.clone(), validity(&column.is_null), &column.data_type),
             StoredValues::Text(text) => {
                 let offsets = OffsetBuffer::new(text.offsets.clone().into());
-                Ok(Arc::new(LargeStringArray::try_new(offsets, Buffer::from_vec(text.bytes.clone()), validity(&column.is_null))?) as _)
+                Ok(Arc::new(LargeStringArray::try_new(
+                    offsets,
+                    Buffer::from_vec(text.bytes.clone()),
+                    validity(&column.is_null),
+                )?) as _)
             }
         };
         self.columns.iter().map(array).collect()

@@ -1,0 +1,192 @@
+//! What only the cluster knows of a table: its schema, its configs and its live segments.
+//!
+//! Only the keys that decide a table's rows are read, so the passwords in a table config are never held or saved.
+
+mod lenient;
+mod schema;
+mod table;
+mod time_format;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub(crate) use schema::{FieldSpec, TableSchema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+pub(crate) use table::{TableConfig, UpsertConfig};
+pub(crate) use time_format::TimeFormat;
+
+use crate::PinotError;
+use crate::discovery::{Half, TableName};
+
+/// The version of the file that `snapshot` writes.
+const SNAPSHOT_VERSION: u64 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TableFacts {
+    pub(crate) schema: Option<TableSchema>,
+    pub(crate) configs: BTreeMap<Half, TableConfig>,
+    /// The live segments of each half, if a controller has listed them.
+    pub(crate) segments: Option<BTreeMap<Half, Vec<LiveSegment>>>,
+    /// The time boundary that an operator has set, in milliseconds.
+    pub(crate) fixed_time_boundary: Option<i64>,
+}
+
+/// A committed segment as the controller records it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct LiveSegment {
+    pub(crate) name: String,
+    pub(crate) crc: Option<i64>,
+    /// Present if a copy with this checksum of its data is as good as one with the same `crc`.
+    pub(crate) data_crc: Option<i64>,
+    pub(crate) total_docs: Option<u32>,
+    /// The first and last time of its rows, in milliseconds.
+    pub(crate) time_range: Option<(i64, i64)>,
+    /// When it was pushed or created, which settles ties between upserts.
+    pub(crate) arrival_millis: Option<i64>,
+}
+
+/// The file that `snapshot` writes.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SnapshotFile {
+    snapshot_version: u64,
+    tables: BTreeMap<String, TableFacts>,
+}
+
+#[cfg(feature = "controller")]
+impl SnapshotFile {
+    pub(crate) fn new(tables: BTreeMap<String, TableFacts>) -> Self {
+        Self { snapshot_version: SNAPSHOT_VERSION, tables }
+    }
+}
+
+/// The facts in some `--config` files, by table.
+#[derive(Debug, Default)]
+pub(crate) struct Configs {
+    pub(crate) tables: BTreeMap<TableName, TableFacts>,
+}
+
+impl Configs {
+    pub(crate) fn read(files: &[impl AsRef<Path>]) -> Result<Self, PinotError> {
+        let (mut configs, mut schemas) = (Self::default(), BTreeMap::new());
+        for file in files.iter().map(AsRef::as_ref) {
+            let text = std::fs::read_to_string(file).map_err(PinotError::io(file))?;
+            let json = serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
+                .map_err(|error| format!("not valid JSON: {error}"));
+            json.and_then(|json| configs.add(json, &mut schemas))
+                .map_err(|cause| PinotError::Invalid(format!("{}: {cause}", file.display())))?;
+        }
+        // A table config can name a schema other than the table's own name.
+        for (name, facts) in configs.tables.iter_mut().filter(|(_, facts)| facts.schema.is_none()) {
+            let named = facts
+                .configs
+                .values()
+                .find_map(|config| config.segments_config.schema_name.as_deref())
+                .map(TableName::parse);
+            facts.schema = named.and_then(|named| schemas.get(&named)).or_else(|| schemas.get(name)).cloned();
+        }
+        for (name, schema) in schemas {
+            if !configs.tables.values().any(|facts| facts.schema.as_ref() == Some(&schema)) {
+                configs.tables.entry(name).or_default().schema = Some(schema);
+            }
+        }
+        Ok(configs)
+    }
+
+    fn add(&mut self, mut json: Value, schemas: &mut BTreeMap<TableName, TableSchema>) -> Result<(), String> {
+        if let Some(version) = json.get("snapshotVersion") {
+            if version.as_u64() != Some(SNAPSHOT_VERSION) {
+                return Err(format!(
+                    "the snapshot has format version {version}, and this release reads version {SNAPSHOT_VERSION}"
+                ));
+            }
+            let snapshot: SnapshotFile = parse(json, "a snapshot")?;
+            return snapshot
+                .tables
+                .into_iter()
+                .try_for_each(|(name, facts)| insert_once(&mut self.tables, TableName::parse(&name), facts, &name));
+        }
+        if json.get("schemaName").is_some() {
+            let schema: TableSchema = parse(json, "a schema")?;
+            schema.check()?;
+            let name = TableName::parse(&schema.schema_name);
+            return insert_once(schemas, name.clone(), schema, &format!("the schema {name}"));
+        }
+        if json.get("tableType").is_some() {
+            let config: TableConfig = parse(json, "a table config")?;
+            let (name, half) = (TableName::parse(&config.table_name).with_half(None), config.half()?);
+            return insert_once(
+                &mut self.tables.entry(name.clone()).or_default().configs,
+                half,
+                config,
+                &name.with_half(Some(half)).to_string(),
+            );
+        }
+        // The controller wraps configs in one of two ways.
+        let parts: Vec<Value> = ["OFFLINE", "REALTIME", "offline", "realtime", "schema"]
+            .iter()
+            .filter_map(|key| json.get_mut(key).map(Value::take))
+            .collect();
+        if parts.iter().all(Value::is_null) {
+            return Err("not a Pinot schema (no schemaName), a table config (no tableType) or a snapshot".into());
+        }
+        parts.into_iter().filter(|part| !part.is_null()).try_for_each(|part| self.add(part, schemas))
+    }
+
+    /// The facts of `table`, whose name may differ in case.
+    pub(crate) fn of(&self, table: &TableName) -> Option<&TableFacts> {
+        let name = table.with_half(None);
+        self.tables.get(&name.resolve(self.tables.keys()).ok()??.with_half(None))
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(json: Value, what: &str) -> Result<T, String> {
+    serde_json::from_value(json).map_err(|error| format!("not {what}: {error}"))
+}
+
+fn insert_once<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V, what: &str) -> Result<(), String> {
+    if map.get(&key).is_some_and(|earlier| *earlier != value) {
+        return Err(format!("an earlier file describes {what} differently"));
+    }
+    map.insert(key, value);
+    Ok(())
+}
+
+impl TableFacts {
+    pub(crate) fn time_column(&self) -> Option<&str> {
+        self.configs.values().find_map(|config| config.segments_config.time_column_name.as_deref())
+    }
+
+    /// The format of the time column, which only the schema has.
+    pub(crate) fn time_format(&self) -> Result<(&FieldSpec, TimeFormat), String> {
+        let name = self.time_column().ok_or("its table config has no timeColumnName")?;
+        let field = self.schema.as_ref().ok_or("its schema is needed too: pass that with --config")?.field(name)?;
+        Ok((
+            field,
+            TimeFormat::parse(
+                field.format.as_deref().ok_or_else(|| format!("its schema gives no format for {name:?}"))?,
+            )?,
+        ))
+    }
+
+    /// Whether the server would use the column's null vector. Without configs, a vector speaks for itself.
+    pub(crate) fn is_nullable(&self, field: Option<&FieldSpec>) -> bool {
+        match &self.schema {
+            Some(schema) if schema.enable_column_based_null_handling => field.is_none_or(|field| !field.not_null),
+            _ => {
+                self.configs.is_empty()
+                    || self.configs.values().any(|config| config.table_index_config.null_handling_enabled)
+            }
+        }
+    }
+
+    /// Whether a server computes the column from others, so that its default would be wrong.
+    pub(crate) fn is_derived(&self, field: &FieldSpec) -> bool {
+        let transforms = self.configs.values().flat_map(|config| &config.ingestion_config.transform_configs);
+        field.transform_function.is_some()
+            || transforms.into_iter().any(|transform| transform.column_name == field.name)
+    }
+}

@@ -1,0 +1,154 @@
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::connection::{Connection, Download, escape};
+use crate::error::{Error, Result};
+use crate::segments::SegmentRecord;
+
+/// The calls in flight at once when a controller must be asked about each segment.
+const CONCURRENT_CALLS: usize = 16;
+
+/// A cluster's controller. Tables are named without a type suffix, as `table` or `database.table`.
+#[derive(Debug, Clone)]
+pub struct Controller {
+    connection: Connection,
+}
+
+fn unless_not_found<T>(result: Result<T>) -> Result<Option<T>> {
+    result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+}
+
+impl Controller {
+    /// No call is made until one is needed.
+    pub fn new(connection: Connection) -> Self {
+        Self { connection }
+    }
+
+    /// Its address, credentials and limits.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// A table outside the default database is found only with that database's header.
+    async fn get<T: DeserializeOwned>(&self, table: &str, path: String) -> Result<T> {
+        match table.split_once('.') {
+            Some((database, _)) => self.connection.clone().with_header("database", database)?.call(&path, None).await,
+            None => self.connection.call(&path, None).await,
+        }
+    }
+
+    /// The tables of every database.
+    pub async fn tables(&self) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            tables: Vec<String>,
+        }
+        let mut tables = self.get::<Reply>("", "/tables".into()).await?.tables;
+        // Old releases have no databases, and a user may be allowed to see only some tables.
+        let databases: Vec<String> = match self.get("", "/databases".into()).await {
+            Err(Error::Status { status: 403 | 404, .. }) => Vec::new(),
+            other => other?,
+        };
+        for database in databases.iter().filter(|database| *database != "default") {
+            let found = self.get::<Reply>(&format!("{database}."), "/tables".into()).await?.tables;
+            tables.extend(
+                found.into_iter().map(|table| if table.contains('.') { table } else { format!("{database}.{table}") }),
+            );
+        }
+        tables.sort();
+        tables.dedup();
+        Ok(tables)
+    }
+
+    /// The config of each half of the table, by `OFFLINE` or `REALTIME`. Configs can hold the passwords of streams.
+    pub async fn table_configs<T: DeserializeOwned>(&self, table: &str) -> Result<BTreeMap<String, T>> {
+        Ok(unless_not_found(self.get(table, format!("/tables/{}", escape(table)?)).await)?.unwrap_or_default())
+    }
+
+    /// The table's schema, if it has one.
+    pub async fn schema<T: DeserializeOwned>(&self, table: &str) -> Result<Option<T>> {
+        unless_not_found(self.get(table, format!("/tables/{}/schema", escape(table)?)).await)
+    }
+
+    /// The names of each half's segments, sorted, without those that lineage hides. Consuming ones are included.
+    pub async fn live_segments(&self, table: &str) -> Result<BTreeMap<String, Vec<String>>> {
+        let path = format!("/segments/{}?excludeReplacedSegments=true", escape(table)?);
+        let mut halves: BTreeMap<String, Vec<String>> =
+            self.get::<Vec<BTreeMap<_, _>>>(table, path).await?.into_iter().flatten().collect();
+        halves.values_mut().for_each(|names| names.sort());
+        Ok(halves)
+    }
+
+    /// The records of some segments of one `half`, in their order. `None` for one that has just been deleted.
+    pub async fn segment_records(
+        &self,
+        table: &str,
+        half: &str,
+        segments: &[String],
+    ) -> Result<Vec<Option<SegmentRecord>>> {
+        let (escaped, half) = (&escape(table)?, &escape(half)?);
+        let all: Option<BTreeMap<String, SegmentRecord>> =
+            match self.get(table, format!("/segments/{escaped}/zkmetadata?type={half}")).await {
+                Err(Error::Status { status: 404 | 405, .. }) => None,
+                other => Some(other?),
+            };
+        if let Some(mut all) = all {
+            return Ok(segments.iter().map(|segment| all.remove(segment)).collect());
+        }
+        // Releases before 1.0 answer for one segment at a time.
+        let one = |segment: String| async move {
+            unless_not_found(
+                self.get(table, format!("/segments/{escaped}_{half}/{}/metadata", escape(&segment)?)).await,
+            )
+        };
+        stream::iter(segments.to_vec()).map(one).buffered(CONCURRENT_CALLS).try_collect().await
+    }
+
+    /// The time boundary that an operator has set for a hybrid table, in milliseconds, if any.
+    pub async fn fixed_time_boundary(&self, table: &str) -> Result<Option<i64>> {
+        let cluster: serde_json::Value =
+            unless_not_found(self.get("", "/cluster/info".into()).await)?.unwrap_or_default();
+        let cluster = escape(cluster["clusterName"].as_str().unwrap_or("PinotCluster"))?;
+        // Only the raw ZooKeeper record has this field.
+        let state: serde_json::Value =
+            self.get("", format!("/zk/get?path=/{cluster}/IDEALSTATES/{}_OFFLINE", escape(table)?)).await?;
+        Ok(state["simpleFields"]["HYBRID_TABLE_TIME_BOUNDARY"]
+            .as_str()
+            .and_then(|millis| millis.parse().ok())
+            .filter(|millis| *millis > 0))
+    }
+
+    /// The online brokers of the table, with this controller's credentials and scheme.
+    pub async fn brokers(&self, table: &str) -> Result<Vec<Connection>> {
+        #[derive(Deserialize)]
+        struct Instance {
+            host: String,
+            port: u16,
+        }
+        let instances: Vec<Instance> =
+            self.get(table, format!("/v2/brokers/tables/{}?state=ONLINE", escape(table)?)).await?;
+        let address = |Instance { host, port }| {
+            format!("{}://{}:{port}", self.connection.scheme(), host.strip_prefix("Broker_").unwrap_or(&host))
+        };
+        instances.into_iter().map(|instance| self.connection.to(&address(instance))).collect()
+    }
+
+    /// Starts to download a segment from the controller's own deep store.
+    pub async fn download(&self, table: &str, segment: &str) -> Result<Download> {
+        self.connection
+            .download(self.connection.url(&format!("/segments/{}/{}", escape(table)?, escape(segment)?))?)
+            .await
+    }
+
+    /// Starts to download an HTTP URL from a [`SegmentRecord`]. Credentials are sent only if it is the controller's.
+    pub async fn download_from(&self, url: &str) -> Result<Download> {
+        self.connection
+            .download(
+                url.parse().map_err(|error| Error::Invalid(format!("a segment's download URL is invalid: {error}")))?,
+            )
+            .await
+    }
+}
