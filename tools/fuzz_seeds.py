@@ -28,10 +28,16 @@ def as_v1(segment: Files, columns: list[str], with_trees: bool = False) -> Files
     """Some columns of a v3 segment, with a file for each index."""
     text, index_map = segment["metadata.properties"].decode("latin-1"), segment["index_map"].decode()
     kept = ("segment.name", "segment.total", "segment.padding", *(f"column.{column}" for column in columns))
-    lines = [line for line in text.splitlines() if line.startswith(kept) or (with_trees and line.startswith("startree"))]
-    files = {"metadata.properties": "\n".join([*lines, "segment.dimension.column.names = " + ",".join(columns)]).encode()}
+    lines = [
+        line for line in text.splitlines() if line.startswith(kept) or (with_trees and line.startswith("startree"))
+    ]
+    files = {
+        "metadata.properties": "\n".join([*lines, "segment.dimension.column.names = " + ",".join(columns)]).encode()
+    }
     for column in columns:
-        flags = {key: f"column.{column}.{key} = true" in text for key in ("isSingleValues", "hasDictionary", "isSorted")}
+        flags = {
+            key: f"column.{column}.{key} = true" in text for key in ("isSingleValues", "hasDictionary", "isSorted")
+        }
         order = "raw" if not flags["hasDictionary"] else "sorted" if flags["isSorted"] else "unsorted"
         forward = f".sv.{order}.fwd" if flags["isSingleValues"] else ".mv.raw.fwd" if order == "raw" else ".mv.fwd"
         for index, extension in (EXTENSIONS | {"forward_index": forward}).items():

@@ -77,7 +77,9 @@ def run_datafusion(work: Workload, seconds: float, folder: Path, row_filters: st
 
 
 def fastest(runs: list[Results]) -> Results:
-    return [min(filter(None, results), key=lambda result: result[0], default=None) for results in zip(*runs, strict=True)]
+    return [
+        min(filter(None, results), key=lambda result: result[0], default=None) for results in zip(*runs, strict=True)
+    ]
 
 
 def run_cli(work: Workload, seconds: float, binary: str, flags: list[str]) -> Results:
@@ -105,7 +107,7 @@ def run_cli(work: Workload, seconds: float, binary: str, flags: list[str]) -> Re
 
 
 def same(left: object, right: object) -> bool:
-    """Exact, except where both sides are floating point. Pinot returns integer sums as doubles, which compare exactly."""
+    """Exact, unless both sides are floating point. Pinot returns integer sums as doubles, which compare exactly."""
     if isinstance(left, list) and isinstance(right, list):
         return len(left) == len(right) and all(map(same, left, right))
     if isinstance(left, float) and isinstance(right, float):

@@ -26,7 +26,9 @@ def write_table(source: Path) -> None:
     indexes = {"loadMode": "MMAP", "noDictionaryColumns": [name for name in types if name.endswith(RAW_SUFFIXES)]}
     config = {"tableName": table, "tableType": "OFFLINE", "segmentsConfig": {"replication": "1"}}
     (folder / "schema.json").write_text(json.dumps({"schemaName": table, **specs}))
-    (folder / "table.json").write_text(json.dumps({**config, "tenants": {}, "metadata": {}, "tableIndexConfig": indexes}))
+    (folder / "table.json").write_text(
+        json.dumps({**config, "tenants": {}, "metadata": {}, "tableIndexConfig": indexes})
+    )
 
     columns = ", ".join(f"{name}::{CASTS.get(kind, kind)} {name}" for name, kind in types.items())
     parts = PARTS.get(table, 1) * SCALE
