@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -67,19 +67,16 @@ impl PinotCatalog {
         self.table(&self.discovery.only_table()?.to_string())
     }
 
-    fn databases(&self) -> Vec<String> {
-        let tables = self.discovery.table_names().unwrap_or_default();
-        let mut names: Vec<String> =
-            tables.into_iter().map(|name| name.database).chain([DEFAULT_DATABASE.to_owned()]).collect();
-        names.sort();
-        names.dedup();
-        names
+    fn databases(&self) -> Result<BTreeSet<String>, PinotError> {
+        Ok(self.discovery.table_names()?.into_iter().map(|name| name.database).collect())
     }
 }
 
 impl CatalogProvider for PinotCatalog {
     fn schema_names(&self) -> Vec<String> {
-        self.databases()
+        let mut names = self.databases().unwrap_or_default();
+        names.insert(DEFAULT_DATABASE.to_owned());
+        names.into_iter().collect()
     }
 
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
@@ -87,7 +84,9 @@ impl CatalogProvider for PinotCatalog {
         if let Some(schema) = schemas().get(name) {
             return Some(Arc::clone(schema) as _);
         }
-        if name != DEFAULT_DATABASE && !self.databases().iter().any(|database| database.eq_ignore_ascii_case(name)) {
+        // If the listing fails, asking for a table will say why.
+        let is_absent = |databases: BTreeSet<String>| !databases.iter().any(|known| known.eq_ignore_ascii_case(name));
+        if name != DEFAULT_DATABASE && self.databases().is_ok_and(is_absent) {
             return None;
         }
         let schema = PinotSchema {

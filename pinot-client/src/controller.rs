@@ -11,6 +11,9 @@ use crate::segments::SegmentRecord;
 /// The calls in flight at once when a controller must be asked about each segment.
 const CONCURRENT_CALLS: usize = 16;
 
+/// The state that each replica should be in, by half, segment and server.
+type IdealStates = BTreeMap<String, Option<BTreeMap<String, BTreeMap<String, String>>>>;
+
 /// A cluster's controller. Tables are named without a type suffix, as `table` or `database.table`.
 #[derive(Debug, Clone)]
 pub struct Controller {
@@ -73,12 +76,20 @@ impl Controller {
         unless_not_found(self.get(table, format!("/tables/{}/schema", escape(table)?)).await)
     }
 
-    /// The names of each half's segments, sorted, without those that lineage hides. Consuming ones are included.
+    /// The names of the segments that a broker routes to, by half and sorted. Consuming ones are included.
     pub async fn live_segments(&self, table: &str) -> Result<BTreeMap<String, Vec<String>>> {
         let path = format!("/segments/{}?excludeReplacedSegments=true", escape(table)?);
-        let mut halves: BTreeMap<String, Vec<String>> =
-            self.get::<Vec<BTreeMap<_, _>>>(table, path).await?.into_iter().flatten().collect();
-        halves.values_mut().for_each(|names| names.sort());
+        let states = async {
+            unless_not_found(self.get::<IdealStates>(table, format!("/tables/{}/idealstate", escape(table)?)).await)
+        };
+        let (halves, states) = futures::try_join!(self.get::<Vec<BTreeMap<_, _>>>(table, path), states)?;
+        let mut halves: BTreeMap<String, Vec<String>> = halves.into_iter().flatten().collect();
+        for (half, names) in &mut halves {
+            let replicas = |name: &String| states.as_ref()?.get(half)?.as_ref()?.get(name);
+            let is_served = |state: &String| state == "ONLINE" || state == "CONSUMING";
+            names.retain(|name| replicas(name).is_none_or(|replicas| replicas.values().any(is_served)));
+            names.sort();
+        }
         Ok(halves)
     }
 

@@ -55,7 +55,9 @@ impl Job {
         memory: MemoryReservation,
     ) -> Result<Self> {
         // Hints count as filters here, as they stand now: applying one to only some rows would leave groups half summed.
-        let hints = Hints::new(&scan.hints).expressions()?;
+        // One that can fail might do so on a row that an operator in between would have dropped.
+        let mut hints = Hints::new(&scan.hints).expressions()?;
+        hints.retain(|hint| !crate::expr::can_fail(hint, &scan.snapshot.schema));
         let filters: Vec<_> = scan.filters.iter().chain(&hints).cloned().collect();
         let predicate = if filters.len() == scan.filters.len() {
             Arc::clone(&scan.predicate)
@@ -137,7 +139,7 @@ impl Job {
             self.predicate.judge(&scan.snapshot, &piece.segment) == Verdict::All && piece.segment.visible.is_none();
         if is_unfiltered
             && piece.is_whole()
-            && let Some(totals) = shortcuts::from_dictionaries(&self.plan, &mut columns)?
+            && let Some(totals) = shortcuts::from_bounds(&self.plan, &mut columns)?
         {
             return if claim_all() { self.groups.merge(&[], &totals, &[0]) } else { Ok(()) };
         }

@@ -13,7 +13,7 @@
 //! | `source` | The plan node: runs workers, and hands back to DataFusion when memory is short |
 //! | `job` | Shares segments between workers |
 //! | `segment` | Aggregates the blocks of one segment |
-//! | `shortcuts` | Answers for a segment from a star-tree or from the ends of dictionaries |
+//! | `shortcuts` | Answers for a segment from a star-tree or from its bounds |
 //! | `output` | Turns the shared groups into batches |
 
 mod coder;

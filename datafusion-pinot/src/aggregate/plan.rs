@@ -14,7 +14,7 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{CaseExpr, Column, IsNotNullExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 
-use crate::expr::{Function, Program, as_column, as_literal, is_monotonic, only_column};
+use crate::expr::{Function, Program, as_column, as_literal, can_fail, is_monotonic, only_column};
 use crate::scan::PinotScan;
 use crate::words;
 
@@ -95,6 +95,11 @@ pub(super) struct AggregatePlan {
 
 fn is_key_type(data_type: &DataType) -> bool {
     words::fits(data_type) || matches!(data_type, DataType::Utf8View | DataType::Utf8)
+}
+
+/// `value` where `filter` holds, and elsewhere NULL, without being evaluated.
+fn only_where(filter: &PhysicalExprRef, value: &PhysicalExprRef) -> Option<PhysicalExprRef> {
+    Some(Arc::new(CaseExpr::try_new(None, vec![(Arc::clone(filter), Arc::clone(value))], None).ok()?))
 }
 
 impl AggregatePlan {
@@ -185,6 +190,11 @@ impl Builder<'_> {
         let mut arguments =
             function.expressions().iter().map(|expr| self.scan.over_table(expr)).collect::<Option<Vec<_>>>()?;
         let (snapshot, implementation) = (&self.scan.snapshot, function.fun().inner());
+        if let Some(filter) = &filter {
+            for argument in arguments.iter_mut().filter(|argument| can_fail(argument, &snapshot.schema)) {
+                *argument = only_where(filter, argument)?;
+            }
+        }
         let data_type = match arguments.as_slice() {
             [only] => only.data_type(&snapshot.schema).ok()?,
             _ => DataType::Null,
@@ -193,7 +203,7 @@ impl Builder<'_> {
             let argument = Arc::clone(&arguments[0]);
             if function.is_distinct() && is_key_type(&data_type) {
                 let counted = match filter {
-                    Some(filter) => Arc::new(CaseExpr::try_new(None, vec![(filter, argument)], None).ok()?),
+                    Some(filter) => only_where(&filter, &argument)?,
                     None => argument,
                 };
                 let key = self.key(counted)?;

@@ -17,8 +17,8 @@ use crate::scan::SegmentColumns;
 /// Star-trees store DOUBLEs, which hold every integer below this.
 const MAX_EXACT_INTEGER: u128 = 1 << 53;
 
-/// The totals of an unfiltered, ungrouped segment, if every measure is the MIN or MAX of a dictionary.
-pub(super) fn from_dictionaries(plan: &AggregatePlan, columns: &mut SegmentColumns) -> Result<Option<Totals>> {
+/// The totals of an unfiltered, ungrouped segment, if every measure is a MIN or MAX that the segment records.
+pub(super) fn from_bounds(plan: &AggregatePlan, columns: &mut SegmentColumns) -> Result<Option<Totals>> {
     if !plan.keys.is_empty()
         || !plan.distincts.is_empty()
         || !plan.measures.iter().all(|measure| measure.is_extreme() && measure.filter.is_none())
@@ -30,22 +30,26 @@ pub(super) fn from_dictionaries(plan: &AggregatePlan, columns: &mut SegmentColum
     totals.rows[0] = columns.total_docs().into();
     for (index, measure) in plan.measures.iter().enumerate() {
         let Some(column) = as_column(&measure.arguments[0].expr) else { return Ok(None) };
-        let Some(codes) = columns.codes(column)?.filter(|codes| codes.column.ids_are_ordered()) else {
-            return Ok(None);
-        };
-        if !columns.reader().is_some_and(|reader| reader.metadata().dictionary_is_exact(codes.column.metadata())) {
-            return Ok(None);
-        }
-        totals.update(
-            index,
-            &[codes.values(&[0, codes.cardinality - 1])?],
-            None,
-            Groups::Each(&[0, 0]),
-            Weights::One,
-        )?;
+        let Some(ends) = ends(column, columns)? else { return Ok(None) };
+        totals.update(index, &[ends], None, Groups::Each(&[0, 0]), Weights::One)?;
     }
     totals.seal()?;
     Ok(Some(totals))
+}
+
+/// A column's least and greatest value, from its metadata or else its dictionary.
+fn ends(column: usize, columns: &mut SegmentColumns) -> Result<Option<ArrayRef>> {
+    let (snapshot, segment) = (columns.snapshot(), &columns.segment().segment);
+    let Some((metadata, stored)) = segment.metadata().zip(snapshot.columns[column].stored_in(segment)) else {
+        return Ok(None);
+    };
+    if let Some(bounds) = metadata.exact_bounds(stored) {
+        let ends = Int64Array::from(vec![*bounds.start(), *bounds.end()]);
+        return Ok(Some(cast(&ends, snapshot.schema.field(column).data_type())?));
+    }
+    let is_exact = metadata.dictionary_is_exact(stored);
+    let codes = columns.codes(column)?.filter(|codes| is_exact && codes.column.ids_are_ordered());
+    codes.map(|codes| codes.values(&[0, codes.cardinality - 1])).transpose()
 }
 
 /// A star-tree's stored aggregates, standing in for the arguments of the measures.

@@ -7,10 +7,13 @@ use datafusion::arrow::array::timezone::Tz;
 
 const NANOS_PER_MILLI: i128 = 1_000_000;
 
+/// The start of 1971. Under `continueOnError`, Pinot records this start for a segment whose times it cannot convert.
+const MADE_UP_START_MILLIS: i64 = 31_536_000_000;
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum TimeFormat {
-    /// A count of steps of this many nanoseconds since 1970. A timestamp counts milliseconds.
-    Epoch { step_nanos: i128, is_days: bool },
+    /// A count of steps since 1970, each of `size` units. A timestamp counts milliseconds.
+    Epoch { unit_nanos: i128, size: i128, is_days: bool },
     /// A Joda pattern, and a time zone.
     Pattern { pattern: String, zone: String },
 }
@@ -20,8 +23,8 @@ impl TimeFormat {
     pub(crate) fn parse(format: &str) -> Result<Self, String> {
         let epoch = |unit: &str, size: &str| {
             let unit_nanos = i128::from(pinot_segment::to_millis(1_000_000, unit)?);
-            let step_nanos = unit_nanos * i128::from(size.parse::<u32>().ok().filter(|size| *size > 0)?);
-            Some(Self::Epoch { step_nanos, is_days: unit.eq_ignore_ascii_case("DAYS") })
+            let size = i128::from(size.parse::<u32>().ok().filter(|size| *size > 0)?);
+            Some(Self::Epoch { unit_nanos, size, is_days: unit.eq_ignore_ascii_case("DAYS") })
         };
         let pattern = |pattern: &str, zone: Option<&str>| {
             let (pattern, own_zone) = pattern
@@ -51,8 +54,8 @@ impl TimeFormat {
     /// The column's value for an instant, as text, rounded down.
     pub(crate) fn format(&self, millis: i64) -> Result<String, String> {
         let (pattern, zone) = match self {
-            Self::Epoch { step_nanos, .. } => {
-                return Ok((i128::from(millis) * NANOS_PER_MILLI / step_nanos).to_string());
+            Self::Epoch { unit_nanos, size, .. } => {
+                return Ok((i128::from(millis) * NANOS_PER_MILLI / (unit_nanos * size)).to_string());
             }
             Self::Pattern { pattern, zone } => (pattern, zone.replace("GMT+", "+").replace("GMT-", "-")),
         };
@@ -91,22 +94,30 @@ impl TimeFormat {
         Ok(text)
     }
 
-    /// The values that a column of numbers can hold between two instants, which Pinot has rounded down.
+    /// The values that a column of numbers can hold, given the time range that Pinot records for a segment.
     pub(crate) fn bounds(&self, (start, end): (i64, i64)) -> Option<RangeInclusive<i64>> {
-        let value = |millis: i64| self.format(millis).ok()?.parse::<i64>().ok();
-        match self {
-            Self::Epoch { step_nanos, .. } if *step_nanos < NANOS_PER_MILLI => {
-                Some(value(start)?..=value(end.checked_add(1)?)?)
-            }
-            _ => Some(value(start)?..=value(end)?),
-        }
-        .filter(|bounds| !bounds.is_empty())
+        let value = |millis: i64| match self {
+            // Unlike the broker's time boundary, the record takes no account of the size of a step.
+            Self::Epoch { unit_nanos, .. } => i64::try_from(i128::from(millis) * NANOS_PER_MILLI / unit_nanos).ok(),
+            Self::Pattern { .. } => self.format(millis).ok()?.parse().ok(),
+        };
+        let is_rounded_down = matches!(self, Self::Epoch { unit_nanos, .. } if *unit_nanos < NANOS_PER_MILLI);
+        let bounds = value(start)?..=value(end.checked_add(is_rounded_down.into())?)?;
+        (start > MADE_UP_START_MILLIS && !bounds.is_empty()).then_some(bounds)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bounds_undo_what_pinot_records() {
+        let bounds = |format, range| TimeFormat::parse(format).unwrap().bounds(range);
+        assert_eq!(bounds("5:MINUTES:EPOCH", (5_680_000 * 60_000, 5_680_799 * 60_000)), Some(5_680_000..=5_680_799));
+        assert_eq!(bounds("EPOCH|MICROSECONDS", (1 << 40, 1 << 40)), Some(1000 << 40..=(1000 << 40) + 1000));
+        assert_eq!(bounds("EPOCH|DAYS", (MADE_UP_START_MILLIS, 1_704_239_999_983)), None);
+    }
 
     #[test]
     fn spells_an_instant_in_each_format() {

@@ -153,8 +153,7 @@ fn is_archive(file: &Entry) -> bool {
     let name = file.name.as_str();
     let is_unfinished = without_uuid(name).is_some_and(|stem| stem.ends_with(".tmp"))
         || name.strip_suffix(".tar.compressed").is_some_and(|stem| RealtimeName::parse(stem).is_some());
-    let is_bookkeeping = name.starts_with(['.', '_']) && !name.contains(".tar")
-        || ["segment-stats.ser", "ttl.watermark."].iter().any(|prefix| name.starts_with(prefix));
+    let is_bookkeeping = [".", "segment-stats.ser", "ttl.watermark."].iter().any(|prefix| name.starts_with(prefix));
     if is_unfinished || is_bookkeeping || name.ends_with(".metadata.tar.gz") || name.ends_with("_$folder$") {
         return false;
     }
@@ -164,6 +163,8 @@ fn is_archive(file: &Entry) -> bool {
         .map(|(_, extension)| extension)
         .filter(|extension| extension.chars().all(|c| c.is_ascii_alphabetic()));
     match extension {
+        // Batch jobs leave markers such as `_SUCCESS`.
+        None if name.starts_with('_') => looks_like_archive(file),
         None | Some("gz" | "tgz" | "zst" | "tar" | "compressed") => true,
         Some(_) => looks_like_archive(file),
     }

@@ -127,7 +127,7 @@ impl Search<'_> {
                 None if entry.is_empty_folder() => return Ok(None),
                 None => Arc::new(Segment::load(entry, self.opener)?),
             };
-            Ok(Some((half.unwrap_or_else(|| half_of(&segment)), segment)))
+            Ok(Some((half.unwrap_or_else(|| half_of(&segment, facts)), segment)))
         })?;
         let found: Vec<_> = found.into_iter().flatten().filter(|(half, _)| self.is_asked(*half)).collect();
         halves.extend(found.iter().map(|(half, _)| *half));
@@ -191,11 +191,16 @@ impl Search<'_> {
 }
 
 /// A deep store keeps both halves of a table in one folder.
-fn half_of(segment: &Segment) -> Half {
-    let is_realtime = segment.metadata().is_some_and(|metadata| {
-        metadata.is_from_stream || TableName::parse(&metadata.table_name).half == Some(Half::Realtime)
-    });
-    if is_realtime || RealtimeName::parse(&segment.name).is_some() { Half::Realtime } else { Half::Offline }
+fn half_of(segment: &Segment, facts: &TableFacts) -> Half {
+    let metadata = segment.metadata();
+    if metadata.is_some_and(|metadata| metadata.is_from_stream) || RealtimeName::parse(&segment.name).is_some() {
+        return Half::Realtime;
+    }
+    // An upsert table is backfilled by uploads to its REALTIME half, under any name.
+    let takes_uploads = !facts.configs.contains_key(&Half::Offline)
+        && facts.configs.get(&Half::Realtime).is_some_and(|config| config.upserts().is_some());
+    let recorded = metadata.and_then(|metadata| TableName::parse(&metadata.table_name).half);
+    recorded.unwrap_or(if takes_uploads { Half::Realtime } else { Half::Offline })
 }
 
 /// One copy of each segment, sorted by name, or the reason why copies cannot be told apart.

@@ -21,8 +21,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use files::Stamps;
 pub(crate) use files::{Files, Location};
+use files::{Stamps, TableFolder};
 pub(crate) use live::ClusterTable;
 use live::Search;
 pub(crate) use names::{DEFAULT_DATABASE, Half, RealtimeName, TableName};
@@ -69,14 +69,22 @@ impl Discovery {
     /// Fails early on a location that does not exist, and on configs that would silently apply to nothing.
     pub(crate) fn check(&self) -> Result<(), PinotError> {
         self.files.check()?;
-        let Some(first) = self.configs.tables.keys().next() else { return Ok(()) };
-        let tables = self.files.tables(&mut Stamps::default())?;
-        if self.configs.tables.values().any(|facts| facts.segments.is_some())
-            || tables.iter().any(|folder| self.configs.of(&folder.name).is_some())
-        {
+        if self.configs.tables.is_empty() || self.saved_tables().next().is_some() {
             return Ok(());
         }
-        Err(PinotError::Invalid(format!("the configs describe the table {first}, which is in none of the locations")))
+        let folders = self.files.tables(&mut Stamps::default())?;
+        let is_found = |name: &TableName| {
+            folders.iter().any(|folder| matches!(folder.name.resolve([name].into_iter()), Ok(Some(_))))
+        };
+        // Whole configs of other tables do no harm, but a stray schema or table config is probably misnamed.
+        let is_any_found = self.configs.tables.keys().any(is_found);
+        let is_whole = |facts: &TableFacts| facts.schema.is_some() && !facts.configs.is_empty();
+        match self.configs.tables.iter().find(|(name, facts)| !(is_found(name) || is_any_found && is_whole(facts))) {
+            Some((name, _)) => Err(PinotError::Invalid(format!(
+                "the configs describe the table {name}, which is in none of the locations"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The tables that a controller lists, if there is one to ask.
@@ -88,12 +96,16 @@ impl Discovery {
         Ok(None)
     }
 
-    fn cluster_table(&self, table: &TableName) -> Result<ClusterTable, PinotError> {
+    fn cluster_table(&self, table: &TableName, folders: &[TableFolder]) -> Result<ClusterTable, PinotError> {
         #[cfg(feature = "controller")]
         if let Some(cluster) = &self.cluster {
             return cluster.table(table, !self.options.committed_only && !self.options.as_stored);
         }
-        Ok(ClusterTable { facts: self.configs.of(table).cloned().unwrap_or_default(), ..ClusterTable::default() })
+        // One folder can go by two names, and its configs hold for both.
+        let own = folders.iter().filter(|folder| folder.name.is_same_table(table));
+        let aliases = own.flat_map(|own| folders.iter().filter(|other| other.entry.place == own.entry.place));
+        let facts = [table].into_iter().chain(aliases.map(|alias| &alias.name)).find_map(|name| self.configs.of(name));
+        Ok(ClusterTable { facts: facts.cloned().unwrap_or_default(), ..ClusterTable::default() })
     }
 
     /// The tables whose segments a snapshot file lists.
@@ -182,7 +194,7 @@ impl Discovery {
         };
         let Some(table) = table else { return Ok(None) };
         // The controller goes first, since a server has a segment only after the controller lists it.
-        let cluster = self.cluster_table(&table)?;
+        let cluster = self.cluster_table(&table, &folders)?;
         let listed = Files::list(&table, &folders, stamps, is_first_look)?;
         let (known, has_locations) =
             (previous.as_ref().map_or(&[][..], |previous| &previous.live), !self.files.locations.is_empty());

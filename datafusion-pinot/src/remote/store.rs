@@ -35,7 +35,10 @@ struct Bucket {
     root: String,
     /// Tells this bucket from one of the same name at another endpoint.
     endpoint: String,
+    /// For downloads, which can rightly take long.
     store: Arc<dyn ObjectStore>,
+    /// For listings, which give up sooner on a silent server.
+    lister: Arc<dyn ObjectStore>,
     progress: Progress,
 }
 
@@ -53,7 +56,7 @@ impl Stores {
     /// The object or the prefix at `address`.
     pub(crate) fn locate(&self, address: &str) -> Result<Entry, PinotError> {
         let place = self.place(address)?;
-        let (store, path) = (Arc::clone(&place.bucket.store), place.path.clone());
+        let (store, path) = (Arc::clone(&place.bucket.lister), place.path.clone());
         let is_prefix = address.ends_with('/') || path.is_root();
         let object = if is_prefix { None } else { wait(async move { Ok(store.head(&path).await) })?.ok() };
         // Some servers answer for a folder as for a file.
@@ -123,36 +126,31 @@ impl Stores {
             .filter(|(name, _)| name.contains("endpoint") || name.contains("account_name"))
             .map(|(_, value)| value.as_str())
             .collect();
-        // The default limit is on a whole download, which a large segment can rightly exceed. A cut one is resumed.
-        let client = ClientOptions::new()
-            .with_allow_http(root.scheme() == "http" || endpoint.contains("http://"))
-            .with_timeout(Duration::from_secs(120));
-        let retry = RetryConfig { max_retries: 6, retry_timeout: Duration::from_secs(1800), ..RetryConfig::default() };
-        macro_rules! build {
-            ($builder:ty) => {{
-                let builder = <$builder>::new().with_url(root.as_str()).with_client_options(client).with_retry(retry);
-                let known = settings.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value)));
-                Arc::new(
-                    known
-                        .fold(builder, |builder, (key, value)| builder.with_config(key, value))
-                        .build()
-                        .map_err(|error| error.to_string())?,
-                )
-            }};
-        }
-        let store: Arc<dyn ObjectStore> = match scheme {
-            ObjectStoreScheme::AmazonS3 => build!(AmazonS3Builder),
-            ObjectStoreScheme::GoogleCloudStorage => build!(GoogleCloudStorageBuilder),
-            ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder),
-            ObjectStoreScheme::Http => build!(HttpBuilder),
-            _ => return Err("this kind of store is not supported".into()),
+        let client = ClientOptions::new().with_allow_http(root.scheme() == "http" || endpoint.contains("http://"));
+        let open = |request_seconds: u64, total_seconds: u64| -> Result<Arc<dyn ObjectStore>, String> {
+            let client = client.clone().with_timeout(Duration::from_secs(request_seconds));
+            let retry_timeout = Duration::from_secs(total_seconds);
+            let retry = RetryConfig { max_retries: 6, retry_timeout, ..RetryConfig::default() };
+            macro_rules! build {
+                ($builder:ty) => {{
+                    let builder = <$builder>::new().with_url(root.as_str()).with_client_options(client);
+                    let known = settings.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value)));
+                    let builder = known.fold(builder, |builder, (key, value)| builder.with_config(key, value));
+                    Arc::new(builder.with_retry(retry).build().map_err(|error| error.to_string())?)
+                }};
+            }
+            Ok(match scheme {
+                ObjectStoreScheme::AmazonS3 => build!(AmazonS3Builder),
+                ObjectStoreScheme::GoogleCloudStorage => build!(GoogleCloudStorageBuilder),
+                ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder),
+                ObjectStoreScheme::Http => build!(HttpBuilder),
+                _ => return Err("this kind of store is not supported".into()),
+            })
         };
-        Ok(Bucket {
-            root: root.as_str().trim_end_matches('/').to_owned(),
-            endpoint,
-            store,
-            progress: self.progress.clone(),
-        })
+        // The limit on a request covers its whole body. A download that reaches it is resumed.
+        let (store, lister) = (open(120, 1800)?, open(20, 30)?);
+        let root = root.as_str().trim_end_matches('/').to_owned();
+        Ok(Bucket { root, endpoint, store, lister, progress: self.progress.clone() })
     }
 }
 
@@ -219,7 +217,7 @@ impl RemotePlace {
     pub(crate) fn list(&self) -> Result<Vec<Entry>, PinotError> {
         let place = self.clone();
         let listed = wait(async move {
-            place.bucket.store.list_with_delimiter(Some(&place.path)).await.map_err(|error| place.failure(&error))
+            place.bucket.lister.list_with_delimiter(Some(&place.path)).await.map_err(|error| place.failure(&error))
         })?;
         let at = |path: &Path| Self { path: path.clone(), ..self.clone() };
         // Tools mark a folder with an empty object of the folder's own name.

@@ -32,7 +32,6 @@ pub(super) fn of(scan: &PinotScan, partitions: &[Vec<Piece>]) -> Statistics {
     } else {
         Precision::Inexact(rows)
     };
-    let covers_table = is_exact && limit.is_none() && is_whole_scan && rows == scan.snapshot.rows;
 
     let mut total_bytes = 0;
     let columns = scan.outputs.iter().zip(scan.schema.fields()).map(|(output, field)| {
@@ -41,10 +40,9 @@ pub(super) fn of(scan: &PinotScan, partitions: &[Vec<Piece>]) -> Statistics {
         total_bytes += bytes;
         statistics.byte_size = Precision::Inexact(bytes);
         let Some(summary) = as_column(output).map(|column| scan.snapshot.summary(column)) else { return statistics };
-        let bound = |value: Option<i64>| match value.and_then(|value| scalar(value, field.data_type())) {
-            Some(value) if covers_table && summary.bounds_are_exact => Precision::Exact(value),
-            Some(value) => Precision::Inexact(value),
-            None => Precision::Absent,
+        // DataFusion carries exact bounds through any cast, and would give 262 for `MAX(CAST(n AS TEXT))` over 0 to 262.
+        let bound = |value: Option<i64>| {
+            value.and_then(|value| scalar(value, field.data_type())).map_or(Precision::Absent, Precision::Inexact)
         };
         statistics.min_value = bound(summary.bounds.as_ref().map(|bounds| *bounds.start()));
         statistics.max_value = bound(summary.bounds.as_ref().map(|bounds| *bounds.end()));

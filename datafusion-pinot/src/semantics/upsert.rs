@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, internal_datafusion_err};
 use pinot_segment::{BLOCK_ROWS, DocSet, Rows};
@@ -182,12 +182,7 @@ impl<'a> Rule<'a> {
                 let mut block = columns.block(Rows::Range(start..docs.min(start + BLOCK_ROWS)));
                 let keys =
                     key_columns.iter().map(|&column| as_key(block.values(column)?)).collect::<Result<Vec<_>>>()?;
-                let is_deleted = marker
-                    .first()
-                    .map(|&column| {
-                        Ok::<_, datafusion::error::DataFusionError>(cast(&block.values(column)?, &DataType::Boolean)?)
-                    })
-                    .transpose()?;
+                let is_deleted = marker.first().map(|&column| deletions(&block.values(column)?)).transpose()?;
                 let mut block = comparisons.block(block.rows().clone());
                 let values = compared_columns.iter().map(|&column| block.values(column)).collect::<Result<Vec<_>>>()?;
                 let fit =
@@ -200,11 +195,7 @@ impl<'a> Rule<'a> {
                 table.intern(&keys, &rows, &mut numbers)?;
                 let mut late = Vec::new();
                 for ((&row, &number), value) in rows.iter().zip(&numbers).zip(order(&fit(values), &rows)?) {
-                    let marker = if is_deleted.as_ref().is_some_and(|flags| flags.as_boolean().value(row as usize)) {
-                        DELETED
-                    } else {
-                        0
-                    };
+                    let marker = if is_deleted.as_ref().is_some_and(|flags| flags[row as usize]) { DELETED } else { 0 };
                     late.push((
                         number as usize,
                         value,
@@ -232,6 +223,18 @@ impl<'a> Rule<'a> {
         }
         Ok(winners)
     }
+}
+
+/// The rows that a delete marker of any type marks: Pinot's `BooleanUtils.toBoolean`.
+fn deletions(markers: &ArrayRef) -> Result<Vec<bool>> {
+    let is_true = |text: &str| text.eq_ignore_ascii_case("true") || text == "1";
+    Ok(match markers.as_string_view_opt() {
+        Some(texts) => texts.iter().map(|text| text.is_some_and(is_true)).collect(),
+        None => {
+            let numbers = cast(markers, &DataType::Int64)?;
+            numbers.as_primitive::<Int64Type>().iter().map(|number| number.is_some_and(|n| n as i32 == 1)).collect()
+        }
+    })
 }
 
 /// A key of any type in a form that the key table holds.
@@ -269,4 +272,22 @@ fn sort_for_ties(segments: &mut [usize], table: &Snapshot) {
         .collect();
     ranked.sort();
     segments.iter_mut().zip(ranked).for_each(|(segment, (.., index))| *segment = index);
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{BooleanArray, Float64Array, Int32Array, StringViewArray};
+
+    use super::*;
+
+    #[test]
+    fn only_true_and_one_mark_a_deletion() {
+        let markers: [ArrayRef; 4] = [
+            Arc::new(BooleanArray::from(vec![true, true, false, false])),
+            Arc::new(Int32Array::from(vec![1, 1, 2, i32::MIN])),
+            Arc::new(Float64Array::from(vec![1.0, 1.9, 0.5, f64::NEG_INFINITY])),
+            Arc::new(StringViewArray::from(vec!["1", "True", "yes", "null"])),
+        ];
+        markers.iter().for_each(|markers| assert_eq!(deletions(markers).unwrap(), [true, true, false, false]));
+    }
 }

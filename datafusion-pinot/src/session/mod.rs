@@ -2,6 +2,7 @@
 
 mod names;
 mod rules;
+mod scope;
 mod simple;
 mod sql_setup;
 

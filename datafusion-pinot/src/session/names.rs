@@ -1,17 +1,17 @@
 //! Rewrites a statement's unquoted names into the spelling of the Pinot columns that they mean.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName,
-    ObjectNamePart, Query, Select, SelectItem, TableAlias, TableFactor, VisitMut, VisitorMut,
+    ObjectNamePart, OrderByKind, Query, Select, SelectItem, TableAlias, TableFactor, VisitMut, VisitorMut,
 };
 
+use super::scope::{Column, Scope, Tables};
 use super::sql_setup::READ_PINOT;
 use crate::PinotTable;
 
@@ -34,28 +34,27 @@ pub(super) async fn match_case(state: &SessionState, statement: &mut Statement) 
     }
     if let (Some(function), true) = (state.table_functions().get(READ_PINOT), calls_function) {
         let mut calls = ReadPinotCalls::default();
-        visit(statement, &mut calls);
+        let _ = visit(statement, &mut calls);
         // Planning reports a call that fails.
         let tables = calls.0.iter().filter_map(|arguments| {
             function.create_table_provider_with_args(TableFunctionArgs::new(arguments, state)).ok()
         });
         tables.for_each(|table| speller.add(READ_PINOT, &table, true));
     }
-    if speller.has_mixed_case {
-        visit(statement, &mut speller);
+    if speller.has_mixed_case
+        && let ControlFlow::Break(error) = visit(statement, &mut speller)
+    {
+        return Err(error);
     }
     Ok(())
 }
 
 #[derive(Default)]
 struct Speller {
-    /// Each table's lower-cased name, its columns, and whether they ignore case.
-    schemas: Vec<(String, datafusion::arrow::datatypes::SchemaRef, bool)>,
+    tables: Tables,
     has_mixed_case: bool,
-    /// From an alias to its table, both lower-cased.
-    aliases: HashMap<String, String>,
-    /// For each enclosing SELECT, the tables that it reads directly, or `None` if it also reads a subquery.
-    scopes: Vec<Option<HashSet<String>>>,
+    /// One for each enclosing query and SELECT, the innermost last.
+    scopes: Vec<Scope>,
 }
 
 fn last_part(name: &mut ObjectName) -> Option<&mut Ident> {
@@ -65,16 +64,15 @@ fn last_part(name: &mut ObjectName) -> Option<&mut Ident> {
     }
 }
 
-fn visit(statement: &mut Statement, visitor: &mut impl VisitorMut) {
+fn visit<V: VisitorMut>(statement: &mut Statement, visitor: &mut V) -> ControlFlow<V::Break> {
     match statement {
-        Statement::Statement(statement) => _ = statement.visit(visitor),
+        Statement::Statement(statement) => statement.visit(visitor),
         Statement::Explain(explain) => visit(&mut explain.statement, visitor),
-        Statement::CopyTo(copy) => {
-            if let CopyToSource::Query(query) = &mut copy.source {
-                let _ = query.visit(visitor);
-            }
-        }
-        _ => {}
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => query.visit(visitor),
+            CopyToSource::Relation(_) => ControlFlow::Continue(()),
+        },
+        _ => ControlFlow::Continue(()),
     }
 }
 
@@ -101,102 +99,77 @@ impl VisitorMut for ReadPinotCalls {
     }
 }
 
+fn spell_as(ident: &mut Ident, column: Option<&Column>) {
+    if let Some(column) = column.filter(|_| ident.quote_style.is_none()) {
+        (ident.value, ident.quote_style) = (column.name.clone(), Some('"'));
+    }
+}
+
 impl Speller {
     fn add(&mut self, name: &str, table: &std::sync::Arc<dyn TableProvider>, ignores_case: bool) {
-        self.has_mixed_case |=
-            ignores_case && table.schema().fields().iter().any(|field| field.name().chars().any(char::is_uppercase));
-        self.schemas.push((name.to_lowercase(), table.schema(), ignores_case));
+        let schema = table.schema();
+        let names = schema.fields().iter().map(|field| field.name());
+        self.has_mixed_case |= ignores_case && names.clone().any(|name| name.chars().any(char::is_uppercase));
+        self.tables.add(name, names.map(|name| Column { name: name.clone(), ignores_case }));
     }
 
-    /// The one spelling that `name` has among the columns of the tables that `reads` accepts.
-    fn spelling(&self, name: &str, reads: impl Fn(&str) -> bool) -> Option<String> {
-        let lower = name.to_lowercase();
-        let mut spellings: Vec<&String> = Vec::new();
-        for (_, schema, ignores_case) in self.schemas.iter().filter(|(table, ..)| reads(table)) {
-            let names = schema.fields().iter().map(|field| field.name());
-            spellings.extend(names.filter(|column| {
-                **column == lower || (*ignores_case && column.len() == lower.len() && column.to_lowercase() == lower)
-            }));
-        }
-        let as_typed = spellings.iter().find(|spelling| **spelling == name);
-        as_typed
-            .or(spellings.first().filter(|first| spellings.iter().all(|other| other == *first)))
-            .map(|spelling| (*spelling).clone())
+    fn respell(&self, ident: &mut Ident) {
+        spell_as(ident, self.scopes.iter().rev().find_map(|scope| scope.column(ident)).flatten());
     }
 
-    fn respell(&self, ident: &mut Ident, qualifier: Option<&Ident>) {
-        if ident.quote_style.is_some() {
-            return;
+    /// The column follows the first part that names a relation, or else comes first. Later parts are its fields.
+    fn respell_path(&self, parts: &mut [Ident]) {
+        for at in 1..parts.len() {
+            if let Some(column) = self.scopes.iter().rev().find_map(|scope| scope.column_of(&parts[at - 1], &parts[at]))
+            {
+                return spell_as(&mut parts[at], column);
+            }
         }
-        let table = qualifier
-            .map(|qualifier| qualifier.value.to_lowercase())
-            .map(|name| self.aliases.get(&name).cloned().unwrap_or(name));
-        let nearest = match (&table, self.scopes.last()) {
-            (Some(table), _) => self.spelling(&ident.value, |other| other == table),
-            (None, Some(Some(tables))) => self.spelling(&ident.value, |other| tables.contains(other)),
-            _ => None,
-        };
-        if let Some(spelling) = nearest.or_else(|| self.spelling(&ident.value, |_| true)) {
-            (ident.value, ident.quote_style) = (spelling, Some('"'));
-        }
+        parts.iter_mut().take(1).for_each(|first| self.respell(first));
+    }
+
+    fn respell_alias(&self, alias: &mut Ident, scope: &Scope) {
+        spell_as(alias, Some(&self.tables.alias(alias, scope)));
     }
 
     fn respell_columns(&self, alias: &mut TableAlias) {
-        alias.columns.iter_mut().for_each(|column| self.respell(&mut column.name, None));
-    }
-
-    fn enter(&mut self, select: &mut Select) {
-        let mut tables = Some(HashSet::new());
-        for factor in select.from.iter_mut().flat_map(|from| {
-            std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation))
-        }) {
-            let table = match factor {
-                TableFactor::Table { name, alias, .. } => {
-                    last_part(name).map(|table| (table.value.to_lowercase(), alias))
-                }
-                _ => None,
-            };
-            let table = table.filter(|(table, _)| self.schemas.iter().any(|(known, ..)| known == table));
-            if let Some((table, Some(alias))) = &table {
-                self.aliases.insert(alias.name.value.to_lowercase(), table.clone());
-            }
-            tables = tables.zip(table).map(|(mut tables, (table, _))| {
-                tables.insert(table);
-                tables
-            });
-        }
-        self.scopes.push(tables);
+        alias.columns.iter_mut().for_each(|column| self.respell_alias(&mut column.name, &Scope::default()));
     }
 }
 
 impl VisitorMut for Speller {
-    type Break = ();
+    type Break = DataFusionError;
 
-    /// ORDER BY belongs to the query, but names the columns of its SELECT.
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        query
-            .with
-            .iter_mut()
-            .flat_map(|with| &mut with.cte_tables)
-            .for_each(|cte| self.respell_columns(&mut cte.alias));
-        match query.body.as_mut() {
-            datafusion::sql::sqlparser::ast::SetExpr::Select(select) => self.enter(select),
-            _ => self.scopes.push(None),
+    /// ORDER BY belongs to the query, but names the columns of its SELECT, and first of all the outputs.
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        let scope = self.tables.scope_of_query(query);
+        for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            self.respell_columns(&mut cte.alias);
         }
+        if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
+            for key in keys {
+                if let Expr::Identifier(ident) = &mut key.expr
+                    && let Some(Some(output)) = scope.output(ident)
+                {
+                    *ident = Ident::with_quote('"', &output.name);
+                }
+            }
+        }
+        self.scopes.push(scope);
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
         self.scopes.pop();
         ControlFlow::Continue(())
     }
 
-    /// An alias that is spelt like a column is respelt too, so that the references to it still find it.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        self.enter(select);
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        let scope = self.tables.scope_of_select(select);
+        let respell = |name: &mut Ident| spell_as(name, scope.column(name).flatten());
         for item in &mut select.projection {
             match item {
-                SelectItem::ExprWithAlias { alias, .. } => self.respell(alias, None),
+                SelectItem::ExprWithAlias { alias, .. } => self.respell_alias(alias, &scope),
                 SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
                     let excluded = match &mut options.opt_exclude {
                         Some(ExcludeSelectItem::Single(name)) => std::slice::from_mut(name),
@@ -206,44 +179,59 @@ impl VisitorMut for Speller {
                     let excepted = options.opt_except.iter_mut().flat_map(|except| {
                         std::iter::once(&mut except.first_element).chain(&mut except.additional_elements)
                     });
-                    excluded.iter_mut().filter_map(last_part).chain(excepted).for_each(|name| self.respell(name, None));
+                    let replaced = options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items);
+                    let replaced = replaced.map(|item| &mut item.column_name);
+                    excluded.iter_mut().filter_map(last_part).chain(excepted).chain(replaced).for_each(respell);
                 }
                 _ => {}
             }
         }
         for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
             use JoinOperator::*;
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
-            | LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on) = &mut join.join_operator
-                && let JoinConstraint::Using(names) = on
-            {
-                names.iter_mut().filter_map(last_part).for_each(|name| self.respell(name, None));
+            let (Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
+            | LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on)) = &mut join.join_operator
+            else {
+                continue;
+            };
+            let misspelt = match on {
+                JoinConstraint::Using(names) => {
+                    let mut names: Vec<&mut Ident> = names.iter_mut().filter_map(last_part).collect();
+                    names.iter_mut().for_each(|name| respell(name));
+                    scope.misspelt_pair(|key| names.iter().any(|name| name.value.to_lowercase() == key))
+                }
+                JoinConstraint::Natural => scope.misspelt_pair(|_| true),
+                _ => None,
+            };
+            if let Some((left, right)) = misspelt {
+                return ControlFlow::Break(plan_datafusion_err!(
+                    "the columns {left:?} and {right:?} differ in case, so join them with ON"
+                ));
             }
         }
+        self.scopes.push(scope);
         ControlFlow::Continue(())
     }
 
-    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<()> {
+    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Self::Break> {
         self.scopes.pop();
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
-        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
+        if let TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::Derived { alias: Some(alias), .. }
+        | TableFactor::UNNEST { alias: Some(alias), .. }
+        | TableFactor::NestedJoin { alias: Some(alias), .. } = factor
         {
             self.respell_columns(alias);
         }
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         match expr {
-            Expr::Identifier(ident) => self.respell(ident, None),
-            Expr::CompoundIdentifier(parts) => {
-                if let [.., qualifier, column] = parts.as_mut_slice() {
-                    self.respell(column, Some(qualifier));
-                }
-            }
+            Expr::Identifier(ident) => self.respell(ident),
+            Expr::CompoundIdentifier(parts) => self.respell_path(parts),
             _ => {}
         }
         ControlFlow::Continue(())

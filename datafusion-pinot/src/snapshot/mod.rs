@@ -50,8 +50,6 @@ impl TableSegment {
 pub(crate) struct ColumnSummary {
     /// For a single integer or timestamp in each row.
     pub(crate) bounds: Option<RangeInclusive<i64>>,
-    /// Whether the bounds are the true MIN and MAX of the visible rows.
-    pub(crate) bounds_are_exact: bool,
     /// An estimate of the number of distinct values.
     pub(crate) distinct: Option<usize>,
     /// True only if that is certain.
@@ -82,15 +80,13 @@ impl Snapshot {
     }
 
     fn summarize(&self, column: &TableColumn) -> ColumnSummary {
-        let mut summary = ColumnSummary { bounds: None, bounds_are_exact: true, distinct: None, has_no_nulls: true };
+        let mut summary = ColumnSummary { bounds: None, distinct: None, has_no_nulls: true };
         let (mut all_have_bounds, mut cardinalities, mut widths) = (column.is_single_value, Some((0, 0)), 0.0);
         let width = |bounds: &RangeInclusive<i64>| *bounds.end() as f64 - *bounds.start() as f64 + 1.0;
         for part in self.segments.iter().filter(|segment| segment.rows > 0) {
             let stored = column.stored_in(&part.segment);
             summary.has_no_nulls &=
                 stored.is_some_and(|stored| !(column.shows_nulls && stored.has_index(IndexKind::NullVector)));
-            let exact = part.segment.metadata().zip(stored).and_then(|(segment, stored)| segment.exact_bounds(stored));
-            summary.bounds_are_exact &= exact.is_some() && part.visible.is_none();
             match stored.and_then(|stored| stored.integer_bounds()) {
                 Some(own) => {
                     widths += width(&own);

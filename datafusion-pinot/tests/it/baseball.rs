@@ -95,7 +95,10 @@ async fn each_kind_of_index_is_used() {
 
 #[tokio::test]
 async fn counts_and_integer_bounds_read_no_data() {
-    let sql = "SELECT COUNT(*), MAX(homeRuns) FROM baseballStatsSplit WHERE yearID > 1800";
+    let sql = "SELECT MAX(homeRuns) FROM baseballStatsSplit WHERE yearID > 1800";
+    assert_mentions(&explain_analyze(&mut baseball(true), sql).await, &["rows_decoded=0"]);
+    assert_eq!(value(&mut baseball(true), sql).await, json!(73));
+    let sql = "SELECT COUNT(*) FROM baseballStatsSplit WHERE yearID > 1800";
     assert!(!explain_analyze(&mut baseball(false), sql).await.contains("DataSourceExec"));
     assert_eq!(value(&mut baseball(false), sql).await, json!(97_889));
 }

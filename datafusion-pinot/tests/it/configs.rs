@@ -92,6 +92,41 @@ async fn a_deep_stores_leftovers_and_second_spellings_add_no_rows() {
 }
 
 #[tokio::test]
+async fn a_segments_name_may_start_with_an_underscore() {
+    let state = state("offline");
+    let table = state.path().join("deepstore/orders");
+    fs::rename(table.join("orders_1"), table.join("_orders_1")).unwrap();
+    fs::write(table.join("_SUCCESS"), "").unwrap();
+    assert_brokers_answers(&state, builder(&state, "deepstore"), "underscore").await;
+}
+
+#[tokio::test]
+async fn configs_hold_under_both_names_of_a_folder_and_a_stray_one_is_an_error() {
+    let state = state("evolved");
+    copy_folder(&state.path().join("deepstore/stock"), &state.path().join("backup"));
+    let mut both = session(configured(&state, "backup"), true);
+    for table in ["stock", "backup"] {
+        assert_eq!(value(&mut both, &format!("SELECT COUNT(origin) FROM {table}")).await, json!(120));
+    }
+    edit(state.path().join("schema.json"), |schema| schema["schemaName"] = json!("stok"));
+    assert_mentions(&configured(&state, "server").build().unwrap_err().to_string(), &["stok, which is in none"]);
+}
+
+#[tokio::test]
+async fn an_upload_with_any_name_belongs_to_its_upsert_table_in_a_deep_store_too() {
+    let (state, orders) = (state("upsert-full"), state("offline"));
+    edit(state.path().join("schema.json"), |schema| schema["primaryKeyColumns"] = json!(["id"]));
+    for table in ["server/prices_REALTIME", "deepstore/prices"] {
+        fs::copy(orders.path().join("deepstore/orders/orders_0"), state.path().join(table).join("backfill")).unwrap();
+    }
+    let sql = r#"SELECT COUNT(*) FROM prices WHERE "$segmentName" = 'orders_0'"#;
+    for location in ["server", "deepstore"] {
+        let mut session = session(configured(&state, location).with_virtual_columns(true), true);
+        assert_eq!(value(&mut session, sql).await, json!(50), "{location}");
+    }
+}
+
+#[tokio::test]
 async fn a_table_larger_than_the_cache_still_scans() {
     let state = state("offline");
     assert_brokers_answers(&state, builder(&state, "deepstore").with_cache_size(1), "no room").await;

@@ -144,6 +144,16 @@ async fn time_prunes_before_any_download() {
 }
 
 #[tokio::test]
+async fn a_segment_with_no_online_replica_is_left_out() {
+    let state = state("offline");
+    let ideal = json!({"REALTIME": null, "OFFLINE": {"orders_0": {"a": "OFFLINE"}, "orders_1": {"a": "OFFLINE", "b": "ONLINE"}}});
+    let server = controller_with(&state, move |request| {
+        request.path.ends_with("/idealstate").then(|| json_reply(ideal.clone()))
+    });
+    assert_eq!(value(&mut session(remote(&state, &server), true), "SELECT COUNT(*) FROM orders").await, json!(110));
+}
+
+#[tokio::test]
 async fn a_fixed_time_boundary_overrules_the_computed_one() {
     let state = state("hybrid");
     let fixed = json!({"simpleFields": {"HYBRID_TABLE_TIME_BOUNDARY": "1"}});
@@ -173,6 +183,8 @@ async fn passing_failures_are_retried_and_lasting_ones_are_reported() {
         &["/tables", "HTTP 503"],
     );
     assert_eq!(down.requests().len(), 4);
+    let locked = Server::start(|_| Reply::Body(401, Vec::new()));
+    assert_mentions(&error(&mut session(remote(&state, &locked), true), "SELECT 1 FROM sales.orders").await, &["401"]);
 }
 
 #[tokio::test]

@@ -126,6 +126,12 @@ async fn signs_of_replaced_or_absent_segments_refuse_a_table() {
         );
     }
     let root = TempDir::new().unwrap();
+    for segment in ["t_1700000000000_0", "t_1700000000000_1"] {
+        put_teams(&root.path().join("pushed_OFFLINE"), segment);
+    }
+    assert_eq!(count(builder(&root, ""), "pushed").await, 2 * TEAMS);
+    put_teams(root.path(), "pushed_OFFLINE/t_1700000999999_0");
+    assert_mentions(&error(&mut session(builder(&root, ""), true), "SELECT * FROM pushed").await, &["two pushes"]);
     put_teams(root.path(), "t_OFFLINE/a");
     fs::write(root.path().join("t_OFFLINE/b.tier"), "cold").unwrap();
     assert_mentions(&error(&mut session(builder(&root, ""), true), "SELECT * FROM t").await, &["segment b", "--also"]);

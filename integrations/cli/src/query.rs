@@ -7,9 +7,10 @@ use clap::{Args, CommandFactory};
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::DFParserBuilder;
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use datafusion_pinot::PinotSession;
+use datafusion_pinot::{PinotCatalog, PinotSession};
 
 use crate::Result;
 use crate::output::{Format, Output, note};
@@ -57,7 +58,8 @@ pub struct Query {
 impl Query {
     pub fn run(self) -> Result<()> {
         let script = self.script()?;
-        let mut session = self.session()?;
+        let catalog = Arc::new(self.semantics.apply(self.cluster.apply(self.source.builder())?).build()?);
+        let mut session = self.session(Arc::clone(&catalog))?;
         let mut output = Output::new(self.output.as_deref(), self.format)?;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         // Tokenizing is part of parsing, so the first statement's time includes it.
@@ -72,6 +74,11 @@ impl Query {
             if parser.parser.peek_token_ref().token != Token::EOF {
                 parser.parser.expect_token(&Token::SemiColon)?;
             }
+            // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
+            if matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::ShowTables { .. }))
+            {
+                catalog.table_names()?;
+            }
             runtime.block_on(async { output.write(session.execute(statement).await?).await })?;
             if self.timing {
                 note(format_args!("Time: {:.3} ms", started.elapsed().as_secs_f64() * 1000.0));
@@ -79,7 +86,7 @@ impl Query {
             started = Instant::now();
         }
         // The process is about to end, and unmapping every segment first would only delay that.
-        std::mem::forget((session, runtime));
+        std::mem::forget((session, catalog, runtime));
         output.finish()
     }
 
@@ -103,8 +110,7 @@ impl Query {
         }
     }
 
-    fn session(&self) -> Result<PinotSession> {
-        let catalog = self.semantics.apply(self.cluster.apply(self.source.builder())?).build()?;
+    fn session(&self, catalog: Arc<PinotCatalog>) -> Result<PinotSession> {
         let config = SessionConfig::new()
             .with_default_catalog_and_schema("pinot", "default")
             .with_create_default_catalog_and_schema(false)
@@ -112,7 +118,7 @@ impl Query {
         let pool = self.memory_limit.map(|bytes| Arc::new(FairSpillPool::new(bytes as usize)) as _);
         let runtime = pool.into_iter().fold(RuntimeEnvBuilder::new(), RuntimeEnvBuilder::with_memory_pool);
         let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
-        context.register_catalog("pinot", Arc::new(catalog));
+        context.register_catalog("pinot", catalog);
         Ok(if self.no_rules { PinotSession::new(context) } else { datafusion_pinot::install(&context) })
     }
 }
