@@ -14,7 +14,7 @@ use pinot_segment::{BLOCK_ROWS, DocSet, Rows};
 use crate::config::{TableConfig, TableFacts, UpsertConfig};
 use crate::discovery::{RealtimeName, Segment};
 use crate::keys::{KeyTable, Keys};
-use crate::scan::SegmentColumns;
+use crate::scan::{Block, SegmentColumns};
 use crate::snapshot::Snapshot;
 use crate::{PinotError, threads, words};
 
@@ -32,8 +32,9 @@ pub(super) struct Rule<'a> {
 struct Pass<'a> {
     /// The partition's segments by their place in the table, in the order in which they win ties.
     segments: &'a [usize],
-    number: usize,
-    of: usize,
+    number: u8,
+    /// For each segment of the table, the pass that takes each row. Empty if there is only one pass.
+    shares: &'a [Vec<u8>],
 }
 
 #[derive(Clone, Copy)]
@@ -88,15 +89,22 @@ impl<'a> Rule<'a> {
             partitions.entry(id).or_default().push(index);
         }
         partitions.values_mut().for_each(|segments| sort_for_ties(segments, stored));
-        let passes = partitions.values().flat_map(|segments| {
-            let of = segments
-                .iter()
-                .map(|&index| stored.segments[index].rows)
-                .sum::<usize>()
-                .div_ceil(ROWS_PER_PASS)
-                .min(MAX_PASSES);
-            (0..of).map(move |number| Pass { segments, number, of })
-        });
+        let passes_over = |segments: &[usize]| {
+            let rows: usize = segments.iter().map(|&index| stored.segments[index].rows).sum();
+            rows.div_ceil(ROWS_PER_PASS).min(MAX_PASSES) as u8
+        };
+        let mut passes_by_segment: Vec<_> = stored.segments.iter().map(|part| (part, 1)).collect();
+        for segments in partitions.values() {
+            let passes = passes_over(segments);
+            segments.iter().for_each(|&index| passes_by_segment[index].1 = passes);
+        }
+        let shares = &threads::try_map(&passes_by_segment, threads::cores(), |&(part, passes)| match passes {
+            1 => Ok(Vec::new()),
+            _ => Ok(self.share_out(SegmentColumns::open_blocking(stored, part)?, passes)?),
+        })?;
+        let passes = partitions
+            .values()
+            .flat_map(|segments| (0..passes_over(segments)).map(move |number| Pass { segments, number, shares }));
 
         // Only where several columns are compared does Pinot put null below every value.
         let compared = if self.comparisons.len() > 1 { nullable } else { stored };
@@ -110,18 +118,18 @@ impl<'a> Rule<'a> {
         );
         threads::try_map(&passes.collect::<Vec<_>>(), threads::cores().min(4), |pass| {
             let winners = match types.as_slice() {
-                [] => self.run(pass, stored, compared, |_, rows| Ok(vec![(); rows.len()]))?,
-                [only] if words::fits(only) => self.run(pass, stored, compared, |values, rows| {
+                [] => self.run(pass, stored, compared, |_, rows| Ok(vec![(); rows]))?,
+                [only] if words::fits(only) => self.run(pass, stored, compared, |values, _| {
                     let words =
                         words::ordered(&values[0]).ok_or_else(|| internal_datafusion_err!("{only} is not a word"))?;
-                    Ok(rows.iter().map(|&row| words[row as usize]).collect())
+                    Ok(words.to_vec())
                 })?,
                 _ => {
                     let converter = RowConverter::new(types.iter().cloned().map(SortField::new).collect())
                         .map_err(datafusion::error::DataFusionError::from)?;
-                    self.run(pass, stored, compared, |values, rows| {
+                    self.run(pass, stored, compared, |values, _| {
                         let encoded = converter.convert_columns(values)?;
-                        Ok(rows.iter().map(|&row| Box::<[u8]>::from(encoded.row(row as usize).data())).collect())
+                        Ok(encoded.iter().map(|row| Box::<[u8]>::from(row.data())).collect())
                     })?
                 }
             };
@@ -158,49 +166,52 @@ impl<'a> Rule<'a> {
         })
     }
 
-    /// `order` turns some rows of the comparison columns into values that compare as they do.
+    fn read_keys(&self, block: &mut Block<'_, '_>) -> Result<Vec<ArrayRef>> {
+        read(block, &self.keys)?.into_iter().map(as_key).collect()
+    }
+
+    /// The pass that takes each row of a segment, by the hash of its key.
+    fn share_out(&self, mut columns: SegmentColumns, passes: u8) -> Result<Vec<u8>> {
+        let docs = columns.total_docs();
+        let mut shares = Vec::with_capacity(docs as usize);
+        while shares.len() < docs as usize {
+            let start = shares.len() as u32;
+            let mut block = columns.block(Rows::Range(start..docs.min(start + BLOCK_ROWS)));
+            let keys = Keys::new(&self.read_keys(&mut block)?, block.len())?;
+            shares.extend(keys.hashes().iter().map(|hash| (((hash >> 32) * u64::from(passes)) >> 32) as u8));
+        }
+        Ok(shares)
+    }
+
+    /// `order` turns some number of rows of the comparison columns into values that compare as they do.
     fn run<T: Ord>(
         &self,
         pass: &Pass<'_>,
         stored: &Arc<Snapshot>,
         compared: &Arc<Snapshot>,
-        order: impl Fn(&[ArrayRef], &[u32]) -> Result<Vec<T>>,
+        order: impl Fn(&[ArrayRef], usize) -> Result<Vec<T>>,
     ) -> Result<Vec<Winner>> {
-        let indices =
-            |names: &[&str]| names.iter().map(|name| Ok(stored.schema.index_of(name)?)).collect::<Result<Vec<usize>>>();
-        let (key_columns, compared_columns, marker) =
-            (indices(&self.keys)?, indices(&self.comparisons)?, indices(self.delete_marker.as_slice())?);
-        let key_types: Vec<DataType> =
-            key_columns.iter().map(|&column| stored.schema.field(column).data_type().clone()).collect();
-        let mut table = KeyTable::new(&key_types, None);
+        let key_types = self.keys.iter().map(|name| Ok(stored.schema.field_with_name(name)?.data_type()));
+        let mut table = KeyTable::new(key_types.collect::<Result<Vec<_>>>()?, None);
         let (mut best, mut winners, mut numbers): (Vec<T>, Vec<Winner>, _) = (Vec::new(), Vec::new(), Vec::new());
         for &segment in pass.segments {
             let mut columns = SegmentColumns::open_blocking(stored, &stored.segments[segment])?;
             let mut comparisons = SegmentColumns::open_blocking(compared, &compared.segments[segment])?;
-            let (mut start, docs) = (0, columns.total_docs());
-            while start < docs {
-                let mut block = columns.block(Rows::Range(start..docs.min(start + BLOCK_ROWS)));
-                let keys =
-                    key_columns.iter().map(|&column| as_key(block.values(column)?)).collect::<Result<Vec<_>>>()?;
-                let is_deleted = marker.first().map(|&column| deletions(&block.values(column)?)).transpose()?;
+            let is_own = |doc: &u32| pass.shares[segment].get(*doc as usize).is_none_or(|share| *share == pass.number);
+            let own: Vec<u32> = (0..columns.total_docs()).filter(is_own).collect();
+            let mut docs = own.as_slice();
+            while !docs.is_empty() {
+                let mut block = columns.block(Rows::List(&docs[..docs.len().min(BLOCK_ROWS as usize)]));
+                let keys = self.read_keys(&mut block)?;
+                let is_deleted = read(&mut block, self.delete_marker.as_slice())?.first().map(deletions).transpose()?;
                 let mut block = comparisons.block(block.rows().clone());
-                let values = compared_columns.iter().map(|&column| block.values(column)).collect::<Result<Vec<_>>>()?;
-                let fit =
-                    |arrays: Vec<ArrayRef>| arrays.iter().map(|array| array.slice(0, block.len())).collect::<Vec<_>>();
-
-                let keys = Keys::new(&fit(keys), block.len())?;
-                let is_own = |hash: u64| (((hash >> 32) * pass.of as u64) >> 32) as usize == pass.number;
-                let rows: Vec<u32> =
-                    keys.hashes().iter().zip(0..).filter(|(hash, _)| is_own(**hash)).map(|(_, row)| row).collect();
-                table.intern(&keys, &rows, &mut numbers)?;
-                let mut late = Vec::new();
-                for ((&row, &number), value) in rows.iter().zip(&numbers).zip(order(&fit(values), &rows)?) {
-                    let marker = if is_deleted.as_ref().is_some_and(|flags| flags[row as usize]) { DELETED } else { 0 };
-                    late.push((
-                        number as usize,
-                        value,
-                        Winner { segment: segment as u32, doc: (start + row) | marker },
-                    ));
+                let values = order(&read(&mut block, &self.comparisons)?, block.len())?;
+                table
+                    .intern_all(&keys.iter().map(|key| key.slice(0, block.len())).collect::<Vec<_>>(), &mut numbers)?;
+                let mut late = Vec::with_capacity(block.len());
+                for (row, (&number, value)) in numbers.iter().zip(values).enumerate() {
+                    let marker = if is_deleted.as_ref().is_some_and(|flags| flags[row]) { DELETED } else { 0 };
+                    late.push((number as usize, value, Winner { segment: segment as u32, doc: docs[row] | marker }));
                 }
                 // Keys that collided are numbered after the others, so numbers need not first appear in order.
                 if late
@@ -218,11 +229,18 @@ impl<'a> Rule<'a> {
                         (best[number], winners[number]) = (value, winner);
                     }
                 }
-                start += block.len() as u32;
+                docs = &docs[block.len()..];
             }
         }
         Ok(winners)
     }
+}
+
+/// The named columns, cut to the rows that the block still has after all are read.
+fn read(block: &mut Block<'_, '_>, names: &[&str]) -> Result<Vec<ArrayRef>> {
+    let schema = Arc::clone(&block.columns().snapshot().schema);
+    let arrays = names.iter().map(|name| block.values(schema.index_of(name)?)).collect::<Result<Vec<_>>>()?;
+    Ok(arrays.iter().map(|array| array.slice(0, block.len())).collect())
 }
 
 /// The rows that a delete marker of any type marks: Pinot's `BooleanUtils.toBoolean`.
