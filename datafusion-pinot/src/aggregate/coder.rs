@@ -28,6 +28,8 @@ pub(super) struct Coder {
 enum Method {
     /// A dictionary column: its own codes.
     Ids { column: usize, codes: Codes },
+    /// A function of a small dictionary, evaluated for every entry at the start.
+    Translated { column: usize, map: Vec<u32>, table: KeyTable },
     /// A function of a dictionary column, evaluated when an entry is first met.
     Mapped { column: usize, codes: Codes, function: Function, map: Vec<u32>, table: KeyTable },
     /// A monotonic function of a sorted column: the end and the code of each stretch of rows.
@@ -58,6 +60,13 @@ impl Coder {
                 .and_then(|_| steps(&function, &codes, &mut table, expected_rows).ok().flatten());
             if let Some(runs) = steps.as_ref().filter(|_| !codes.has_nulls).and_then(|steps| row_runs(steps, &codes)) {
                 return Ok(Self::with(Method::Runs { runs, table }));
+            }
+            if steps.is_none()
+                && 8 * codes.len() <= expected_rows
+                && !codes.has_large_entries()
+                && let Ok(map) = translate(&function, &codes, &mut table)
+            {
+                return Ok(Self::with(Method::Translated { column, map, table }));
             }
             if codes.len() <= 16 * expected_rows + 1024 && !codes.has_large_entries() {
                 let mut map = vec![UNMAPPED; codes.len()];
@@ -101,19 +110,27 @@ impl Coder {
         if let Method::Ids { column, codes } = &self.method { Some((*column, codes)) } else { None }
     }
 
+    /// Whether rows get their codes from a dictionary, with all codes known from the start.
+    pub(super) fn is_fixed(&self) -> bool {
+        matches!(self.method, Method::Ids { .. } | Method::Translated { .. })
+    }
+
     /// The codes so far are below this.
     pub(super) fn len(&self) -> usize {
         match &self.method {
             Method::Ids { codes, .. } => codes.len(),
             Method::Given { len } => *len,
-            Method::Mapped { table, .. } | Method::Runs { table, .. } | Method::Computed { table, .. } => table.len(),
+            Method::Translated { table, .. }
+            | Method::Mapped { table, .. }
+            | Method::Runs { table, .. }
+            | Method::Computed { table, .. } => table.len(),
         }
     }
 
     /// No code will reach this, provided that a [full](Self::is_full) coder is reset after each block.
     pub(super) fn limit(&self) -> usize {
         match &self.method {
-            Method::Ids { .. } | Method::Runs { .. } => self.len(),
+            Method::Ids { .. } | Method::Translated { .. } | Method::Runs { .. } => self.len(),
             Method::Mapped { codes, .. } => codes.len(),
             Method::Computed { .. } => self.len().max(MAX_LOCAL_KEYS) + 2 * BLOCK_ROWS as usize,
             Method::Given { .. } => u32::MAX as usize,
@@ -152,6 +169,10 @@ impl Coder {
                     (inside, rest) = rest.split_before(end);
                     buffer.resize(buffer.len() + inside.len(), code);
                 }
+            }
+            Method::Translated { column, map, .. } => {
+                buffer.clear();
+                buffer.extend(block.codes(*column)?.iter().map(|&id| map[id as usize]));
             }
             Method::Mapped { column, codes, function, map, table } => {
                 let ids = block.codes(*column)?;
@@ -200,9 +221,10 @@ impl Coder {
         Ok(match &self.method {
             Method::Ids { codes, .. } => Decoder::Dictionary(codes.clone()),
             Method::Given { .. } => Decoder::None,
-            Method::Mapped { table, .. } | Method::Runs { table, .. } | Method::Computed { table, .. } => {
-                Decoder::Table(table.keys().to_arrays()?.remove(0))
-            }
+            Method::Translated { table, .. }
+            | Method::Mapped { table, .. }
+            | Method::Runs { table, .. }
+            | Method::Computed { table, .. } => Decoder::Table(table.keys().to_arrays()?.remove(0)),
         })
     }
 }
@@ -221,6 +243,16 @@ impl Decoder {
             Self::None => Err(internal_datafusion_err!("the slots of another grouping have no values")),
         }
     }
+}
+
+/// The code of `function` for each of a column's own codes.
+fn translate(function: &Function, codes: &Codes, table: &mut KeyTable) -> Result<Vec<u32>> {
+    let (mut map, mut part) = (Vec::with_capacity(codes.len()), Vec::new());
+    for values in codes.all_values() {
+        table.intern_all(&[function.apply(values?)?], &mut part)?;
+        map.extend(&part);
+    }
+    Ok(map)
 }
 
 /// A range of ids, and the code that they share.

@@ -57,7 +57,7 @@ impl<'a> SegmentAggregate<'a> {
         let dense_limit = (8 * expected_rows).min(MAX_DENSE_BYTES / (8 + 16 * plan.measures.len())).max(256);
         let mut folded = vec![None; plan.measures.len()];
         let mut lanes = 1;
-        if tree.is_none() && plan.distincts.is_empty() && coders.iter().all(|coder| coder.column().is_some()) {
+        if tree.is_none() && plan.distincts.is_empty() && coders.iter().all(Coder::is_fixed) {
             for (measure, folded) in plan.measures.iter().zip(&mut folded).filter(|(measure, _)| !is_foreign(measure)) {
                 *folded = fold(measure, &mut coders, columns, expected_rows, dense_limit)?;
             }

@@ -61,6 +61,7 @@ impl Evaluator {
             let Some(table) = table else { continue };
             results[index] = Some(match step {
                 Step::Column(column) => block.values(*column)?,
+                Step::HasValue(column) => Arc::new(block.has_value(*column)?),
                 Step::OfSteps(steps, function) => function
                     .call(steps.iter().filter_map(|&step| fit(&results[step], block.len())).collect(), block.len())?,
                 Step::OfColumn(column, function) => {

@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, IsNotNullExpr};
 
 use super::inspect::collect_columns;
 use super::{as_column, can_fail, only_column, substitute};
@@ -39,6 +39,8 @@ impl Function {
 #[derive(Debug)]
 pub(super) enum Step {
     Column(usize),
+    /// `IS NOT NULL` of a table column, which is how `COUNT(column)` runs. It needs none of the values.
+    HasValue(usize),
     /// A function of one table column, which a dictionary lets run once for each entry.
     OfColumn(usize, Function),
     /// A function of earlier steps.
@@ -76,6 +78,11 @@ impl Builder<'_> {
         }
         let step = match (as_column(expr), only_column(expr)) {
             (Some(column), _) => Step::Column(column),
+            (None, Some(column))
+                if expr.downcast_ref::<IsNotNullExpr>().and_then(|test| as_column(test.arg())).is_some() =>
+            {
+                Step::HasValue(column)
+            }
             (None, Some(column)) => Step::OfColumn(column, Function::of_column(expr, &self.schema.fields()[column])?),
             (None, None) => {
                 let (mut steps, mut fields) = (Vec::new(), Vec::new());

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int32Array, new_null_array};
-use datafusion::arrow::compute::nullif;
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, new_null_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{is_not_null, nullif};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use pinot_segment::{BLOCK_ROWS, Column, ColumnCursor, DocSet, ErrorKind, PinotType, Rows, SegmentReader, StarTree};
@@ -246,6 +247,13 @@ impl<'r> Block<'_, 'r> {
             stored.codes.0 = block;
         }
         Ok(&stored.codes.1[..self.rows.len()])
+    }
+
+    /// Whether each row is not null.
+    pub(crate) fn has_value(&mut self, column: usize) -> Result<BooleanArray> {
+        let Some(stored) = self.columns.stored(column)? else { return Ok(is_not_null(&self.values(column)?)?) };
+        let nulls = if stored.has_nulls { stored.column().nulls(&self.rows).in_query()? } else { None };
+        Ok(nulls.map_or_else(|| BooleanBuffer::new_set(self.rows.len()), |nulls| !&nulls).into())
     }
 
     /// The value of each row. Large values shorten the block, and the caller comes back for the other rows.
