@@ -10,7 +10,7 @@ from html import escape
 from pathlib import Path
 
 LEFT, PER_DOUBLING, ROW, TARGET = 330, 55, 15, 4
-TICKS = [0.5, 1, 2, 4, 8, 16, 32, 64, 128]
+TICKS = [0.5, 1, 2, 4, 8, 16, 32]
 
 
 def position(speed_up: float) -> float:

@@ -8,7 +8,8 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName,
-    ObjectNamePart, OrderByKind, Query, Select, SelectItem, TableAlias, TableFactor, VisitMut, VisitorMut,
+    ObjectNamePart, OrderByKind, Query, Select, SelectItem, TableAlias, TableFactor, TableWithJoins, VisitMut,
+    VisitorMut,
 };
 
 use super::scope::{Column, Scope, Tables};
@@ -105,6 +106,36 @@ fn spell_as(ident: &mut Ident, column: Option<&Column>) {
     }
 }
 
+fn respell_join_keys(from: &mut TableWithJoins, scope: &Scope) -> ControlFlow<DataFusionError> {
+    for join in &mut from.joins {
+        use JoinOperator::*;
+        let (Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
+        | LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on)) = &mut join.join_operator
+        else {
+            continue;
+        };
+        let misspelt = match on {
+            JoinConstraint::Using(names) => {
+                let mut names: Vec<&mut Ident> = names.iter_mut().filter_map(last_part).collect();
+                names.iter_mut().for_each(|name| spell_as(name, scope.column(name).flatten()));
+                scope.misspelt_pair(|key| names.iter().any(|name| name.value.to_lowercase() == key))
+            }
+            JoinConstraint::Natural => scope.misspelt_pair(|_| true),
+            _ => None,
+        };
+        if let Some((left, right)) = misspelt {
+            return ControlFlow::Break(plan_datafusion_err!(
+                "the columns {left:?} and {right:?} differ in case, so join them with ON"
+            ));
+        }
+    }
+    let joined = from.joins.iter_mut().map(|join| &mut join.relation);
+    std::iter::once(&mut from.relation).chain(joined).try_for_each(|factor| match factor {
+        TableFactor::NestedJoin { table_with_joins, .. } => respell_join_keys(table_with_joins, scope),
+        _ => ControlFlow::Continue(()),
+    })
+}
+
 impl Speller {
     fn add(&mut self, name: &str, table: &std::sync::Arc<dyn TableProvider>, ignores_case: bool) {
         let schema = table.schema();
@@ -186,28 +217,7 @@ impl VisitorMut for Speller {
                 _ => {}
             }
         }
-        for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
-            use JoinOperator::*;
-            let (Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
-            | LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on)) = &mut join.join_operator
-            else {
-                continue;
-            };
-            let misspelt = match on {
-                JoinConstraint::Using(names) => {
-                    let mut names: Vec<&mut Ident> = names.iter_mut().filter_map(last_part).collect();
-                    names.iter_mut().for_each(|name| respell(name));
-                    scope.misspelt_pair(|key| names.iter().any(|name| name.value.to_lowercase() == key))
-                }
-                JoinConstraint::Natural => scope.misspelt_pair(|_| true),
-                _ => None,
-            };
-            if let Some((left, right)) = misspelt {
-                return ControlFlow::Break(plan_datafusion_err!(
-                    "the columns {left:?} and {right:?} differ in case, so join them with ON"
-                ));
-            }
-        }
+        select.from.iter_mut().try_for_each(|from| respell_join_keys(from, &scope))?;
         self.scopes.push(scope);
         ControlFlow::Continue(())
     }

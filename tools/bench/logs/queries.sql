@@ -2,7 +2,7 @@
 SELECT COUNT(*) FROM logs WHERE search_phrase <> ''
 -- sums
 SELECT SUM(bytes_sent), AVG(latency_ms), MAX(bytes_sent) FROM logs
--- sums over nulls *
+-- sums over nulls
 SELECT SUM(revenue), COUNT(revenue), COUNT(referrer) FROM logs
 -- pinot: SET enableNullHandling=true; SELECT SUM(revenue), COUNT(revenue), COUNT(referrer) FROM logs
 -- distinct users
@@ -33,7 +33,7 @@ SELECT date_trunc('minute', ts) AS m, severity, COUNT(*) FROM logs WHERE event_d
 -- pinot: SELECT DATETRUNC('minute', ts) AS m, severity, COUNT(*) FROM logs WHERE event_day = 20460 GROUP BY m, severity ORDER BY m, severity LIMIT 200
 -- filtered aggregates
 SELECT service, COUNT(*) FILTER (WHERE status = 404) AS missing, SUM(CASE WHEN latency_ms > 1000 THEN 1 ELSE 0 END), MAX(latency_ms) FROM logs GROUP BY service ORDER BY missing DESC, service LIMIT 10
--- expression of a string *
+-- expression of a string
 SELECT length(user_agent) AS l, COUNT(*), AVG(latency_ms) FROM logs GROUP BY l ORDER BY l LIMIT 100
 -- LIKE on a dictionary
 SELECT COUNT(*), SUM(bytes_sent) FROM logs WHERE url LIKE '%/abc%'
