@@ -58,8 +58,12 @@ impl PinotCatalog {
 
     /// Opens the table called `name`: `table`, `table_OFFLINE` or `database.table`, in any case.
     pub fn table(&self, name: &str) -> Result<PinotTable, PinotError> {
-        PinotTable::find(&self.discovery, TableName::parse(name))?
-            .ok_or_else(|| PinotError::Invalid(format!("there is no table {name:?}")))
+        PinotTable::find(&self.discovery, TableName::parse(name))?.ok_or_else(|| no_table(name))
+    }
+
+    /// As [`table`](Self::table), without holding up the caller's thread while a remote source answers.
+    pub async fn table_async(&self, name: &str) -> Result<PinotTable, PinotError> {
+        PinotTable::find_async(&self.discovery, TableName::parse(name)).await?.ok_or_else(|| no_table(name))
     }
 
     /// Opens the one table that the catalog's location holds.
@@ -70,6 +74,10 @@ impl PinotCatalog {
     fn databases(&self) -> Result<BTreeSet<String>, PinotError> {
         Ok(self.discovery.table_names()?.into_iter().map(|name| name.database).collect())
     }
+}
+
+fn no_table(name: &str) -> PinotError {
+    PinotError::Invalid(format!("there is no table {name:?}"))
 }
 
 impl CatalogProvider for PinotCatalog {

@@ -29,6 +29,7 @@ pub(crate) struct Options {
 
 /// Hears of downloads as they run.
 #[derive(Clone, Default)]
+#[cfg_attr(not(any(feature = "controller", feature = "object-store")), allow(dead_code))]
 pub(crate) struct Progress(pub(crate) Option<std::sync::Arc<dyn Fn(u64, u64) + Send + Sync>>);
 
 #[cfg(any(feature = "controller", feature = "object-store"))]

@@ -153,6 +153,11 @@ impl PinotCatalogBuilder {
         })
     }
 
+    /// As [`build`](Self::build), without holding up the caller's thread while a remote source answers.
+    pub async fn build_async(self) -> Result<PinotCatalog, PinotError> {
+        crate::threads::unblock(move || self.build()).await
+    }
+
     /// Reads the configs and checks that the locations exist. It blocks, and needs no async runtime.
     pub fn build(self) -> Result<PinotCatalog, PinotError> {
         for (column, data_type) in &self.options.decimal_types {

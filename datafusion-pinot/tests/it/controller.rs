@@ -134,6 +134,15 @@ async fn a_stale_or_missing_copy_is_downloaded_and_one_that_cannot_be_had_is_an_
 }
 
 #[tokio::test]
+async fn a_remote_table_opens_asynchronously() {
+    let state = state("offline");
+    let server = controller(&state);
+    let catalog = remote(&state, &server).build_async().await.unwrap();
+    assert_eq!(catalog.table_async("orders").await.unwrap().num_rows(), 160);
+    assert_mentions(&catalog.table_async("absent").await.unwrap_err().to_string(), &["no table \"absent\""]);
+}
+
+#[tokio::test]
 async fn time_prunes_before_any_download() {
     let state = state("offline");
     let server = controller(&state);
