@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::discovery::{Discovery, TableName};
+use crate::expr::is_subquery;
 use crate::scan::PinotScan;
 use crate::snapshot::Snapshot;
 use crate::threads::unblock;
@@ -114,15 +115,8 @@ impl TableProvider for PinotTable {
         let needs_an_operator = |expr: &Expr| {
             Ok(match expr {
                 Expr::ScalarFunction(call) => call.func.as_async().is_some(),
-                _ => matches!(
-                    expr,
-                    Expr::HigherOrderFunction(_)
-                        | Expr::OuterReferenceColumn(..)
-                        | Expr::Exists(_)
-                        | Expr::InSubquery(_)
-                        | Expr::ScalarSubquery(_)
-                        | Expr::SetComparison(_)
-                ),
+                Expr::HigherOrderFunction(_) | Expr::OuterReferenceColumn(..) => true,
+                _ => is_subquery(expr),
             })
         };
         let support = |filter: &&Expr| {

@@ -139,9 +139,11 @@ impl SharedGroups {
                 Some(start..=start.saturating_add((1 << shift) - 1).min(*bounds.end()))
             });
             let keys = KeyTable::new(shape.types.iter().copied(), range);
-            let hashes = shape.types.iter().any(|data_type| data_type.is_string()).then(Vec::new);
-            let inbox = Some(Inbox { keys: keys.keys().emptied(), hashes, totals: Totals::new(measures)? })
-                .filter(|_| is_deferred);
+            let mut inbox = None;
+            if is_deferred {
+                let hashes = shape.types.iter().any(|data_type| data_type.is_string()).then(Vec::new);
+                inbox = Some(Inbox { keys: keys.keys().emptied(), hashes, totals: Totals::new(measures)? });
+            }
             Ok(Mutex::new(Shard {
                 keys,
                 totals: Totals::new(measures)?,

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::Operator;
+use datafusion::logical_expr::{Expr, Operator};
 use datafusion::physical_expr::async_scalar_function::AsyncFuncExpr;
 use datafusion::physical_expr::expressions::{
     BinaryExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LambdaExpr, LikeExpr, Literal, NotExpr,
@@ -16,6 +16,10 @@ pub(crate) fn as_column(expr: &PhysicalExprRef) -> Option<usize> {
 
 pub(crate) fn as_literal(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
     expr.downcast_ref::<Literal>().map(Literal::value)
+}
+
+pub(crate) fn is_subquery(expr: &Expr) -> bool {
+    matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_))
 }
 
 /// The operand of a cast, or else the expression itself.

@@ -10,7 +10,7 @@ mod program;
 
 pub(crate) use evaluator::Evaluator;
 pub(crate) use inspect::{
-    as_column, as_literal, can_fail, collect_columns, is_movable, only_column, substitute, unwrap_cast,
+    as_column, as_literal, can_fail, collect_columns, is_movable, is_subquery, only_column, substitute, unwrap_cast,
 };
 pub(crate) use monotonic::is_monotonic;
 pub(crate) use program::{Function, Program};

@@ -111,14 +111,15 @@ impl Cluster {
         }
         (found.facts.schema, found.facts.segments) = (schema, Some(segments));
 
-        let rows = match with_consuming && !consuming.is_empty() {
+        let fetches_rows = with_consuming && !consuming.is_empty();
+        let rows = match fetches_rows {
             true => self.consuming_rows(table, &found.facts, &consuming).await,
             false => Ok(Vec::new()),
         };
         if controller.live_segments(&name).await? != listed {
             return Ok(None);
         }
-        if with_consuming && !consuming.is_empty() {
+        if fetches_rows {
             // A commit can renumber a segment's rows, and need not change the list of names.
             let names: Vec<String> = consuming.into_iter().map(|(name, _)| name).collect();
             if !controller

@@ -11,6 +11,7 @@ use datafusion::optimizer::{Optimizer, OptimizerContext};
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::PinotTable;
+use crate::expr::is_subquery;
 
 /// DataFusion's rules for the joins, unions, subqueries and struct fields that such a query does not have, and for
 /// the common subexpressions that the scan finds by itself.
@@ -39,10 +40,8 @@ pub(super) struct SimplePlanner {
 
 /// Whether `plan` is one `SELECT` from one Pinot table, and nothing more.
 pub(super) fn is_simple(plan: &LogicalPlan) -> bool {
-    let is_subquery = |expr: &Expr| {
-        Ok(matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)))
-    };
-    let has_no_subquery = |exprs: &[Expr]| exprs.iter().all(|expr| !expr.exists(is_subquery).unwrap_or(true));
+    let has_no_subquery =
+        |exprs: &[Expr]| exprs.iter().all(|expr| !expr.exists(|node| Ok(is_subquery(node))).unwrap_or(true));
     let is_plain = match plan {
         LogicalPlan::TableScan(scan) => {
             return source_as_provider(&scan.source).is_ok_and(|table| table.is::<PinotTable>());
