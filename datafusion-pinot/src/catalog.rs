@@ -1,9 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use async_trait::async_trait;
-use datafusion::catalog::{CatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider};
+use datafusion::catalog::{CatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider, UrlTableFactory};
 use datafusion::common::Result;
 use datafusion::datasource::TableType;
 
@@ -30,6 +30,9 @@ use crate::{PinotCatalogBuilder, PinotError, PinotTable};
 pub struct PinotCatalog {
     discovery: Arc<Discovery>,
     schemas: Mutex<BTreeMap<String, Arc<PinotSchema>>>,
+    /// Opens the files that a query names in place of a table. DataFusion's own wrapper for that would open every
+    /// table to list it.
+    pub(crate) files: Arc<OnceLock<Arc<dyn UrlTableFactory>>>,
 }
 
 impl PinotCatalog {
@@ -43,11 +46,11 @@ impl PinotCatalog {
         PinotCatalogBuilder::default()
     }
 
-    pub(crate) fn from_discovery(discovery: Discovery) -> Self {
-        Self { discovery: Arc::new(discovery), schemas: Mutex::default() }
+    pub(crate) fn from_discovery(discovery: Arc<Discovery>) -> Self {
+        Self { discovery, schemas: Mutex::default(), files: Arc::default() }
     }
 
-    pub(crate) fn discovery(&self) -> &Discovery {
+    pub(crate) fn discovery(&self) -> &Arc<Discovery> {
         &self.discovery
     }
 
@@ -76,7 +79,7 @@ impl PinotCatalog {
     }
 }
 
-fn no_table(name: &str) -> PinotError {
+pub(crate) fn no_table(name: &str) -> PinotError {
     PinotError::Invalid(format!("there is no table {name:?}"))
 }
 
@@ -101,6 +104,7 @@ impl CatalogProvider for PinotCatalog {
             discovery: Arc::clone(&self.discovery),
             database: name.to_owned(),
             created: MemorySchemaProvider::new(),
+            files: Arc::clone(&self.files),
         };
         Some(Arc::clone(schemas().entry(name.to_owned()).or_insert_with(|| Arc::new(schema))) as _)
     }
@@ -112,6 +116,7 @@ struct PinotSchema {
     discovery: Arc<Discovery>,
     database: String,
     created: MemorySchemaProvider,
+    files: Arc<OnceLock<Arc<dyn UrlTableFactory>>>,
 }
 
 impl PinotSchema {
@@ -138,7 +143,10 @@ impl SchemaProvider for PinotSchema {
             return Ok(Some(table));
         }
         let table = PinotTable::find_async(&self.discovery, TableName::in_database(&self.database, name)).await?;
-        Ok(table.map(|table| Arc::new(table) as _))
+        match (table, self.files.get()) {
+            (None, Some(files)) if name.contains(['.', '/']) => files.try_new(name).await,
+            (table, _) => Ok(table.map(|table| Arc::new(table) as _)),
+        }
     }
 
     /// Answers without opening the table, so that listing tables neither unpacks nor refuses any.

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
 /// A failure of this crate's own. In a query it is the source of a [`DataFusionError::External`].
@@ -44,9 +45,13 @@ pub enum PinotError {
         reason: String,
     },
 
-    /// DataFusion failed while the visible rows were being worked out.
+    /// DataFusion failed to plan or to compute something.
     #[error(transparent)]
     DataFusion(Arc<DataFusionError>),
+
+    /// The caller asked for the work to stop.
+    #[error("cancelled")]
+    Cancelled,
 
     /// A location, name or option makes no sense.
     #[error("{0}")]
@@ -59,6 +64,11 @@ pub enum PinotError {
 }
 
 impl PinotError {
+    /// The error of this crate among the causes of `error`, whose wrappings say nothing to a user.
+    pub fn find_in<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Self> {
+        std::iter::successors(Some(error), |&error| error.source()).find_map(|cause| cause.downcast_ref())
+    }
+
     pub(crate) fn io(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
         |source| Self::Io { path: path.into(), source: Arc::new(source) }
     }
@@ -79,6 +89,12 @@ impl From<DataFusionError> for PinotError {
         let own =
             if let DataFusionError::External(source) = &error { source.downcast_ref::<Self>().cloned() } else { None };
         own.unwrap_or_else(|| Self::DataFusion(Arc::new(error)))
+    }
+}
+
+impl From<ArrowError> for PinotError {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
     }
 }
 

@@ -6,6 +6,8 @@
 //! | Query one table | [`PinotTable`] |
 //! | Add configs, a controller or other settings | [`PinotCatalogBuilder`] |
 //! | Run aggregates on dictionary ids, and ignore the case of names | [`install`] |
+//! | Copy a table to files, again and again | `Export`, with the feature `export` |
+//! | See what segments hold, and what they cost | [`PinotCatalog::inspect`] |
 //!
 //! A query gives the rows that Pinot would return, or a [`PinotError`] that says why it cannot.
 
@@ -15,8 +17,11 @@ mod catalog;
 mod config;
 mod discovery;
 mod error;
+#[cfg(feature = "export")]
+mod export;
 mod expr;
 mod filter;
+mod inspect;
 mod keys;
 mod options;
 #[cfg(any(feature = "controller", feature = "object-store"))]
@@ -33,9 +38,12 @@ mod words;
 pub use builder::PinotCatalogBuilder;
 pub use catalog::PinotCatalog;
 pub use error::PinotError;
-pub use options::Nulls;
+#[cfg(feature = "export")]
+pub use export::{BatchWriter, Export, ExportProgress, ExportSummary, FileFormat};
+pub use inspect::{ColumnFacts, SegmentFacts, TableReport};
 use options::Progress;
+pub use options::{Nulls, parse_decimal_type, parse_size};
 pub use pinot_segment;
-pub use session::{PinotSession, install};
+pub use session::{PinotSession, PreparedQuery, Script, SessionSettings, install};
 pub use table::PinotTable;
 pub use verify::SegmentReport;

@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use pinot_segment::Access;
+
+use crate::PinotError;
 
 /// What a row that Pinot marked as null shows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,6 +27,25 @@ pub(crate) struct Options {
     pub(crate) append_only: bool,
     pub(crate) as_stored: bool,
     pub(crate) committed_only: bool,
+}
+
+/// Reads a number of bytes, such as `1048576`, `500M` or `1.5G`.
+pub fn parse_size(text: &str) -> Result<u64, PinotError> {
+    let size = datafusion::prelude::SessionContext::parse_capacity_limit("the size", &text.to_uppercase());
+    let size = text.parse().or(size.map(|bytes| bytes as u64));
+    size.map_err(|_| PinotError::Invalid("expected a size such as 500M or 50G".into()))
+}
+
+/// Reads a decimal column's name and type from `price=38,10` or `price=text`.
+pub fn parse_decimal_type(text: &str) -> Option<(String, DataType)> {
+    let (column, data_type) = text.rsplit_once('=')?;
+    if data_type == "text" {
+        return Some((column.to_owned(), DataType::Utf8View));
+    }
+    let (precision, scale) = data_type.split_once(',')?;
+    let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+    let decimal = if precision <= DECIMAL128_MAX_PRECISION { DataType::Decimal128 } else { DataType::Decimal256 };
+    Some((column.to_owned(), decimal(precision, scale)))
 }
 
 /// Hears of downloads as they run.

@@ -9,8 +9,10 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result};
 use datafusion::datasource::TableType;
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
+use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::discovery::{Discovery, TableName};
@@ -25,9 +27,9 @@ use crate::{PinotCatalog, PinotError};
 /// Its columns are fixed when it is opened. Each query reads the segments that exist when the query starts.
 #[derive(Debug, Clone)]
 pub struct PinotTable {
-    discovery: Arc<Discovery>,
-    name: TableName,
-    snapshot: Arc<Snapshot>,
+    pub(crate) discovery: Arc<Discovery>,
+    pub(crate) name: TableName,
+    pub(crate) snapshot: Arc<Snapshot>,
     /// When the snapshot was known to be current.
     as_of: SystemTime,
 }
@@ -148,7 +150,12 @@ impl TableProvider for PinotTable {
         if !filters.is_empty() {
             let schema = DFSchema::try_from(Arc::clone(&snapshot.schema))?;
             for filter in filters {
-                predicates.push(session.create_physical_expr(unnormalize_col(filter.clone()), &schema)?);
+                let filter = unnormalize_col(filter.clone());
+                predicates.push(match session.as_any().downcast_ref::<SessionState>() {
+                    Some(state) => state.create_physical_expr(filter, &schema)?,
+                    // A session in another library would give expressions that the scan cannot look into.
+                    None => create_physical_expr(&filter, &schema, session.execution_props(), &Default::default())?,
+                });
             }
         }
         let scan = PinotScan::new(snapshot, &columns, predicates, session.config().target_partitions())?;

@@ -38,6 +38,12 @@ pub(crate) async fn unblock<T: Send + 'static>(
     receiver.await.unwrap_or_else(|_| Err(PinotError::Invalid("a thread that was reading segments panicked".into())))
 }
 
+/// Runs `work` on a thread that is inside no executor, and waits for it.
+#[cfg(feature = "export")]
+pub(crate) fn apart<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// Maps `items` in order on up to `threads` threads, stopping at a failure.
 pub(crate) fn try_map<T: Sync, U: Send>(
     items: &[T],

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, validate_decimal_precision_and_scale};
+pub(crate) use network::Network;
 use pinot_segment::{Access, ArchiveCache};
 
 use crate::config::Configs;
 use crate::discovery::{Discovery, Files, Opener};
-use crate::options::{Nulls, Options};
+use crate::options::{Nulls, Options, parse_decimal_type, parse_size};
 use crate::{PinotCatalog, PinotError, Progress};
 
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
@@ -138,6 +139,12 @@ impl PinotCatalogBuilder {
             "virtual_columns" => self.with_virtual_columns(flag()?),
             "strict_partitions" => self.with_strict_partitions(flag()?),
             "cache_dir" => self.with_cache_dir(value),
+            "cache_size" => self.with_cache_size(parse_size(value).map_err(|_| invalid("a size such as 500M or 50G"))?),
+            "decimal_type" => {
+                let (column, data_type) =
+                    parse_decimal_type(value).ok_or_else(|| invalid("COLUMN=PRECISION,SCALE or COLUMN=text"))?;
+                self.with_decimal_type(column, data_type)
+            }
             "nulls" if value == "null" => self.with_nulls(Nulls::Null),
             "nulls" if value == "defaults" => self.with_nulls(Nulls::Defaults),
             "nulls" => return Err(invalid("null or defaults")),
@@ -145,6 +152,19 @@ impl PinotCatalogBuilder {
             "controller" => self.controller(value),
             #[cfg(feature = "controller")]
             "broker" => self.with_broker(value),
+            #[cfg(feature = "controller")]
+            "token" => self.with_bearer_token(value),
+            #[cfg(feature = "controller")]
+            "header" => {
+                let (name, value) = value.split_once(':').ok_or_else(|| invalid("'Name: value'"))?;
+                self.with_header(name.trim(), value.trim())
+            }
+            #[cfg(feature = "controller")]
+            "timeout" => {
+                let timeout =
+                    value.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+                self.with_timeout(timeout.ok_or_else(|| invalid("a number of seconds"))?)
+            }
             #[cfg(feature = "object-store")]
             key if ["aws_", "google_", "azure_"].iter().any(|prefix| key.starts_with(prefix)) => {
                 self.with_storage_option(key, value)
@@ -194,12 +214,11 @@ impl PinotCatalogBuilder {
         let discovery = Discovery {
             files: Files { locations, opener: Arc::new(Opener { access: self.options.access, archives }) },
             configs: Configs::read(&self.configs)?,
-            #[cfg(feature = "controller")]
-            cluster: network.cluster,
+            network,
             options: Arc::new(self.options),
             latest: Mutex::default(),
         };
         discovery.check()?;
-        Ok(PinotCatalog::from_discovery(discovery))
+        Ok(PinotCatalog::from_discovery(Arc::new(discovery)))
     }
 }

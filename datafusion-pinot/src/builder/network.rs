@@ -9,7 +9,7 @@ use pinot_client::{Connection, Controller};
 
 #[cfg(any(feature = "controller", feature = "object-store"))]
 use super::PinotCatalogBuilder;
-use crate::discovery::Location;
+use crate::discovery::{Location, Place};
 #[cfg(feature = "controller")]
 use crate::remote::Cluster;
 #[cfg(feature = "object-store")]
@@ -29,11 +29,12 @@ pub(super) struct Settings {
     storage: std::collections::BTreeMap<String, String>,
 }
 
-pub(super) struct Network {
+#[derive(Debug, Clone)]
+pub(crate) struct Network {
     #[cfg(feature = "controller")]
-    pub(super) cluster: Option<Arc<Cluster>>,
+    pub(crate) cluster: Option<Arc<Cluster>>,
     #[cfg(feature = "object-store")]
-    stores: Arc<Stores>,
+    pub(crate) stores: Arc<Stores>,
 }
 
 #[cfg(feature = "controller")]
@@ -136,22 +137,31 @@ impl Settings {
 }
 
 impl Network {
-    pub(super) fn locate(&self, location: &Path) -> Result<Location, PinotError> {
+    /// What a user's path or URL names. It need not exist.
+    pub(crate) fn place(&self, location: &Path) -> Result<Place, PinotError> {
         let is_scheme = |scheme: &str| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric());
         match location
             .to_str()
             .and_then(|text| Some((text, text.split_once("://").filter(|(scheme, _)| is_scheme(scheme))?)))
         {
-            None => Ok(Location::Local(location.to_owned())),
+            None => Ok(Place::Local(location.to_owned())),
             Some((_, ("file", path))) => {
-                Ok(Location::Local(percent_encoding::percent_decode_str(path).decode_utf8_lossy().as_ref().into()))
+                Ok(Place::Local(percent_encoding::percent_decode_str(path).decode_utf8_lossy().as_ref().into()))
             }
             #[cfg(feature = "object-store")]
-            Some((url, _)) => self.stores.locate(url).map(Location::Remote),
+            Some((url, _)) => self.stores.place(url).map(Place::Remote),
             #[cfg(not(feature = "object-store"))]
             Some((_, (scheme, _))) => {
                 Err(PinotError::Invalid(format!("{scheme}:// locations need the feature `object-store`")))
             }
+        }
+    }
+
+    pub(super) fn locate(&self, location: &Path) -> Result<Location, PinotError> {
+        match self.place(location)? {
+            Place::Local(path) => Ok(Location::Local(path)),
+            #[cfg(feature = "object-store")]
+            Place::Remote(place) => place.locate(location.to_string_lossy().ends_with('/')).map(Location::Remote),
         }
     }
 }

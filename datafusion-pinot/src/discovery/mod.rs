@@ -5,6 +5,7 @@
 //! | `place`, `layout`, `files` | List folders, and recognise what Pinot keeps in them |
 //! | `live` | Decides which segments make up a table |
 //! | `doubts` | Finds the signs that files alone would mislead |
+//! | `survey` | Says what became of each copy that was found |
 //! | `segment`, `opener`, `open_set` | Open segments, and bound how many stay open |
 
 mod doubts;
@@ -16,6 +17,7 @@ mod open_set;
 mod opener;
 mod place;
 mod segment;
+mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -27,11 +29,13 @@ pub(crate) use live::ClusterTable;
 use live::Search;
 pub(crate) use names::{DEFAULT_DATABASE, Half, RealtimeName, TableName};
 pub(crate) use opener::Opener;
+pub(crate) use place::Place;
 #[cfg(feature = "object-store")]
-pub(crate) use place::{Entry, Place, Version};
+pub(crate) use place::{Entry, Version};
 #[cfg(feature = "controller")]
 pub(crate) use segment::ConsumingSegment;
 pub(crate) use segment::{ConsumingColumn, Segment};
+pub(crate) use survey::Found;
 
 use crate::config::{Configs, TableFacts};
 use crate::options::Options;
@@ -47,8 +51,8 @@ const RETRY_PAUSES: [Duration; 4] =
 pub(crate) struct Discovery {
     pub(crate) files: Files,
     pub(crate) configs: Configs,
-    #[cfg(feature = "controller")]
-    pub(crate) cluster: Option<Arc<crate::remote::Cluster>>,
+    #[cfg_attr(not(any(feature = "controller", feature = "object-store")), allow(dead_code))]
+    pub(crate) network: crate::builder::Network,
     pub(crate) options: Arc<Options>,
     /// By the name that was asked for.
     pub(crate) latest: Mutex<foldhash::HashMap<TableName, Arc<Latest>>>,
@@ -90,7 +94,7 @@ impl Discovery {
     /// The tables that a controller lists, if there is one to ask.
     fn cluster_tables(&self) -> Result<Option<Vec<TableName>>, PinotError> {
         #[cfg(feature = "controller")]
-        if let Some(cluster) = &self.cluster {
+        if let Some(cluster) = &self.network.cluster {
             return cluster.table_names().map(Some);
         }
         Ok(None)
@@ -98,7 +102,7 @@ impl Discovery {
 
     fn cluster_table(&self, table: &TableName, folders: &[TableFolder]) -> Result<ClusterTable, PinotError> {
         #[cfg(feature = "controller")]
-        if let Some(cluster) = &self.cluster {
+        if let Some(cluster) = &self.network.cluster {
             return cluster.table(table, !self.options.committed_only && !self.options.as_stored);
         }
         // One folder can go by two names, and its configs hold for both.
@@ -141,6 +145,18 @@ impl Discovery {
         <[TableName; 1]>::try_from(names).map(|[only]| only).map_err(|names| {
             PinotError::Invalid(format!("expected one table, but the location holds {}: name one", names.len()))
         })
+    }
+
+    /// Whether a controller, or its snapshot, vouches for the table's list of segments.
+    #[cfg(feature = "export")]
+    pub(crate) fn is_listed(&self, name: &TableName) -> bool {
+        !self.options.as_stored && self.latest(name).is_some_and(|latest| latest.facts.segments.is_some())
+    }
+
+    #[cfg(all(feature = "export", feature = "controller"))]
+    pub(crate) fn is_realtime(&self, name: &TableName) -> bool {
+        name.half != Some(Half::Offline)
+            && self.latest(name).is_some_and(|latest| latest.facts.configs.contains_key(&Half::Realtime))
     }
 
     fn latest(&self, name: &TableName) -> Option<Arc<Latest>> {

@@ -126,6 +126,15 @@ impl Segment {
         self.consuming.as_ref()?.columns.iter().find(|column| column.name == name)
     }
 
+    pub(crate) fn is_consuming(&self) -> bool {
+        self.consuming.is_some()
+    }
+
+    /// The checksum that the controller records, or else the one that it was built with.
+    pub(crate) fn crc(&self) -> Option<i64> {
+        self.record.as_ref().and_then(|record| record.crc).or_else(|| Some(self.metadata()?.creation?.crc))
+    }
+
     /// Where it is, for messages.
     pub(crate) fn location(&self) -> String {
         self.origins.first().map_or_else(|| self.name.clone(), ToString::to_string)
@@ -140,11 +149,11 @@ impl Segment {
         self.entry().is_some_and(Entry::is_folder)
     }
 
-    /// The end of its declared time range.
-    pub(crate) fn end_millis(&self) -> Option<i64> {
+    /// Its declared time range, in milliseconds.
+    pub(crate) fn time_range(&self) -> Option<(i64, i64)> {
         match &self.record {
-            Some(record) => record.time_range.map(|(_, end)| end),
-            None => self.metadata()?.time_range.as_ref().map(|range| *range.end()),
+            Some(record) => record.time_range,
+            None => self.metadata()?.time_range.clone().map(RangeInclusive::into_inner),
         }
     }
 

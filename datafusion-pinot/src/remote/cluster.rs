@@ -149,11 +149,23 @@ impl Cluster {
         facts: &TableFacts,
         segments: &[(String, Option<i64>)],
     ) -> Result<Vec<ConsumingSegment>, PinotError> {
-        let brokers = match &self.broker {
+        consuming::fetch(&self.broker_of(table).await?, table, facts, segments).await
+    }
+
+    async fn broker_of(&self, table: &TableName) -> Result<Broker, PinotError> {
+        Ok(Broker::new(match &self.broker {
             Some(broker) => vec![broker.clone()],
             None => self.controller.brokers(&table.with_half(None).to_string()).await?,
-        };
-        consuming::fetch(&Broker::new(brokers), table, facts, segments).await
+        }))
+    }
+
+    /// The broker's count of the table's rows, if a broker gives one.
+    #[cfg(feature = "export")]
+    pub(crate) fn count(self: &Arc<Self>, table: &TableName) -> Option<u64> {
+        let (cluster, table) = (Arc::clone(self), table.clone());
+        let sql = format!("SELECT COUNT(*) FROM {}", consuming::quoted_table(&table));
+        let result = wait(async move { Ok(cluster.broker_of(&table).await?.query(&sql, &[]).await?) }).ok()?;
+        result.rows.first()?.first()?.get().trim_matches('"').parse().ok()
     }
 
     /// What the controller knows of `tables`, or of all, as the text of a snapshot file.

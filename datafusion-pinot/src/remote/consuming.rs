@@ -21,6 +21,10 @@ fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+pub(super) fn quoted_table(table: &TableName) -> String {
+    table.to_string().split('.').map(quoted).collect::<Vec<_>>().join(".")
+}
+
 pub(super) async fn fetch(
     broker: &Broker,
     table: &TableName,
@@ -29,7 +33,7 @@ pub(super) async fn fetch(
 ) -> Result<Vec<ConsumingSegment>, PinotError> {
     let schema = facts.schema.as_ref().ok_or_else(|| PinotError::Invalid("the table has no schema".into()))?;
     let fields: &Vec<&FieldSpec> = &schema.fields().map(|(field, _)| field).collect();
-    let table = &table.with_half(Some(Half::Realtime)).to_string().split('.').map(quoted).collect::<Vec<_>>().join(".");
+    let table = &quoted_table(&table.with_half(Some(Half::Realtime)));
     let one = |(name, created): (String, Option<i64>)| async move {
         let source =
             Source { broker, from: format!("FROM {table} WHERE $segmentName = '{}'", name.replace('\'', "''")) };

@@ -8,7 +8,11 @@ mod cluster;
 #[cfg(feature = "controller")]
 mod consuming;
 #[cfg(feature = "object-store")]
+mod registry;
+#[cfg(feature = "object-store")]
 mod store;
+#[cfg(all(feature = "object-store", feature = "export"))]
+mod store_writes;
 
 use std::io::{self, Read};
 use std::sync::{Arc, LazyLock, mpsc};
@@ -18,6 +22,8 @@ use bytes::Bytes;
 pub(crate) use cluster::{Cluster, ClusterSegment};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+#[cfg(feature = "object-store")]
+pub(crate) use registry::StoreRegistry;
 #[cfg(feature = "object-store")]
 pub(crate) use store::{RemotePlace, Stores};
 use tokio::runtime::{Builder, Runtime};

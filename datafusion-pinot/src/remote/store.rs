@@ -53,25 +53,6 @@ impl Stores {
         Self { options, progress, open: Mutex::default() }
     }
 
-    /// The object or the prefix at `address`.
-    pub(crate) fn locate(&self, address: &str) -> Result<Entry, PinotError> {
-        let place = self.place(address)?;
-        let (store, path) = (Arc::clone(&place.bucket.lister), place.path.clone());
-        let is_prefix = address.ends_with('/') || path.is_root();
-        let object = if is_prefix { None } else { wait(async move { Ok(store.head(&path).await) })?.ok() };
-        // Some servers answer for a folder as for a file.
-        match (object.filter(|object| object.size > 0), place.list()) {
-            (_, Ok(entries)) if entries.iter().any(|entry| entry.place != Place::Remote(place.clone())) => {
-                Ok(place.entry(None))
-            }
-            (Some(object), _) => Ok(place.entry(Some(&object))),
-            (None, Ok(_)) if place.path.is_root() => Ok(place.entry(None)),
-            (None, listed) => Err(listed
-                .err()
-                .unwrap_or_else(|| PinotError::Invalid(format!("{place}: there is nothing at this location")))),
-        }
-    }
-
     pub(crate) fn place(&self, address: &str) -> Result<RemotePlace, PinotError> {
         // An address may hold a secret, so these messages do not repeat it.
         let url = Url::parse(address)
@@ -157,7 +138,7 @@ impl Stores {
 #[derive(Clone)]
 pub(crate) struct RemotePlace {
     bucket: Arc<Bucket>,
-    path: Path,
+    pub(super) path: Path,
 }
 
 impl fmt::Display for RemotePlace {
@@ -206,7 +187,29 @@ impl RemotePlace {
         Entry { name: self.path.filename().unwrap_or_default().to_owned(), place: Place::Remote(self.clone()), version }
     }
 
-    fn failure(&self, error: &object_store::Error) -> PinotError {
+    /// The object that is here, or else the prefix.
+    pub(crate) fn locate(&self, is_prefix: bool) -> Result<Entry, PinotError> {
+        let (store, path) = (Arc::clone(&self.bucket.lister), self.path.clone());
+        let is_prefix = is_prefix || path.is_root();
+        let object = if is_prefix { None } else { wait(async move { Ok(store.head(&path).await) })?.ok() };
+        // Some servers answer for a folder as for a file.
+        match (object.filter(|object| object.size > 0), self.list()) {
+            (_, Ok(entries)) if entries.iter().any(|entry| entry.place != Place::Remote(self.clone())) => {
+                Ok(self.entry(None))
+            }
+            (Some(object), _) => Ok(self.entry(Some(&object))),
+            (None, Ok(_)) if self.path.is_root() => Ok(self.entry(None)),
+            (None, listed) => Err(listed
+                .err()
+                .unwrap_or_else(|| PinotError::Invalid(format!("{self}: there is nothing at this location")))),
+        }
+    }
+
+    pub(super) fn store(&self) -> &Arc<dyn ObjectStore> {
+        &self.bucket.store
+    }
+
+    pub(super) fn failure(&self, error: &object_store::Error) -> PinotError {
         PinotError::io(self.to_string())(std::io::Error::other(without_queries(error)))
     }
 

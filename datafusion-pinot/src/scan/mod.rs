@@ -101,6 +101,14 @@ impl PinotScan {
         self.partitions.iter().flatten()
     }
 
+    /// Reads every partition in turn, on this thread.
+    #[cfg(feature = "export")]
+    pub(crate) fn read_blocking(&self) -> impl Iterator<Item = Result<datafusion::arrow::array::RecordBatch>> {
+        use futures::{StreamExt, TryStreamExt};
+        let partitions = futures::stream::iter(0..self.partitions.len()).map(|partition| stream::open(self, partition));
+        futures::executor::block_on_stream(partitions.try_flatten())
+    }
+
     pub(crate) fn with_limit(self, fetch: Option<usize>) -> Self {
         Self { fetch, statistics: OnceLock::new(), ..self }
     }

@@ -37,7 +37,7 @@ impl Boundary {
         let last = offline
             .iter()
             .filter(|segment| segment.total_docs > 0)
-            .filter_map(|segment| segment.end_millis())
+            .filter_map(|segment| Some(segment.time_range()?.1))
             .filter(|end| *end > 0)
             .max();
         let millis = facts.fixed_time_boundary.or(last.map(|last| last - margin));

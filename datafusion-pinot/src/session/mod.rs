@@ -3,22 +3,30 @@
 mod names;
 mod rules;
 mod scope;
+mod script;
 mod simple;
 mod sql_setup;
+mod standalone;
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{ParamValues, Result};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
 
-use rules::{KeepDistinctCounts, PinotPushdown};
+use rules::{KeepDistinctCounts, PinotPushdown, YieldInJoins};
+pub use script::Script;
 use simple::{SimplePlanner, is_simple};
+pub use standalone::SessionSettings;
 
-/// Installs aggregate and top-rows pushdown, `STORED AS PINOT` and `read_pinot` on `context`, and returns a session
+use crate::PinotCatalog;
+
+/// Installs aggregate and top-rows pushdown, `STORED AS PINOT` and the table functions on `context`, and returns a session
 /// whose SQL also ignores the case of Pinot's column names.
 ///
 /// ```
@@ -40,6 +48,7 @@ pub fn install(context: &SessionContext) -> PinotSession {
         let mut physical = state.physical_optimizers().to_vec();
         let before_exchanges = physical.iter().position(|rule| rule.name() == "EnsureRequirements").unwrap_or(0);
         physical.insert(before_exchanges, Arc::new(PinotPushdown));
+        physical.push(Arc::new(YieldInJoins));
         let logical = state.optimizers().iter().cloned().map(|rule| match rule.name() {
             "single_distinct_aggregation_to_group_by" => Arc::new(KeepDistinctCounts(rule)),
             _ => rule,
@@ -49,6 +58,7 @@ pub fn install(context: &SessionContext) -> PinotSession {
         *state = builder.with_optimizer_rules(logical.collect()).with_physical_optimizer_rules(physical).build();
         state.table_factories_mut().insert("PINOT".into(), Arc::new(sql_setup::PinotTableFactory));
         state.register_udtf(sql_setup::READ_PINOT, Arc::new(sql_setup::ReadPinot::default()));
+        crate::inspect::register_functions(&mut state);
     }
     PinotSession::new(context.clone())
 }
@@ -79,6 +89,11 @@ impl PinotSession {
         &self.context
     }
 
+    /// Splits `text` into statements, which are parsed one at a time.
+    pub fn parse(&self, text: &str) -> Result<Script> {
+        Script::new(text)
+    }
+
     /// Plans one statement, like [`SessionContext::sql`].
     pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
         let state = self.context.state();
@@ -90,25 +105,77 @@ impl PinotSession {
     ///
     /// Changes made to the context other than through this session take effect after [`context`](Self::context).
     pub async fn execute(&mut self, statement: Statement) -> Result<SendableRecordBatchStream> {
+        self.prepare(statement, None).await?.execute()
+    }
+
+    /// Plans one statement as [`execute`](Self::execute) does, with values for its `$1` or `$name` placeholders.
+    ///
+    /// A statement that defines or sets something takes effect here.
+    pub async fn prepare(&mut self, statement: Statement, parameters: Option<ParamValues>) -> Result<PreparedQuery> {
         let (state, task, simple) = self.prepared.get_or_insert_with(|| {
             let state = self.context.state();
             let simple = is_installed(&state).then(|| SimplePlanner::new(&state));
             (state, self.context.task_ctx(), simple)
         });
         state.mark_start_execution();
-        match plan(state, statement).await? {
-            plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => {
-                self.context().execute_logical_plan(plan).await?.execute_stream().await
-            }
-            plan => match simple.as_ref().filter(|_| is_simple(&plan)) {
-                Some(simple) => execute_stream(simple.plan(plan, state).await?, Arc::clone(task)),
-                None => execute_stream(state.create_physical_plan(&plan).await?, Arc::clone(task)),
-            },
+        if matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::ShowTables { .. })) {
+            // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
+            catalogs(&**state.catalog_list()).try_for_each(|catalog| catalog.table_names().map(drop))?;
         }
+        let mut logical = plan(state, statement).await?;
+        if let Some(parameters) = parameters {
+            logical = logical.with_param_values(parameters)?;
+        }
+        let task = Arc::clone(task);
+        let is_command = matches!(
+            logical,
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_)
+        );
+        let plan = match (logical, simple) {
+            (logical @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)), _) => {
+                self.context().execute_logical_plan(logical).await?.create_physical_plan().await?
+            }
+            (logical, Some(simple)) if is_simple(&logical) => simple.plan(logical, state).await?,
+            (logical, _) => state.create_physical_plan(&logical).await?,
+        };
+        Ok(PreparedQuery { plan, task, is_command })
     }
 }
 
-async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+/// A statement that is ready to run, on the segments that its tables had when it was planned.
+#[derive(Debug)]
+pub struct PreparedQuery {
+    plan: Arc<dyn ExecutionPlan>,
+    task: Arc<TaskContext>,
+    is_command: bool,
+}
+
+impl PreparedQuery {
+    /// The columns of its result.
+    pub fn schema(&self) -> SchemaRef {
+        self.plan.schema()
+    }
+
+    /// Whether it changes something, as `COPY` and `CREATE VIEW` do, so that it should run exactly once.
+    pub fn is_command(&self) -> bool {
+        self.is_command
+    }
+
+    /// Starts it. Dropping the stream cancels it.
+    pub fn execute(self) -> Result<SendableRecordBatchStream> {
+        execute_stream(self.plan, self.task)
+    }
+}
+
+/// The Pinot catalogs among a session's.
+pub(crate) fn catalogs(list: &dyn datafusion::catalog::CatalogProviderList) -> impl Iterator<Item = PinotCatalog> {
+    let all = list.catalog_names().into_iter().filter_map(|name| list.catalog(&name));
+    all.filter_map(|catalog| {
+        Some(PinotCatalog::from_discovery(Arc::clone(catalog.downcast_ref::<PinotCatalog>()?.discovery())))
+    })
+}
+
+pub(crate) async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     names::match_case(state, &mut statement).await?;
     state.statement_to_plan(statement).await
 }

@@ -14,6 +14,7 @@ use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -96,6 +97,29 @@ impl PhysicalOptimizerRule for PinotPushdown {
 
     fn schema_check(&self) -> bool {
         true
+    }
+}
+
+/// Lets a query be cancelled inside a join. DataFusion yields only where it reads input, and a join can make millions
+/// of batches from one.
+#[derive(Debug)]
+pub(super) struct YieldInJoins;
+
+impl PhysicalOptimizerRule for YieldInJoins {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        plan.transform_up(|plan| match plan.name().ends_with("JoinExec") {
+            true => Ok(Transformed::yes(Arc::new(CooperativeExec::new(plan)) as _)),
+            false => Ok(Transformed::no(plan)),
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "yield_in_joins"
+    }
+
+    fn schema_check(&self) -> bool {
+        false
     }
 }
 

@@ -11,7 +11,7 @@ use crate::PinotError;
 use crate::discovery::{ConsumingColumn, Segment};
 
 /// A column of a table. Segments can differ in how they store it, and in whether they have it at all.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct TableColumn {
     pub(crate) name: String,
     pub(crate) data_type: PinotType,
@@ -25,7 +25,7 @@ pub(crate) struct TableColumn {
 }
 
 /// What a column holds in a segment that does not store it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) enum Absent {
     Value(ScalarValue),
     /// Nothing at hand gives the value, for this reason.

@@ -3,6 +3,8 @@
 //! Only discovery knows why a segment or a row is left out. Everything after it starts from a [`Snapshot`].
 
 mod column;
+#[cfg(feature = "export")]
+mod derive;
 mod json;
 mod schema;
 
@@ -46,7 +48,7 @@ impl TableSegment {
 }
 
 /// What the metadata of all segments says of one column.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct ColumnSummary {
     /// For a single integer or timestamp in each row.
     pub(crate) bounds: Option<RangeInclusive<i64>>,

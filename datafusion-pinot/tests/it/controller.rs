@@ -12,7 +12,7 @@ use crate::configs::{STATES, assert_answers, assert_brokers_answers};
 use crate::mock::{Reply, Request, Server};
 use crate::support::{assert_mentions, builder, copy_folder, error, read_json, rows, session, state, value};
 
-fn json_reply(json: Value) -> Reply {
+pub fn json_reply(json: Value) -> Reply {
     Reply::Body(200, json.to_string().into())
 }
 
@@ -42,12 +42,12 @@ fn recorded(state: &Path, request: &Request, elsewhere: &str) -> Reply {
 }
 
 /// A controller that gives the recorded replies, except where `instead` has one.
-fn controller_with(state: &TempDir, instead: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) -> Server {
+pub fn controller_with(state: &TempDir, instead: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) -> Server {
     let (state, nowhere): (PathBuf, _) = (state.path().into(), Server::start(|_| Reply::Body(404, Vec::new())));
     Server::start(move |request| instead(request).unwrap_or_else(|| recorded(&state, request, &nowhere.url)))
 }
 
-fn controller(state: &TempDir) -> Server {
+pub fn controller(state: &TempDir) -> Server {
     controller_with(state, |_| None)
 }
 

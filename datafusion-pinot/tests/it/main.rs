@@ -8,6 +8,9 @@ mod conformance;
 mod controller;
 mod differential;
 mod discovery;
+#[cfg(feature = "export")]
+mod export;
+mod inspect;
 mod memory;
 #[cfg(any(feature = "controller", feature = "object-store"))]
 mod mock;

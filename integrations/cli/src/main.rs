@@ -1,17 +1,20 @@
 //! The `datafusion-pinot` command.
 
-mod encode;
+mod export;
+mod inspect;
 mod output;
 mod progress;
 mod query;
+mod shell;
 mod snapshot;
 mod source;
+mod terminal;
 mod verify;
 
 use std::error::Error;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -28,17 +31,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run SQL on the tables in a location
+    /// Run SQL on the tables in a location, or open a shell
     Query(Box<query::Query>),
+    /// Copy a table to files. A later run resumes, and redoes only what has changed
+    Export(Box<export::Export>),
+    /// Show what tables, segments and columns hold, and what they cost
+    Inspect(Box<inspect::Inspect>),
     /// Decode every segment, check its indexes against its values, and recompute its checksum
     Verify(verify::Verify),
     /// Save what the controller knows, so that --config gives the same committed rows with no cluster
     Snapshot(snapshot::Snapshot),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Query(query) => query.run(),
+        Command::Export(export) => export.run(),
+        Command::Inspect(inspect) => inspect.run(),
+        Command::Completions { shell } => completions(shell),
         Command::Verify(verify) => verify.run(),
         Command::Snapshot(snapshot) => snapshot.run(),
     };
@@ -52,8 +64,13 @@ fn main() -> ExitCode {
     }
 }
 
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "datafusion-pinot", &mut script);
+    output::Output::new(None, None)?.line(format_args!("{}", String::from_utf8(script)?))
+}
+
 /// The message without DataFusion's wrapping, which says nothing to a user.
 fn describe(error: &(dyn Error + 'static)) -> String {
-    let mut causes = std::iter::successors(Some(error), |&error| error.source());
-    causes.find(|cause| cause.is::<datafusion_pinot::PinotError>()).unwrap_or(error).to_string()
+    datafusion_pinot::PinotError::find_in(error).map_or_else(|| error.to_string(), ToString::to_string)
 }

@@ -6,21 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::ValueEnum;
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::csv;
-use datafusion::arrow::ipc::writer::StreamWriter;
-use datafusion::arrow::json::writer::{LineDelimited, WriterBuilder};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::FormatOptions;
 use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::WriterProperties;
-use futures::TryStreamExt;
+use datafusion_pinot::{BatchWriter, FileFormat};
+use futures::{Stream, StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
 
 use crate::Result;
-use crate::encode::{self, JsonEncoders};
 
 /// A table's column widths depend on all its rows, so a long result is printed as several tables of this many.
 const ROWS_PER_TABLE: usize = 10_000;
@@ -33,6 +27,18 @@ pub enum Format {
     /// An Arrow IPC stream
     Arrow,
     Parquet,
+}
+
+impl Format {
+    pub fn of_files(self) -> Option<FileFormat> {
+        match self {
+            Self::Table => None,
+            Self::Csv => Some(FileFormat::Csv),
+            Self::Ndjson => Some(FileFormat::Ndjson),
+            Self::Arrow => Some(FileFormat::Arrow),
+            Self::Parquet => Some(FileFormat::Parquet),
+        }
+    }
 }
 
 /// The reader of standard output has all that it wants.
@@ -84,7 +90,8 @@ impl Write for Sink {
 
 pub struct Output {
     sink: BufWriter<Sink>,
-    format: Format,
+    /// `None` for a table.
+    format: Option<FileFormat>,
     name: String,
     /// The file being written, and the path that it takes once it is complete.
     pending: Option<(NamedTempFile, PathBuf)>,
@@ -96,13 +103,9 @@ impl Output {
         let name = path.map_or("standard output".to_owned(), |path| path.display().to_string());
         let (writer, pending) = open(path).map_err(|error| format!("{name}: {error}"))?;
         let extension = path.and_then(Path::extension).and_then(|extension| extension.to_str());
-        let by_extension = extension.and_then(|extension| match extension {
-            "json" | "jsonl" => Some(Format::Ndjson),
-            "arrows" => Some(Format::Arrow),
-            other => Format::from_str(other, true).ok(),
-        });
+        let format = format.map_or_else(|| extension?.parse().ok(), Format::of_files);
         let sink = BufWriter::with_capacity(64 << 10, Sink { writer, failure: None });
-        Ok(Self { sink, format: format.or(by_extension).unwrap_or(Format::Table), name, pending, results: 0 })
+        Ok(Self { sink, format, name, pending, results: 0 })
     }
 
     pub async fn write(&mut self, batches: SendableRecordBatchStream) -> Result<()> {
@@ -132,67 +135,18 @@ impl Output {
         }
         self.results += 1;
         let first = first.unwrap_or_else(|| RecordBatch::new_empty(Arc::clone(&schema)));
-        let mut batches = futures::StreamExt::chain(futures::stream::iter([Ok(first)]), batches);
-        match self.format {
-            Format::Table => {
-                let (mut page, mut rows, mut is_first) = (Vec::new(), 0, true);
-                loop {
-                    let batch = batches.try_next().await?;
-                    let is_last = batch.is_none();
-                    rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
-                    page.extend(batch);
-                    if rows >= ROWS_PER_TABLE || (is_last && (rows > 0 || is_first)) {
-                        writeln!(
-                            sink,
-                            "{}",
-                            pretty_format_batches_with_options(&page, &FormatOptions::new().with_null("NULL"))?
-                        )?;
-                        (page, rows, is_first) = (Vec::new(), 0, false);
-                    }
-                    if is_last {
-                        return Ok(());
-                    }
-                }
-            }
-            Format::Csv => {
-                let mut writer = csv::Writer::new(sink);
-                while let Some(batch) = batches.try_next().await? {
-                    writer.write(&map_columns(&batch, encode::nested_as_json)?)?;
-                }
-            }
-            Format::Ndjson => {
-                let mut writer = WriterBuilder::new()
-                    .with_explicit_nulls(true)
-                    .with_encoder_factory(Arc::new(JsonEncoders))
-                    .build::<_, LineDelimited>(sink);
-                while let Some(batch) = batches.try_next().await? {
-                    writer.write(&batch)?;
-                }
-                writer.finish()?;
-            }
-            Format::Arrow => {
-                let mut writer = StreamWriter::try_new(sink, &schema)?;
-                while let Some(batch) = batches.try_next().await? {
-                    let columns = batch.columns().iter().map(encode::without_unused_text).collect::<Result<_, _>>()?;
-                    writer.write(&RecordBatch::try_new(batch.schema(), columns)?)?;
-                }
-                writer.finish()?;
-            }
-            Format::Parquet if self.results > 1 => {
+        let mut batches = futures::stream::iter([Ok(first)]).chain(batches);
+        let mut writer = match self.format {
+            None => return write_tables(sink, batches).await,
+            Some(FileFormat::Parquet) if self.results > 1 => {
                 return Err("a Parquet file holds one result, but a second statement gave one".into());
             }
-            Format::Parquet => {
-                let properties = WriterProperties::builder()
-                    .set_compression(Compression::ZSTD(Default::default()))
-                    .set_max_row_group_bytes(Some(128 << 20));
-                let mut writer = ArrowWriter::try_new(sink, schema, Some(properties.build()))?;
-                while let Some(batch) = batches.try_next().await? {
-                    writer.write(&batch)?;
-                }
-                writer.close()?;
-            }
+            Some(format) => BatchWriter::new(sink, format, schema)?,
+        };
+        while let Some(batch) = batches.try_next().await? {
+            writer.write(&batch)?;
         }
-        Ok(())
+        Ok(writer.finish()?)
     }
 
     pub fn finish(self) -> Result<()> {
@@ -219,9 +173,22 @@ fn open(path: Option<&Path>) -> io::Result<Opened> {
     Ok((Box::new(file.as_file().try_clone()?), Some((file, path))))
 }
 
-fn map_columns(batch: &RecordBatch, map: impl Fn(&ArrayRef) -> Result<ArrayRef>) -> Result<RecordBatch> {
-    let schema = batch.schema();
-    let columns =
-        schema.fields().iter().zip(batch.columns()).map(|(field, column)| Ok((field.name(), map(column)?, true)));
-    Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
+async fn write_tables(
+    sink: &mut impl Write,
+    mut batches: impl Stream<Item = datafusion::common::Result<RecordBatch>> + Unpin,
+) -> Result<()> {
+    let (mut page, mut rows, mut is_first) = (Vec::new(), 0, true);
+    loop {
+        let batch = batches.try_next().await?;
+        let is_last = batch.is_none();
+        rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
+        page.extend(batch);
+        if rows >= ROWS_PER_TABLE || (is_last && (rows > 0 || is_first)) {
+            writeln!(sink, "{}", pretty_format_batches_with_options(&page, &FormatOptions::new().with_null("NULL"))?)?;
+            (page, rows, is_first) = (Vec::new(), 0, false);
+        }
+        if is_last {
+            return Ok(());
+        }
+    }
 }

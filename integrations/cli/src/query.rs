@@ -1,27 +1,20 @@
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Instant;
 
-use clap::{Args, CommandFactory};
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::tokenizer::Token;
-use datafusion_pinot::{PinotCatalog, PinotSession};
+use clap::Args;
+use datafusion_pinot::{PinotSession, SessionSettings, parse_size};
 
 use crate::Result;
 use crate::output::{Format, Output, note};
-use crate::source::{Cluster, Semantics, Source, parse_size};
+use crate::source::Tables;
 
 #[derive(Args)]
 pub struct Query {
     #[command(flatten)]
-    source: Source,
+    tables: Tables,
 
-    /// One or more statements [default: standard input]
+    /// One or more statements [default: a shell on a terminal, or else standard input]
     sql: Option<String>,
 
     /// Read the statements from a file
@@ -47,78 +40,57 @@ pub struct Query {
     /// Make sorts, joins and aggregates spill to disk above this size, such as 2G
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<u64>,
+}
 
-    #[command(flatten)]
-    cluster: Cluster,
-
-    #[command(flatten)]
-    semantics: Semantics,
+pub fn note_time(started: Instant) {
+    note(format_args!("Time: {:.3} ms", started.elapsed().as_secs_f64() * 1000.0));
 }
 
 impl Query {
     pub fn run(self) -> Result<()> {
-        let script = self.script()?;
-        let catalog = Arc::new(self.semantics.apply(self.cluster.apply(self.source.builder())?).build()?);
-        let mut session = self.session(Arc::clone(&catalog))?;
-        let mut output = Output::new(self.output.as_deref(), self.format)?;
+        let (script, catalog) = (self.script()?, self.tables.catalog()?);
+        let mut settings = SessionSettings::default();
+        (settings.memory_limit, settings.no_rules) = (self.memory_limit, self.no_rules);
+        let mut session = PinotSession::standalone(&catalog, &settings)?;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let result = match script {
+            Some(script) => runtime.block_on(self.run_script(&script, &mut session)),
+            None => crate::shell::run(&mut session, &runtime, self.format),
+        };
+        // The process is about to end, and unmapping every segment first would only delay that.
+        if result.is_ok() {
+            std::mem::forget((session, catalog, runtime));
+        }
+        result
+    }
+
+    async fn run_script(&self, script: &str, session: &mut PinotSession) -> Result<()> {
+        let mut output = Output::new(self.output.as_deref(), self.format)?;
         // Tokenizing is part of parsing, so the first statement's time includes it.
         let mut started = Instant::now();
-        let mut parser = DFParserBuilder::new(script.trim_start_matches('\u{FEFF}')).build()?;
-        loop {
-            while parser.parser.consume_token(&Token::SemiColon) {}
-            if parser.parser.peek_token_ref().token == Token::EOF {
-                break;
-            }
-            let statement = parser.parse_statement()?;
-            if parser.parser.peek_token_ref().token != Token::EOF {
-                parser.parser.expect_token(&Token::SemiColon)?;
-            }
-            // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
-            if matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::ShowTables { .. }))
-            {
-                catalog.table_names()?;
-            }
-            runtime.block_on(async { output.write(session.execute(statement).await?).await })?;
+        for statement in session.parse(script)? {
+            output.write(session.execute(statement?).await?).await?;
             if self.timing {
-                note(format_args!("Time: {:.3} ms", started.elapsed().as_secs_f64() * 1000.0));
+                note_time(started);
             }
             started = Instant::now();
         }
-        // The process is about to end, and unmapping every segment first would only delay that.
-        std::mem::forget((session, catalog, runtime));
         output.finish()
     }
 
-    fn script(&self) -> Result<String> {
-        match (&self.sql, &self.file) {
-            (Some(sql), _) => Ok(sql.clone()),
+    /// `None` if the statements are to be typed.
+    fn script(&self) -> Result<Option<String>> {
+        Ok(Some(match (&self.sql, &self.file) {
+            (Some(sql), _) => sql.clone(),
             (None, Some(file)) => {
-                Ok(std::fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?)
+                std::fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?
             }
-            (None, None) if std::io::stdin().is_terminal() => crate::Cli::command()
-                .error(
-                    clap::error::ErrorKind::MissingRequiredArgument,
-                    "give the SQL as an argument, with --file, or on standard input",
-                )
-                .exit(),
+            (None, None) if std::io::stdin().is_terminal() && self.output.is_none() => return Ok(None),
             (None, None) => {
                 let mut script = String::new();
                 std::io::stdin().read_to_string(&mut script).map_err(|error| format!("standard input: {error}"))?;
-                Ok(script)
+                script
             }
-        }
-    }
-
-    fn session(&self, catalog: Arc<PinotCatalog>) -> Result<PinotSession> {
-        let config = SessionConfig::new()
-            .with_default_catalog_and_schema("pinot", "default")
-            .with_create_default_catalog_and_schema(false)
-            .with_information_schema(true);
-        let pool = self.memory_limit.map(|bytes| Arc::new(FairSpillPool::new(bytes as usize)) as _);
-        let runtime = pool.into_iter().fold(RuntimeEnvBuilder::new(), RuntimeEnvBuilder::with_memory_pool);
-        let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
-        context.register_catalog("pinot", catalog);
-        Ok(if self.no_rules { PinotSession::new(context) } else { datafusion_pinot::install(&context) })
+        }))
     }
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
-use datafusion_pinot::{Nulls, PinotCatalog, PinotCatalogBuilder};
+use datafusion::arrow::datatypes::DataType;
+use datafusion_pinot::{Nulls, PinotCatalog, PinotCatalogBuilder, parse_size};
 
 #[derive(Args)]
 pub struct Source {
@@ -50,7 +50,7 @@ pub struct Cluster {
 }
 
 #[derive(Args)]
-pub struct Semantics {
+struct Semantics {
     /// Pinot's own schema or table config JSON, or what `snapshot` saved; repeatable
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
@@ -121,15 +121,12 @@ impl Cluster {
             .with_timeout(Duration::from_secs(self.timeout));
         let builder = self.token.iter().fold(builder, |builder, token| builder.with_bearer_token(token));
         // Clap would repeat a header that it rejects, and the header may be a secret.
-        self.header.iter().try_fold(builder, |builder, header| {
-            let (name, value) = header.split_once(':').ok_or("a --header must look like 'Name: value'")?;
-            Ok(builder.with_header(name.trim(), value.trim()))
-        })
+        Ok(self.header.iter().try_fold(builder, |builder, header| builder.with_option("header", header))?)
     }
 }
 
 impl Semantics {
-    pub fn apply(&self, builder: PinotCatalogBuilder) -> PinotCatalogBuilder {
+    fn apply(&self, builder: PinotCatalogBuilder) -> PinotCatalogBuilder {
         let builder = self
             .decimal_type
             .iter()
@@ -148,21 +145,25 @@ impl Semantics {
     }
 }
 
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let size = datafusion::prelude::SessionContext::parse_capacity_limit("the size", &text.to_uppercase());
-    text.parse().or(size.map(|bytes| bytes as u64)).map_err(|_| "expected a size such as 500M or 50G".to_owned())
+/// Everything that decides a catalog's tables.
+#[derive(Args)]
+pub struct Tables {
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    cluster: Cluster,
+
+    #[command(flatten)]
+    semantics: Semantics,
 }
 
-fn parse_decimal_type(text: &str) -> Result<(String, DataType), String> {
-    let parse = || {
-        let (column, data_type) = text.rsplit_once('=')?;
-        if data_type == "text" {
-            return Some((column.to_owned(), DataType::Utf8View));
-        }
-        let (precision, scale) = data_type.split_once(',')?;
-        let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
-        let decimal = if precision <= DECIMAL128_MAX_PRECISION { DataType::Decimal128 } else { DataType::Decimal256 };
-        Some((column.to_owned(), decimal(precision, scale)))
-    };
-    parse().ok_or_else(|| "expected COLUMN=PRECISION,SCALE or COLUMN=text".to_owned())
+impl Tables {
+    pub fn catalog(&self) -> crate::Result<PinotCatalog> {
+        Ok(self.semantics.apply(self.cluster.apply(self.source.builder())?).build()?)
+    }
+}
+
+fn parse_decimal_type(text: &str) -> Result<(String, DataType), &'static str> {
+    datafusion_pinot::parse_decimal_type(text).ok_or("expected COLUMN=PRECISION,SCALE or COLUMN=text")
 }

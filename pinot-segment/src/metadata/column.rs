@@ -41,6 +41,8 @@ pub struct ColumnMetadata {
     pub(crate) total_entries: usize,
     pub(crate) bounds_text: [Option<String>; 2],
     pub(crate) indexes: Vec<(IndexKind, IndexLocation)>,
+    /// The names and sizes of the indexes in `columns.psf` that this reader passes over.
+    pub(crate) other_indexes: Vec<(String, u64)>,
     bounds: Option<RangeInclusive<i64>>,
     partitions: Option<Partitions>,
 }
@@ -92,6 +94,7 @@ impl ColumnMetadata {
             map_value_type: PinotType::String,
             bounds_text: [None, None],
             indexes: Vec::new(),
+            other_indexes: Vec::new(),
             bounds: None,
             partition_ids: Vec::new(),
             partitions: None,

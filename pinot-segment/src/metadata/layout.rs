@@ -112,8 +112,10 @@ pub(super) fn locate_packed(columns: &mut [ColumnMetadata], index_map: &[u8]) ->
         };
         // Keys are escaped since 1.3, and verbatim before.
         let position = positions.get(unescape_key(name).as_ref()).or_else(|| positions.get(name));
-        if let (Some(&position), Some(kind)) = (position, IndexKind::ALL.into_iter().find(|kind| kind.id() == id)) {
-            columns[position].indexes.push((kind, IndexLocation::Packed { offset, size }));
+        let Some(&position) = position else { continue };
+        match IndexKind::ALL.into_iter().find(|kind| kind.id() == id) {
+            Some(kind) => columns[position].indexes.push((kind, IndexLocation::Packed { offset, size })),
+            None => columns[position].other_indexes.push((id.to_owned(), size as u64)),
         }
     }
     Ok(())

@@ -187,6 +187,22 @@ impl SegmentMetadata {
         self.folder.files.values().map(|file| file.size).sum()
     }
 
+    /// The bytes that each of a column's indexes takes, by Pinot's name for the index.
+    pub fn index_sizes<'a>(&'a self, column: &'a ColumnMetadata) -> impl Iterator<Item = (&'a str, u64)> {
+        let files = &self.folder.files;
+        let used = column.indexes.iter().map(|(kind, location)| match location {
+            IndexLocation::Packed { size, .. } => (kind.id(), *size as u64),
+            IndexLocation::File(name) => (kind.id(), files.get(name).map_or(0, |file| file.size)),
+        });
+        // These have files of their own in every layout.
+        let apart = [(".lucene", "text_index"), (".vector", "vector_index")].into_iter().flat_map(|(infix, id)| {
+            let prefix = format!("{}{infix}", column.name);
+            let own = files.range(prefix.clone()..).take_while(move |(name, _)| name.starts_with(&prefix));
+            own.map(move |(_, file)| (id, file.size))
+        });
+        used.chain(column.other_indexes.iter().map(|(id, size)| (id.as_str(), *size))).chain(apart)
+    }
+
     /// The number of the segment's files.
     pub fn file_count(&self) -> usize {
         self.folder.files.len()

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringBuilder, make_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder, make_array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 /// Writes NaN and the infinities as the text that Pinot's broker uses. Arrow would write them as null.
 #[derive(Debug)]
-pub struct JsonEncoders;
+pub(super) struct JsonEncoders;
 
 struct Floats<'a> {
     finite: NullableEncoder<'a>,
@@ -46,7 +47,7 @@ impl EncoderFactory for JsonEncoders {
 }
 
 /// Lists and maps as JSON text, since CSV has no form for them.
-pub fn nested_as_json(array: &ArrayRef) -> crate::Result<ArrayRef> {
+fn nested_as_json(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if !array.data_type().is_nested() {
         return Ok(Arc::clone(array));
     }
@@ -63,8 +64,48 @@ pub fn nested_as_json(array: &ArrayRef) -> crate::Result<ArrayRef> {
     Ok(Arc::new(texts.finish()))
 }
 
+/// Appends one CSV field. Empty text is quoted, which tells it from NULL: Arrow's own writer cannot do that.
+pub(super) fn push_csv_field(text: &str, out: &mut Vec<u8>) {
+    if !text.is_empty() && !text.bytes().fold(false, |found, byte| found | matches!(byte, b',' | b'"' | b'\n' | b'\r'))
+    {
+        return out.extend_from_slice(text.as_bytes());
+    }
+    for part in text.split('"') {
+        out.push(b'"');
+        out.extend_from_slice(part.as_bytes());
+        out.push(b'"');
+    }
+}
+
+pub(super) fn push_csv_rows(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), ArrowError> {
+    let columns = batch.columns().iter().map(nested_as_json).collect::<Result<Vec<_>, _>>()?;
+    let (options, mut text) = (FormatOptions::new(), String::new());
+    let formatters = columns.iter().map(|column| {
+        Ok((ArrayFormatter::try_new(column, &options)?, column.as_string_view_opt(), column.logical_nulls()))
+    });
+    let formatters = formatters.collect::<Result<Vec<_>, ArrowError>>()?;
+    for row in 0..batch.num_rows() {
+        for (formatter, views, nulls) in &formatters {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                // Many readers skip a blank line.
+                out.extend_from_slice(if columns.len() == 1 { b"\"\"" } else { b"" });
+            } else if let Some(views) = views {
+                push_csv_field(views.value(row), out);
+            } else {
+                text.clear();
+                formatter.value(row).write(&mut text)?;
+                push_csv_field(&text, out);
+            }
+            out.push(b',');
+        }
+        out.pop();
+        out.push(b'\n');
+    }
+    Ok(())
+}
+
 /// Batches share their dictionary's text, all of which the IPC writer would repeat for each, unselected values too.
-pub fn without_unused_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+pub(super) fn without_unused_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if let Some(views) = array.as_string_view_opt() {
         return Ok(Arc::new(views.gc()));
     }

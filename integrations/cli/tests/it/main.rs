@@ -1,6 +1,8 @@
 //! The command as a user runs it.
 #![allow(clippy::unwrap_used)]
 
+mod export;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;

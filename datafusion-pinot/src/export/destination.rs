@@ -1,0 +1,194 @@
+//! The folder or prefix that an export writes to. Every file is staged on a local disk, and appears whole.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use tempfile::TempPath;
+
+use super::manifest::{self, JournalEntry, MANIFEST_VERSION, Part};
+use crate::PinotError;
+use crate::discovery::Place;
+
+/// Holds the journal and the staged files while a run is unfinished. Readers of Hive folders skip such a name.
+const WORK_FOLDER: &str = "_export";
+const JOURNAL_SUFFIX: &str = ".journal";
+const STAGED_PREFIX: &str = "datafusion-pinot-";
+const STAGED_SUFFIX: &str = ".staged";
+
+#[derive(Debug)]
+pub(super) struct Destination(pub(super) Place);
+
+/// The sizes of the destination's files.
+pub(super) enum Sizes<'a> {
+    Local(&'a Path),
+    #[cfg(feature = "object-store")]
+    Listed(foldhash::HashMap<String, u64>),
+}
+
+fn if_found<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>, PinotError> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(PinotError::io(path)),
+    }
+}
+
+impl Sizes<'_> {
+    pub(super) fn of(&self, relative: &str) -> Result<Option<u64>, PinotError> {
+        match self {
+            Self::Local(root) => {
+                let path = root.join(relative);
+                if_found(fs::metadata(&path).map(|file| file.len()), &path)
+            }
+            #[cfg(feature = "object-store")]
+            Self::Listed(sizes) => Ok(sizes.get(relative).copied()),
+        }
+    }
+}
+
+fn journal_path(id: &str) -> String {
+    format!("{WORK_FOLDER}/{id}{JOURNAL_SUFFIX}")
+}
+
+impl Destination {
+    pub(super) fn describe(&self, relative: &str) -> String {
+        format!("{}/{relative}", self.0.to_string().trim_end_matches('/'))
+    }
+
+    /// Makes the folder, and keeps other runs out of it for as long as the result lives. A store has no such lock.
+    pub(super) fn lock(&self) -> Result<Option<File>, PinotError> {
+        let Some(root) = self.0.as_local() else { return Ok(None) };
+        fs::create_dir_all(root).map_err(PinotError::io(root))?;
+        // Not every system can open or lock a folder.
+        let folder = File::open(root).ok();
+        match folder.as_ref().map(File::try_lock) {
+            Some(Err(fs::TryLockError::WouldBlock)) => {
+                Err(PinotError::Invalid(format!("{}: another export is writing here", root.display())))
+            }
+            _ => Ok(folder),
+        }
+    }
+
+    pub(super) fn read(&self, relative: &str) -> Result<Option<Vec<u8>>, PinotError> {
+        match &self.0 {
+            Place::Local(root) => if_found(fs::read(root.join(relative)), &root.join(relative)),
+            #[cfg(feature = "object-store")]
+            Place::Remote(root) => root.join(relative)?.get(),
+        }
+    }
+
+    pub(super) fn sizes(&self) -> Result<Sizes<'_>, PinotError> {
+        match &self.0 {
+            Place::Local(root) => Ok(Sizes::Local(root)),
+            #[cfg(feature = "object-store")]
+            Place::Remote(root) => root.sizes().map(Sizes::Listed),
+        }
+    }
+
+    /// A new, empty file that is deleted unless it is published.
+    pub(super) fn stage(&self) -> Result<TempPath, PinotError> {
+        let folder = self.0.as_local().map_or_else(std::env::temp_dir, |root| root.join(WORK_FOLDER));
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        if self.0.as_local().is_some() {
+            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        }
+        let file = fs::create_dir_all(&folder)
+            .and_then(|()| builder.prefix(STAGED_PREFIX).suffix(STAGED_SUFFIX).tempfile_in(&folder));
+        Ok(file.map_err(PinotError::io(folder))?.into_temp_path())
+    }
+
+    pub(super) fn publish(&self, staged: TempPath, relative: &str) -> Result<(), PinotError> {
+        let file = File::options().read(true).write(true).open(&staged).map_err(PinotError::io(&staged))?;
+        match &self.0 {
+            Place::Local(root) => {
+                let path = root.join(relative);
+                let folder = path.parent().unwrap_or(root);
+                let publish = || {
+                    file.sync_all()?;
+                    drop(file);
+                    fs::create_dir_all(folder)?;
+                    staged.persist(&path).map_err(|error| error.error)?;
+                    // Not every system can sync a folder.
+                    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+                    Ok(())
+                };
+                publish().map_err(PinotError::io(&path))
+            }
+            #[cfg(feature = "object-store")]
+            Place::Remote(root) => root.join(relative)?.upload(file),
+        }
+    }
+
+    pub(super) fn write_json(&self, relative: &str, value: &impl Serialize) -> Result<(), PinotError> {
+        let staged = self.stage()?;
+        let write = || File::create(&staged)?.write_all(&serde_json::to_vec_pretty(value)?);
+        write().map_err(PinotError::io(self.describe(relative)))?;
+        self.publish(staged, relative)
+    }
+
+    /// Deletes a file, and the folders that this leaves empty.
+    pub(super) fn delete(&self, relative: &str) -> Result<(), PinotError> {
+        match &self.0 {
+            Place::Local(root) => {
+                if_found(fs::remove_file(root.join(relative)), &root.join(relative))?;
+                let folders = Path::new(relative).ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+                let _ = folders.into_iter().try_for_each(|folder| fs::remove_dir(root.join(folder)));
+                Ok(())
+            }
+            #[cfg(feature = "object-store")]
+            Place::Remote(root) => root.join(relative)?.delete(),
+        }
+    }
+
+    fn work_files(&self) -> Result<Vec<String>, PinotError> {
+        match &self.0 {
+            Place::Local(root) => {
+                let folder: PathBuf = root.join(WORK_FOLDER);
+                let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+                let names = fs::read_dir(&folder).and_then(|entries| entries.map(name).collect());
+                Ok(if_found(names, &folder)?.unwrap_or_default())
+            }
+            #[cfg(feature = "object-store")]
+            Place::Remote(root) => Ok(root.join(WORK_FOLDER)?.sizes()?.into_keys().collect()),
+        }
+    }
+
+    /// Deletes what a killed run had staged, and the work folder if that empties it.
+    pub(super) fn clear_staged(&self) -> Result<(), PinotError> {
+        let is_staged = |name: &String| name.starts_with(STAGED_PREFIX) && name.ends_with(STAGED_SUFFIX);
+        for name in self.work_files()?.into_iter().filter(is_staged) {
+            self.delete(&format!("{WORK_FOLDER}/{name}"))?;
+        }
+        let _ = self.0.as_local().map(|root| fs::remove_dir(root.join(WORK_FOLDER)));
+        Ok(())
+    }
+
+    /// Records that the part's files are this export's own, whatever the manifest says.
+    pub(super) fn journal(&self, part: &Part) -> Result<(), PinotError> {
+        self.write_json(
+            &journal_path(&part.id),
+            &JournalEntry { manifest_version: MANIFEST_VERSION, part: part.clone() },
+        )
+    }
+
+    pub(super) fn forget(&self, part: &Part) -> Result<(), PinotError> {
+        self.delete(&journal_path(&part.id))
+    }
+
+    pub(super) fn journaled(&self) -> Result<Vec<Part>, PinotError> {
+        let (mut parts, names) = (Vec::new(), self.work_files()?);
+        for id in
+            names.iter().filter_map(|name| name.strip_suffix(JOURNAL_SUFFIX)).filter(|id| manifest::is_part_id(id))
+        {
+            let path = journal_path(id);
+            if let Some(bytes) = self.read(&path)? {
+                let JournalEntry { part, .. } = manifest::parse(&bytes, &self.describe(&path))?;
+                part.check(&self.describe(&path))?;
+                parts.push(part);
+            }
+        }
+        Ok(parts)
+    }
+}

@@ -1,0 +1,177 @@
+//! Writes the files of one part.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use tempfile::TempPath;
+
+use super::destination::Destination;
+use super::folders::Folders;
+use super::manifest::{DataFile, Part};
+use super::pieces::Piece;
+use super::plan::Plan;
+use super::{BatchWriter, FileFormat};
+use crate::PinotError;
+
+/// The rows that a worker holds while it sorts them into folders.
+const MAX_HELD_BYTES: usize = 128 << 20;
+
+/// Beyond this many open files, each ends its row group as soon as it has been given its rows.
+const MAX_FILES_WITH_ROWS: usize = 2;
+
+/// Beyond this many, a file is ended then too. Even an idle one keeps its footer in memory.
+const MAX_OPEN_FILES: usize = 512;
+
+const BUFFER_BYTES: usize = 1 << 20;
+
+/// A staged file. It keeps no descriptor, since a part can have more folders than a process has of those.
+struct Staged {
+    path: TempPath,
+    buffer: Vec<u8>,
+    bytes: u64,
+    /// The format writers would flatten it into text.
+    failure: Option<io::Error>,
+}
+
+impl Write for Staged {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.buffer.extend_from_slice(bytes);
+        self.bytes += bytes.len() as u64;
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush()?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let buffer = std::mem::take(&mut self.buffer);
+        let written = File::options().append(true).open(&self.path).and_then(|mut file| file.write_all(&buffer));
+        written.map_err(|error| self.failure.insert(error).kind().into())
+    }
+}
+
+struct OpenFile {
+    writer: BatchWriter<Staged>,
+    rows: u64,
+}
+
+impl OpenFile {
+    fn attempt(&mut self, step: impl FnOnce(&mut BatchWriter<Staged>) -> Result<()>) -> Result<()> {
+        let result = step(&mut self.writer);
+        let sink = self.writer.sink();
+        sink.failure.take().map_or(result, |error| Err(PinotError::io(&sink.path)(error).into()))
+    }
+}
+
+/// What all the parts of a run share.
+pub(super) struct PartWriter {
+    pub(super) plan: Plan,
+    pub(super) destination: Destination,
+    pub(super) format: FileFormat,
+    pub(super) file_bytes: u64,
+}
+
+struct Files<'a> {
+    writer: &'a PartWriter,
+    id: String,
+    schema: SchemaRef,
+    /// By folder.
+    open: foldhash::HashMap<String, OpenFile>,
+    done: Vec<(TempPath, DataFile)>,
+}
+
+impl Files<'_> {
+    fn write(&mut self, folder: &str, rows: &RecordBatch) -> Result<()> {
+        let mut file = match self.open.remove(folder) {
+            Some(file) => file,
+            None => {
+                let sink =
+                    Staged { path: self.writer.destination.stage()?, buffer: Vec::new(), bytes: 0, failure: None };
+                OpenFile { writer: BatchWriter::new(sink, self.writer.format, Arc::clone(&self.schema))?, rows: 0 }
+            }
+        };
+        file.attempt(|writer| writer.write(rows))?;
+        file.rows += rows.num_rows() as u64;
+        let is_full = file.writer.sink().bytes >= self.writer.file_bytes;
+        self.open.insert(folder.to_owned(), file);
+        if is_full { self.close(folder) } else { Ok(()) }
+    }
+
+    fn close(&mut self, folder: &str) -> Result<()> {
+        let Some(mut file) = self.open.remove(folder) else { return Ok(()) };
+        file.attempt(|writer| writer.finish().and_then(|()| Ok(writer.sink().flush()?)))?;
+        let path = format!("{folder}part-{}-{}.{}", self.id, self.done.len(), self.writer.format.extension());
+        let sink = file.writer.sink();
+        let staged = TempPath::try_from_path(&*sink.path)?;
+        sink.path.disable_cleanup(true);
+        self.done.push((staged, DataFile { path, rows: file.rows, bytes: sink.bytes }));
+        Ok(())
+    }
+
+    fn drain(&mut self, folders: &mut Folders, is_last: bool) -> Result<()> {
+        folders.drain(|folder, batches| {
+            for batch in batches {
+                self.write(folder, &batch?)?;
+            }
+            match (self.open.len(), self.open.get_mut(folder)) {
+                (open, _) if is_last || open > MAX_OPEN_FILES => self.close(folder),
+                (open, Some(file)) if open > MAX_FILES_WITH_ROWS => {
+                    file.attempt(|writer| writer.release().and_then(|()| Ok(writer.sink().flush()?)))
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+}
+
+impl PartWriter {
+    /// Writes the rows of `pieces`, and calls `advance` with how many more of them have been read. With no pieces, it
+    /// writes one file with no rows.
+    pub(super) fn write(
+        &self,
+        pieces: &[Piece],
+        advance: &dyn Fn(u64) -> Result<(), PinotError>,
+    ) -> Result<Part, PinotError> {
+        let in_files: Vec<usize> = (0..self.plan.file_columns).collect();
+        let schema = Arc::new(self.plan.schema.project(&in_files)?);
+        let id = uuid::Uuid::new_v4().simple().to_string();
+        let mut files = Files { writer: self, id, schema, open: Default::default(), done: Vec::new() };
+        let mut folders = Folders::new(self.plan.schema.fields()[in_files.len()..].into())?;
+        for piece in pieces {
+            let mut unread = u64::from(piece.source.visible_rows);
+            for batch in self.plan.scan(vec![piece.rows()])?.read_blocking() {
+                let batch = batch?;
+                match &batch.columns()[in_files.len()..] {
+                    [] => files.write("", &batch)?,
+                    keys => folders.push(batch.project(&in_files)?, keys)?,
+                }
+                if folders.held_bytes > MAX_HELD_BYTES {
+                    files.drain(&mut folders, false)?;
+                }
+                unread = unread.saturating_sub(batch.num_rows() as u64);
+                advance(batch.num_rows() as u64)?;
+            }
+            advance(unread)?;
+        }
+        if pieces.is_empty() {
+            files.write("", &RecordBatch::new_empty(Arc::clone(&files.schema)))?;
+        }
+        files.drain(&mut folders, true)?;
+        files.open.keys().cloned().collect::<Vec<_>>().iter().try_for_each(|folder| files.close(folder))?;
+
+        let (staged, written): (Vec<_>, Vec<_>) = files.done.into_iter().unzip();
+        let segments = pieces.iter().map(|piece| piece.source.clone()).collect();
+        let part = Part { id: files.id, plan: self.plan.digest.clone(), segments, files: written };
+        // The journal comes first, so that a later run knows every file that this one may have left.
+        self.destination.journal(&part)?;
+        staged
+            .into_iter()
+            .zip(&part.files)
+            .try_for_each(|(staged, file)| self.destination.publish(staged, &file.path))?;
+        Ok(part)
+    }
+}

@@ -1,0 +1,52 @@
+//! The session that the front ends share.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::datasource::dynamic_file::DynamicListTableFactory;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+
+use super::{PinotSession, install};
+use crate::PinotCatalog;
+use crate::discovery::DEFAULT_DATABASE;
+
+/// The settings of [`PinotSession::standalone`].
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct SessionSettings {
+    /// The bytes above which sorts, joins and aggregates spill to disk.
+    pub memory_limit: Option<u64>,
+    /// Leaves out what [`install`] adds.
+    pub no_rules: bool,
+}
+
+impl PinotSession {
+    /// A session of its own on `catalog`, as the command line has: tables need no prefix, `SHOW TABLES` works, and a
+    /// quoted path or URL of a Parquet, CSV or JSON file is a table.
+    pub fn standalone(catalog: &PinotCatalog, settings: &SessionSettings) -> Result<Self> {
+        let mut config = SessionConfig::new()
+            .with_default_catalog_and_schema("pinot", DEFAULT_DATABASE)
+            .with_create_default_catalog_and_schema(false)
+            .with_information_schema(true);
+        let mut runtime = RuntimeEnvBuilder::new();
+        if let Some(bytes) = settings.memory_limit {
+            runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes as usize)));
+            // A hash join cannot spill.
+            config.options_mut().optimizer.prefer_hash_join = false;
+        }
+        #[cfg(feature = "object-store")]
+        let runtime = runtime.with_object_store_registry(Arc::new(crate::remote::StoreRegistry::new(
+            &catalog.discovery().network.stores,
+        )));
+        let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
+
+        let files = DynamicListTableFactory::default();
+        files.session_store().with_state(context.state_weak_ref());
+        let catalog = PinotCatalog::from_discovery(Arc::clone(catalog.discovery()));
+        catalog.files.get_or_init(|| Arc::new(files));
+        context.register_catalog("pinot", Arc::new(catalog));
+        Ok(if settings.no_rules { Self::new(context) } else { install(&context) })
+    }
+}
