@@ -69,7 +69,8 @@ def read_text(folder, format, facts):
     if format == "ndjson":
         source = "read_json($files, columns = $types, format = 'newline_delimited', maximum_object_size = 100000000)"
         return duckdb.sql(f"FROM {source}", params={"files": f"{folder}/*.ndjson", "types": types}).to_arrow_table()
-    source = "read_csv($files, columns = $types, header = true, auto_detect = false, allow_quoted_nulls = false, max_line_size = 40000000)"
+    options = "header = true, auto_detect = false, allow_quoted_nulls = false, max_line_size = 40000000"
+    source = f"read_csv($files, columns = $types, {options})"
     fields = {name: "JSON" if kind.endswith("[]") else kind for name, kind in types.items()}
     casts = ", ".join(
         f'CAST(#{index} AS {kind}) AS "{name.replace(chr(34), chr(34) * 2)}"'

@@ -103,7 +103,8 @@ def test_a_query_frees_the_gil_and_stops_on_ctrl_c(db):
 def test_the_catalog_registers_in_the_datafusion_package(db, monkeypatch):
     context = datafusion.SessionContext()
     context.register_catalog_provider("pinot", db)
-    sql = """SELECT "teamID", SUM(hits) AS n FROM pinot.default."baseballStatsSplit" WHERE "yearID" > 2000 GROUP BY 1 ORDER BY 2, 1"""
+    sql = """SELECT "teamID", SUM(hits) AS n FROM pinot.default."baseballStatsSplit"
+        WHERE "yearID" > 2000 GROUP BY 1 ORDER BY 2, 1"""
     assert context.sql(sql).to_pylist() == db.sql(sql).to_arrow().to_pylist() != []
     monkeypatch.setattr(datafusion, "__version__", "54.0.0")
     with pytest.raises(datafusion_pinot.VersionError, match="54.0.0"):
