@@ -6,6 +6,7 @@
 //! | Query one table | [`PinotTable`] |
 //! | Add configs, a controller or other settings | [`PinotCatalogBuilder`] |
 //! | Run aggregates on dictionary ids, and ignore the case of names | [`install`] |
+//! | Run SQL that was written for Pinot | [`Dialect`] |
 //! | Copy a table to files, again and again | `Export`, with the feature `export` |
 //! | See what segments hold, and what they cost | [`PinotCatalog::inspect`] |
 //!
@@ -15,12 +16,14 @@ mod aggregate;
 mod builder;
 mod catalog;
 mod config;
+mod dialect;
 mod discovery;
 mod error;
 #[cfg(feature = "export")]
 mod export;
 mod expr;
 mod filter;
+mod functions;
 mod inspect;
 mod keys;
 mod options;
@@ -37,6 +40,7 @@ mod words;
 
 pub use builder::PinotCatalogBuilder;
 pub use catalog::PinotCatalog;
+pub use dialect::Dialect;
 pub use error::PinotError;
 #[cfg(feature = "export")]
 pub use export::{BatchWriter, Export, ExportProgress, ExportSummary, FileFormat};

@@ -10,6 +10,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::datasource::TableType;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_expr::create_physical_expr;
@@ -20,7 +21,7 @@ use crate::expr::is_subquery;
 use crate::scan::PinotScan;
 use crate::snapshot::Snapshot;
 use crate::threads::unblock;
-use crate::{PinotCatalog, PinotError};
+use crate::{Nulls, PinotCatalog, PinotError};
 
 /// One Pinot table, for [`SessionContext::register_table`](datafusion::prelude::SessionContext::register_table).
 ///
@@ -32,6 +33,8 @@ pub struct PinotTable {
     pub(crate) snapshot: Arc<Snapshot>,
     /// When the snapshot was known to be current.
     as_of: SystemTime,
+    /// What null rows show, if a query has overruled the catalog.
+    nulls: Option<Nulls>,
 }
 
 impl PinotTable {
@@ -44,15 +47,25 @@ impl PinotTable {
 
     pub(crate) fn find(discovery: &Arc<Discovery>, name: TableName) -> Result<Option<Self>, PinotError> {
         let snapshot = discovery.snapshot(&name)?;
-        Ok(snapshot.map(|snapshot| Self { discovery: Arc::clone(discovery), name, snapshot, as_of: SystemTime::now() }))
+        Ok(snapshot.map(|snapshot| Self {
+            discovery: Arc::clone(discovery),
+            name,
+            snapshot,
+            as_of: SystemTime::now(),
+            nulls: None,
+        }))
     }
 
     pub(crate) async fn find_async(discovery: &Arc<Discovery>, name: TableName) -> Result<Option<Self>, PinotError> {
         let discovery = Arc::clone(discovery);
         match discovery.snapshot_if_current(&name) {
-            Some(snapshot) => Ok(Some(Self { discovery, name, snapshot, as_of: SystemTime::now() })),
+            Some(snapshot) => Ok(Some(Self { discovery, name, snapshot, as_of: SystemTime::now(), nulls: None })),
             None => unblock(move || Self::find(&discovery, name)).await,
         }
+    }
+
+    pub(crate) fn showing(&self, nulls: Nulls) -> Self {
+        Self { snapshot: self.snapshot.showing(nulls), nulls: Some(nulls), ..self.clone() }
     }
 
     /// The table's name.
@@ -81,7 +94,7 @@ impl PinotTable {
         }
         let table = Self::find_async(&self.discovery, self.name.clone()).await?;
         table
-            .map(|table| table.snapshot)
+            .map(|table| self.nulls.map_or(Arc::clone(&table.snapshot), |nulls| table.snapshot.showing(nulls)))
             .ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))
     }
 
@@ -158,7 +171,12 @@ impl TableProvider for PinotTable {
                 });
             }
         }
-        let scan = PinotScan::new(snapshot, &columns, predicates, session.config().target_partitions())?;
+        let threads = session.config().target_partitions();
+        let mut scan = PinotScan::new(snapshot, &columns, predicates, threads)?;
+        if matches!(session.runtime_env().memory_pool.memory_limit(), MemoryLimit::Finite(_)) {
+            // The operators above reserve memory for each partition.
+            scan = scan.in_partitions(threads);
+        }
         Ok(DataSourceExec::from_data_source(scan.with_limit(limit)))
     }
 }

@@ -83,7 +83,7 @@ def fastest(runs: list[Results]) -> Results:
 
 
 def run_cli(work: Workload, seconds: float, binary: str, flags: list[str]) -> Results:
-    command = [binary, "query", str(work.server), *flags]
+    command = [binary, "query", str(work.server), "--dialect", work.dialect, *flags]
 
     def median_ms(sql: str, repeats: int) -> float:
         with tempfile.NamedTemporaryFile("w", suffix=".sql") as script:
@@ -160,9 +160,10 @@ def main() -> int:
     results = {"duckdb-parquet": fastest([run_duckdb(work, args.seconds, folder, "VIEW") for folder in layouts])}
     if not args.no_peers:
         results = {"pinot": run_pinot(work, args.seconds)} | results
-        results["datafusion-parquet"] = fastest(
-            [run_datafusion(work, args.seconds, folder, on) for folder in layouts for on in ("false", "true")]
-        )
+        if work.dialect == "datafusion":
+            results["datafusion-parquet"] = fastest(
+                [run_datafusion(work, args.seconds, folder, on) for folder in layouts for on in ("false", "true")]
+            )
         results["duckdb-memory"] = run_duckdb(work, args.seconds, work.parquet, "TABLE")
     if args.cli:
         results |= {name: run_cli(work, args.seconds, args.cli, flags) for name, flags in OURS.items()}

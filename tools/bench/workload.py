@@ -6,7 +6,8 @@ Each part becomes one segment.
 
 In queries.sql, a `-- name` line precedes each query, which stands on one line. Lines such as `-- pinot: SELECT …` after
 it give an engine other SQL, and `-- pinot: none` lets it sit the query out. A name that ends in `*` is held out: it is
-not run while tuning.
+not run while tuning. After a first line of `-- dialect: pinot`, the queries are in Pinot's SQL, and DataFusion sits
+them out.
 """
 
 import hashlib
@@ -24,6 +25,7 @@ import pyarrow.parquet as pq
 
 JUDGE = Path(__file__).resolve().parent.parent / "pinot" / "pinot-judge"
 CACHE = Path(os.environ.get("PINOT_CACHE", Path.home() / ".cache" / "pinot"))
+PINOT_DIALECT = "-- dialect: pinot"
 ROW_GROUP = 122_880
 CONFIGS = ("table.json", "schema.json")
 
@@ -44,6 +46,8 @@ def read_queries(file: Path) -> list[Query]:
     for line in filter(None, file.read_text().splitlines()):
         if override := re.match(r"-- (pinot|duckdb): (.+)", line):
             queries[-1].overrides[override[1]] = override[2]
+        elif line == PINOT_DIALECT:
+            continue
         elif line.startswith("-- "):
             queries.append(Query(line[3:]))
         else:
@@ -56,6 +60,7 @@ class Workload:
         self.folder = folder.resolve()
         self.scale = scale
         self.queries = read_queries(folder / "queries.sql")
+        self.dialect = "pinot" if (folder / "queries.sql").read_text().startswith(PINOT_DIALECT) else "datafusion"
         self.home = CACHE / "workloads" / (self.folder.name if scale == 1 else f"{self.folder.name}-x{scale}")
         self.parquet = self.home / "parquet"
         self.indexed = self.home / "parquet-indexed"

@@ -23,6 +23,8 @@ pub(super) struct Coder {
     method: Method,
     /// The codes of the current block, unless they are the column's own.
     buffer: Vec<u32>,
+    /// Whether the buffer has a code for each element of the block's lists.
+    is_by_element: bool,
 }
 
 enum Method {
@@ -42,6 +44,12 @@ enum Method {
 
 impl Coder {
     pub(super) fn new(key: &Key, columns: &mut SegmentColumns, expected_rows: usize) -> Result<Self> {
+        if let Some(column) = key.elements_of {
+            let codes = columns
+                .element_codes(column)?
+                .ok_or_else(|| internal_datafusion_err!("the lists have no dictionary"))?;
+            return Ok(Self::of_ids(column, codes));
+        }
         let narrow = key
             .bounds
             .clone()
@@ -97,7 +105,7 @@ impl Coder {
     }
 
     fn with(method: Method) -> Self {
-        Self { method, buffer: Vec::new() }
+        Self { method, buffer: Vec::new(), is_by_element: false }
     }
 
     /// The output of the plan's program that it needs for each block.
@@ -208,10 +216,24 @@ impl Coder {
         Ok(())
     }
 
+    /// Takes the elements of a block's lists in `column` as its codes, and gives the row of each.
+    pub(super) fn read_elements(&mut self, block: &mut Block<'_, '_>, column: usize) -> Result<Vec<u32>> {
+        self.is_by_element = true;
+        block.elements(column, &mut self.buffer)
+    }
+
+    /// Gives each element the code of its row, once the block is encoded.
+    pub(super) fn spread(&mut self, block: &mut Block<'_, '_>, rows: &[u32]) -> Result<()> {
+        self.is_by_element = false;
+        let codes = self.codes(block)?;
+        (self.buffer, self.is_by_element) = (rows.iter().map(|&row| codes[row as usize]).collect(), true);
+        Ok(())
+    }
+
     /// The codes of the block that was last encoded.
     pub(super) fn codes<'a>(&'a self, block: &'a mut Block<'_, '_>) -> Result<&'a [u32]> {
         match self.method {
-            Method::Ids { column, .. } => block.codes(column),
+            Method::Ids { column, .. } if !self.is_by_element => block.codes(column),
             _ => Ok(&self.buffer),
         }
     }

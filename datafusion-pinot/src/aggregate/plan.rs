@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
@@ -37,6 +38,8 @@ pub(super) struct Key {
     pub(super) bounds: Option<RangeInclusive<i64>>,
     /// An estimate of the number of distinct values.
     pub(super) distinct: Option<usize>,
+    /// The multi-value column whose elements it is. Each row then counts once for each of them.
+    pub(super) elements_of: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -104,14 +107,26 @@ fn only_where(filter: &PhysicalExprRef, value: &PhysicalExprRef) -> Option<Physi
 
 impl AggregatePlan {
     /// `None` for anything that DataFusion does as well, or that is not understood.
-    pub(super) fn new(aggregate: &AggregateExec, scan: &PinotScan) -> Result<Option<Self>> {
+    pub(super) fn new(
+        aggregate: &AggregateExec,
+        scan: &PinotScan,
+        element: Option<&PhysicalExprRef>,
+    ) -> Result<Option<Self>> {
         // With a limit and no order, DataFusion stops at the first few groups.
         if aggregate.group_expr().has_grouping_set() || aggregate.limit_options().is_some() {
             return Ok(None);
         }
-        let mut builder = Builder { scan, exprs: Vec::new(), measures: Vec::new(), plan: Self::default() };
+        let mut builder = Builder { scan, element, exprs: Vec::new(), measures: Vec::new(), plan: Self::default() };
         if builder.add_all(aggregate).is_none() {
             return Ok(None);
+        }
+        // The elements can be one key, and nothing else.
+        if let Some(element) = element {
+            let uses =
+                builder.exprs.iter().filter(|expr| expr.exists(|node| Ok(Arc::ptr_eq(node, element))).unwrap_or(true));
+            if uses.count() != 1 || builder.plan.keys.iter().all(|key| key.elements_of.is_none()) {
+                return Ok(None);
+            }
         }
         Ok(Some(Self {
             program: Arc::new(Program::new(&builder.exprs, &scan.snapshot.schema)?),
@@ -128,6 +143,8 @@ impl AggregatePlan {
 
 struct Builder<'a> {
     scan: &'a PinotScan,
+    /// What stands in the scan's output for the elements of a list that is unnested.
+    element: Option<&'a PhysicalExprRef>,
     exprs: Vec<PhysicalExprRef>,
     measures: Vec<Measure>,
     plan: AggregatePlan,
@@ -178,6 +195,8 @@ impl Builder<'_> {
                 .and_then(|summary| summary.distinct)
                 .map(|distinct| if monotonic_in.is_some() { distinct.isqrt() } else { distinct }),
             monotonic_in,
+            elements_of: only_column(&value.expr)
+                .filter(|_| self.element.is_some_and(|element| Arc::ptr_eq(element, &value.expr))),
             value,
         })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
-use pinot_segment::{Rows, push_set_bits};
+use pinot_segment::{Rows, gather, push_set_bits};
 
 use super::coder::{Coder, Decoder};
 use super::job::Job;
@@ -13,6 +13,7 @@ use super::plan::{Measure, Operand, Operation};
 use super::shortcuts::TreeColumns;
 use super::slots::Slots;
 use super::totals::{Groups, Totals, Weights};
+use crate::error::IntoQueryResult;
 use crate::expr::Evaluator;
 use crate::scan::{Block, SegmentColumns};
 
@@ -101,7 +102,18 @@ impl<'a> SegmentAggregate<'a> {
 
     fn add_block(&mut self, block: &mut Block<'_, '_>) -> Result<()> {
         let mut inputs = self.evaluator.evaluate_some(block)?;
-        self.slots.coders.iter_mut().try_for_each(|coder| coder.encode(block, &inputs))?;
+        let lists = self.job.plan.keys.iter().enumerate().find_map(|(key, found)| Some((key, found.elements_of?)));
+        let element_rows =
+            lists.map(|(key, column)| self.slots.coders[key].read_elements(block, column)).transpose()?;
+        // A coder that is left out has a code for each element already.
+        let encode =
+            |coders: &mut [Coder], left_out: Option<usize>, block: &mut Block<'_, '_>, inputs: &[Option<ArrayRef>]| {
+                coders.iter_mut().enumerate().filter(|(at, _)| Some(*at) != left_out).try_for_each(|(_, coder)| {
+                    coder.encode(block, inputs)?;
+                    element_rows.as_ref().map_or(Ok(()), |rows| coder.spread(block, rows))
+                })
+            };
+        encode(&mut self.slots.coders, lists.map(|(key, _)| key), block, &inputs)?;
         if !self.slots.fits() {
             self.flush()?;
             self.slots.lay_out();
@@ -110,10 +122,13 @@ impl<'a> SegmentAggregate<'a> {
             self.tree.as_mut().map(|tree| tree.read(block.rows(), &self.job.plan, &mut inputs)).transpose()?.flatten();
         let weights = counts.as_ref().map_or(Weights::One, |counts| Weights::Aggregated(counts.values()));
         let input = |operand: &Operand| {
-            inputs[operand.output].clone().ok_or_else(|| internal_datafusion_err!("{} was not evaluated", operand.expr))
+            let values = inputs[operand.output].clone();
+            let values = values.ok_or_else(|| internal_datafusion_err!("{} was not evaluated", operand.expr))?;
+            element_rows.as_ref().map_or(Ok(Arc::clone(&values)), |rows| gather(&values, rows).in_query())
         };
+        let rows = element_rows.as_ref().map_or(block.len(), Vec::len);
 
-        let (groups, slot_count) = self.slots.assign(block)?;
+        let (groups, slot_count) = self.slots.assign(block, rows)?;
         if slot_count > self.totals.rows.len() {
             self.totals.grow(slot_count);
             self.reservation.try_resize(self.totals.byte_size())?;
@@ -127,16 +142,15 @@ impl<'a> SegmentAggregate<'a> {
 
         for index in 0..self.distincts.len() {
             let slots = &mut self.distincts[index].0;
-            if slots.coders.len() > 1 {
-                slots.coders[0].give(self.slots.assigned(), slot_count);
-            }
-            slots.coders.iter_mut().try_for_each(|coder| coder.encode(block, &inputs))?;
+            let given = (slots.coders.len() > 1).then_some(0);
+            given.iter().for_each(|&at| slots.coders[at].give(self.slots.assigned(), slot_count));
+            encode(&mut slots.coders, given, block, &inputs)?;
             if !slots.fits() {
                 self.flush_distinct(index, &self.group_ids()?)?;
                 self.distincts[index].0.lay_out();
             }
             let (slots, is_seen) = &mut self.distincts[index];
-            let (groups, slot_count) = slots.assign(block)?;
+            let (groups, slot_count) = slots.assign(block, rows)?;
             is_seen.resize(slot_count.div_ceil(64), 0);
             let words = is_seen.as_mut_slice();
             let mut see = |slot: u32| words[slot as usize / 64] |= 1 << (slot % 64);

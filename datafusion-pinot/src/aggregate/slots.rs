@@ -107,8 +107,8 @@ impl Slots {
     }
 
     /// The slot of each row and the number of slots, once every coder has encoded the block and the layout [fits](Self::fits).
-    pub(super) fn assign<'a>(&'a mut self, block: &mut Block<'_, '_>) -> Result<(Groups<'a>, usize)> {
-        let (rows, mut count) = (block.len(), self.len());
+    pub(super) fn assign<'a>(&'a mut self, block: &mut Block<'_, '_>, rows: usize) -> Result<(Groups<'a>, usize)> {
+        let mut count = self.len();
         let slots = &mut self.slots;
         self.runs.clear();
         match &mut self.layout {

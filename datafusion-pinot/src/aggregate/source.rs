@@ -41,8 +41,14 @@ pub(crate) struct PinotAggregate {
 
 impl PinotAggregate {
     /// `scan` gives the input of `partial`, which gives the input of `last`.
-    pub(crate) fn new(last: &AggregateExec, partial: &AggregateExec, scan: PinotScan) -> Result<Option<Self>> {
-        let plan = AggregatePlan::new(partial, &scan)?;
+    /// If a list is unnested on the way, `element` stands for its elements in the scan's output.
+    pub(crate) fn new(
+        last: &AggregateExec,
+        partial: &AggregateExec,
+        scan: PinotScan,
+        element: Option<&PhysicalExprRef>,
+    ) -> Result<Option<Self>> {
+        let plan = AggregatePlan::new(partial, &scan, element)?;
         Ok(plan.map(|plan| Self {
             plan: Arc::new(plan),
             scan,
@@ -82,7 +88,10 @@ impl PinotAggregate {
     fn hand_back(&self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         MetricBuilder::new(&self.scan.metrics.set).global_counter("handed_back").add(1);
         let input =
-            Arc::new(CoalescePartitionsExec::new(DataSourceExec::from_data_source(self.scan.for_few_threads())));
+            Arc::new(CoalescePartitionsExec::new(match self.plan.keys.iter().any(|key| key.elements_of.is_some()) {
+                true => Arc::clone(self.partial.input()),
+                false => DataSourceExec::from_data_source(self.scan.for_few_threads()),
+            }));
         let (keys, functions, filters) =
             (self.partial.group_expr().clone(), self.partial.aggr_expr().to_vec(), self.partial.filter_expr().to_vec());
         AggregateExec::try_new(AggregateMode::Single, keys, functions, filters, input, self.partial.input_schema())?
@@ -160,7 +169,7 @@ impl DataSource for PinotAggregate {
         filters: Vec<PhysicalExprRef>,
         _: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
-        let keys = self.plan.keys.iter().map(|key| Some(Arc::clone(&key.value.expr)));
+        let keys = self.plan.keys.iter().map(|key| key.elements_of.is_none().then(|| Arc::clone(&key.value.expr)));
         let columns = keys.chain(self.plan.outputs.iter().map(|_| None)).collect();
         // A sort's own filter says nothing until the sort has seen the groups.
         let filters_are_early = self.top.is_none() && !self.plan.keys.is_empty();

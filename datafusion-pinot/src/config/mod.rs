@@ -5,7 +5,6 @@
 mod lenient;
 mod schema;
 mod table;
-mod time_format;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,10 +13,10 @@ pub(crate) use schema::{FieldSpec, TableSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(crate) use table::{TableConfig, UpsertConfig};
-pub(crate) use time_format::TimeFormat;
 
 use crate::PinotError;
 use crate::discovery::{Half, TableName};
+use crate::functions::time::TimeFormat;
 
 /// The version of the file that `snapshot` writes.
 const SNAPSHOT_VERSION: u64 = 1;
@@ -168,7 +167,8 @@ impl TableFacts {
             field,
             TimeFormat::parse(
                 field.format.as_deref().ok_or_else(|| format!("its schema gives no format for {name:?}"))?,
-            )?,
+            )
+            .map_err(|cause| cause.to_string())?,
         ))
     }
 

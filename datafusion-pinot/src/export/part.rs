@@ -143,7 +143,7 @@ impl PartWriter {
         let mut folders = Folders::new(self.plan.schema.fields()[in_files.len()..].into())?;
         for piece in pieces {
             let mut unread = u64::from(piece.source.visible_rows);
-            for batch in self.plan.scan(vec![piece.rows()])?.read_blocking() {
+            for batch in self.plan.scan(piece.rows())?.read_blocking() {
                 let batch = batch?;
                 match &batch.columns()[in_files.len()..] {
                     [] => files.write("", &batch)?,

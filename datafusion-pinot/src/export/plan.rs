@@ -25,6 +25,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::FileFormat;
 use super::manifest::{Request, digest};
+use crate::Dialect;
 use crate::expr::is_subquery;
 use crate::scan::PinotScan;
 use crate::snapshot::{Snapshot, TableSegment};
@@ -99,7 +100,7 @@ fn expressions(request: &Request, table: &Snapshot, now: DateTime<Utc>) -> Resul
     context.register_table("t", Arc::new(ViewTable::new(no_rows, None)))?;
     crate::install(&context);
     let (state, statement) = (context.state(), Statement::Statement(Box::new(ast::Statement::Query(query))));
-    let planned = futures::executor::block_on(crate::session::plan(&state, statement))?;
+    let planned = futures::executor::block_on(Dialect::DataFusion.plan(&state, statement))?;
     let (outputs, filter) = match (&planned, planned.inputs().as_slice()) {
         (LogicalPlan::Projection(projection), [LogicalPlan::SubqueryAlias(_)]) => (projection.expr.clone(), None),
         (LogicalPlan::Projection(projection), [LogicalPlan::Filter(filter)]) => {
@@ -114,7 +115,9 @@ fn expressions(request: &Request, table: &Snapshot, now: DateTime<Utc>) -> Resul
         if expr.is_volatile() || expr.exists(|node| Ok(is_subquery(node)))? {
             return plan_err!("--partition-by and --where must depend on one row alone, which {expr} does not");
         }
-        simplifier.simplify(simplifier.coerce(unnormalize_col(expr.unalias()), &schema)?)
+        simplifier.simplify(
+            simplifier.coerce(crate::functions::expand(unnormalize_col(expr.unalias()), &schema)?.data, &schema)?,
+        )
     };
     let conjuncts = filter.map(simplify).transpose()?.map(split_conjunction_owned).unwrap_or_default();
     let key = |(item, output): (&SelectItem, Expr)| {
@@ -174,9 +177,10 @@ impl Plan {
         !self.filters.is_empty()
     }
 
-    pub(super) fn scan(&self, segments: Vec<TableSegment>) -> Result<PinotScan> {
+    pub(super) fn scan(&self, segment: TableSegment) -> Result<PinotScan> {
         let all: Vec<usize> = (0..self.table.columns.len()).collect();
-        let scan = PinotScan::new(Arc::new(self.table.with_segments(segments)), &all, self.filters.clone(), 1)?;
+        let scan =
+            PinotScan::new(Arc::new(self.table.with_segments(vec![Arc::new(segment)])), &all, self.filters.clone(), 1)?;
         scan.projected(&self.outputs)?
             .ok_or_else(|| plan_datafusion_err!("--partition-by must depend on one row alone"))
     }

@@ -10,6 +10,7 @@ use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::{as_column, as_literal};
+use crate::functions::ordered_argument;
 
 /// Whether `expr`, a function of one integer or timestamp column, never decreases as the column grows.
 ///
@@ -22,7 +23,8 @@ pub(crate) fn is_monotonic(expr: &PhysicalExprRef, schema: &Schema) -> bool {
     if let Some(cast) = expr.downcast_ref::<CastExpr>() {
         // Casts fail on overflow; they never wrap.
         let is_ordered = data_type.is_signed_integer() || data_type.is_floating() || is_utc_time(&data_type);
-        return is_ordered && is_monotonic(cast.expr(), schema);
+        let is_from_text = cast.expr().data_type(schema).is_ok_and(|from| from.is_string());
+        return is_ordered && !is_from_text && is_monotonic(cast.expr(), schema);
     }
     if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
         let Some(factor) = positive(binary.right()) else { return false };
@@ -39,11 +41,16 @@ pub(crate) fn is_monotonic(expr: &PhysicalExprRef, schema: &Schema) -> bool {
     }
     let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() else { return false };
     let function = call.fun().inner();
-    let argument = match () {
-        () if function.is::<FloorFunc>() => 0,
-        () if function.is::<DateTruncFunc>() || function.is::<DateBinFunc>() => 1,
-        () => return false,
+    let argument = match ordered_argument(call) {
+        // Its text is in no order, but each covers one interval, which is all that the outermost function needs.
+        Some(argument) => argument,
+        None if function.is::<FloorFunc>() => 0,
+        None if function.is::<DateTruncFunc>() || function.is::<DateBinFunc>() => 1,
+        None => return false,
     };
+    if call.args().get(argument).is_none_or(|inner| inner.data_type(schema).is_ok_and(|inner| inner.is_string())) {
+        return false;
+    }
     let is_fine = |(index, arg)| if index == argument { is_monotonic(arg, schema) } else { as_literal(arg).is_some() };
     call.args().iter().enumerate().all(is_fine)
 }

@@ -12,6 +12,7 @@ use pinot_segment::{Key, ValueSet};
 
 use super::pattern::TextPattern;
 use crate::expr::{Program, as_column, as_literal, can_fail, only_column, unwrap_cast};
+use crate::functions::is_call_of;
 use crate::snapshot::Snapshot;
 
 /// Selects the rows for which an expression is true. NULL and false are alike here, so NOT stays inside the leaves.
@@ -211,7 +212,28 @@ impl Shaper<'_> {
             as_column(list)?;
             return Some(Shape::of(Test::In(ValueSet::of([self.key(needle, element.data_type())?]))));
         }
+        if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
+            return self.any_between(call).map(|set| Shape::of(Test::In(set)));
+        }
         self.binary(expr.downcast_ref::<BinaryExpr>()?)
+    }
+
+    fn any_between(&self, call: &ScalarFunctionExpr) -> Option<ValueSet> {
+        let ([list, low, has_low, high, has_high], DataType::List(element)) = (call.args(), self.data_type) else {
+            return None;
+        };
+        as_column(list).filter(|_| self.has_keys && is_call_of(call, "anybetween"))?;
+        let from = |bound, starts_at_it: bool| {
+            let key = self.key(bound, element.data_type())?;
+            Some(ValueSet::at_least(if starts_at_it { key } else { key.successor() }))
+        };
+        let (is_open, is_true) = (
+            |bound| as_literal(bound).is_some_and(ScalarValue::is_null),
+            |flag| as_literal(flag) == Some(&true.into()),
+        );
+        let above = if is_open(low) { ValueSet::empty().complement() } else { from(low, is_true(has_low))? };
+        let beyond = if is_open(high) { ValueSet::empty() } else { from(high, !is_true(has_high))? };
+        Some(above.intersection(&beyond.complement()))
     }
 
     fn binary(&self, binary: &BinaryExpr) -> Option<Shape> {

@@ -141,6 +141,20 @@ impl SegmentColumns {
         }))
     }
 
+    /// The codes of the elements of a multi-value column that has a dictionary.
+    pub(crate) fn element_codes(&mut self, column: usize) -> Result<Option<Codes>> {
+        let DataType::List(element) = self.snapshot.schema.field(column).data_type().clone() else { return Ok(None) };
+        Ok(self.stored(column)?.and_then(|stored| {
+            let (cardinality, has_nulls) = (stored.column().cardinality()?, stored.has_nulls);
+            Some(Codes {
+                column: Arc::clone(stored.column()),
+                data_type: element.data_type().clone(),
+                cardinality,
+                has_nulls,
+            })
+        }))
+    }
+
     pub(crate) fn block<'c, 'r>(&'c mut self, rows: Rows<'r>) -> Block<'c, 'r> {
         self.blocks += 1;
         Block { columns: self, rows, values: Vec::new() }
@@ -247,6 +261,32 @@ impl<'r> Block<'_, 'r> {
             stored.codes.0 = block;
         }
         Ok(&stored.codes.1[..self.rows.len()])
+    }
+
+    /// The code of each element of a column that [has them](SegmentColumns::element_codes), and its row's place in the
+    /// block. A null row has one element. Long lists shorten the block.
+    pub(crate) fn elements(&mut self, column: usize, codes: &mut Vec<u32>) -> Result<Vec<u32>> {
+        let Some(stored) = self.columns.stored(column)? else {
+            return datafusion::common::internal_err!("column {column} has no codes");
+        };
+        let mut offsets = Vec::new();
+        stored.cursor.read_id_lists(&self.rows, &mut offsets, codes).in_query()?;
+        self.rows = self.rows.split_at(offsets.len() - 1).0;
+        if stored.has_nulls
+            && let (Some(nulls), Some(null_code)) =
+                (stored.column().nulls(&self.rows).in_query()?, stored.column().cardinality())
+        {
+            nulls.set_indices().for_each(|row| codes[offsets[row] as usize..offsets[row + 1] as usize].fill(null_code));
+        }
+        // Marking where rows start and then summing has no branch on the length of a list.
+        let mut rows = vec![0; codes.len() + 1];
+        offsets[1..].iter().for_each(|&start| rows[start as usize] += 1);
+        rows.pop();
+        rows.iter_mut().fold(0, |row, starts| {
+            *starts += row;
+            *starts
+        });
+        Ok(rows)
     }
 
     /// Whether each row is not null.

@@ -118,6 +118,13 @@ impl PinotScan {
         is_movable(expr).then(|| substitute(expr, |index| Arc::clone(&self.outputs[index])).ok())?
     }
 
+    /// The scan with one output swapped for another expression over the table.
+    pub(crate) fn with_output(&self, at: usize, output: PhysicalExprRef, schema: SchemaRef) -> Self {
+        let mut outputs = self.outputs.to_vec();
+        outputs[at] = output;
+        Self { outputs: outputs.into(), schema, ..self.modified() }
+    }
+
     pub(crate) fn projected(&self, projection: &ProjectionExprs) -> Result<Option<Self>> {
         let Some(outputs) = projection.iter().map(|output| self.over_table(&output.expr)).collect() else {
             return Ok(None);
@@ -163,11 +170,12 @@ impl PinotScan {
 
     /// The same rows in few partitions and with no hints, for a consumer that is short of memory.
     pub(crate) fn for_few_threads(&self) -> Self {
-        Self {
-            hints: Vec::new(),
-            partitions: pieces::round_robin(self.pieces().cloned().collect(), 2),
-            ..self.modified()
-        }
+        Self { hints: Vec::new(), ..self.in_partitions(2) }
+    }
+
+    pub(crate) fn in_partitions(&self, most: usize) -> Self {
+        let most = if self.snapshot.options.strict_partitions { usize::MAX } else { most };
+        Self { partitions: pieces::round_robin(self.pieces().cloned().collect(), most), ..self.modified() }
     }
 
     fn program(&self) -> Result<&Arc<Program>> {

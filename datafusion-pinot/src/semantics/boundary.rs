@@ -9,7 +9,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, col, lit};
 use pinot_segment::DocSet;
 
-use crate::config::{TableFacts, TimeFormat};
+use crate::config::TableFacts;
 use crate::discovery::{Half, Segment};
 use crate::filter::{Predicate, Selection, Verdict};
 use crate::scan::{ScanMetrics, SegmentColumns};
@@ -29,11 +29,7 @@ impl Boundary {
         let (field, format) = facts.time_format()?;
         let is_hourly = facts.configs.get(&Half::Offline).is_some_and(|config| config.is_pushed_hourly());
         // The latest push may hold only part of its day or hour.
-        let margin = if is_hourly && !matches!(format, TimeFormat::Epoch { is_days: true, .. }) {
-            HOUR_MILLIS
-        } else {
-            24 * HOUR_MILLIS
-        };
+        let margin = if is_hourly && !format.is_days() { HOUR_MILLIS } else { 24 * HOUR_MILLIS };
         let last = offline
             .iter()
             .filter(|segment| segment.total_docs > 0)
@@ -41,7 +37,8 @@ impl Boundary {
             .filter(|end| *end > 0)
             .max();
         let millis = facts.fixed_time_boundary.or(last.map(|last| last - margin));
-        Ok(Self { column: field.name.clone(), value: millis.map(|millis| format.format(millis)).transpose()? })
+        let value = millis.map(|millis| format.format(millis)).transpose().map_err(|cause| cause.to_string())?;
+        Ok(Self { column: field.name.clone(), value })
     }
 
     /// Narrows the visible `rows` of each segment of one half, and drops the segments that lie wholly beyond.

@@ -1,6 +1,6 @@
 //! What needs more than a table provider: optimizer rules, SQL set-up, and names that ignore case.
 
-mod names;
+pub(crate) mod names;
 mod rules;
 mod scope;
 mod script;
@@ -11,7 +11,7 @@ mod standalone;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{ParamValues, Result};
+use datafusion::common::{DataFusionError, ParamValues, Result};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -24,9 +24,11 @@ pub use script::Script;
 use simple::{SimplePlanner, is_simple};
 pub use standalone::SessionSettings;
 
-use crate::PinotCatalog;
+use crate::dialect::with_hint;
+use crate::functions::{self, ExpandFunctions};
+use crate::{Dialect, PinotCatalog, PinotError};
 
-/// Installs aggregate and top-rows pushdown, `STORED AS PINOT` and the table functions on `context`, and returns a session
+/// Installs aggregate and top-rows pushdown, Pinot's functions, `STORED AS PINOT` and the table functions on `context`, and returns a session
 /// whose SQL also ignores the case of Pinot's column names.
 ///
 /// ```
@@ -59,8 +61,23 @@ pub fn install(context: &SessionContext) -> PinotSession {
         state.table_factories_mut().insert("PINOT".into(), Arc::new(sql_setup::PinotTableFactory));
         state.register_udtf(sql_setup::READ_PINOT, Arc::new(sql_setup::ReadPinot::default()));
         crate::inspect::register_functions(&mut state);
+        add_functions(&mut state);
     }
     PinotSession::new(context.clone())
+}
+
+fn add_functions(state: &mut SessionState) {
+    let mut rules = state.analyzer().rules.clone();
+    if !rules.iter().any(|rule| rule.name() == ExpandFunctions::NAME) {
+        rules.insert(
+            rules.iter().position(|rule| rule.name() == "type_coercion").unwrap_or(0),
+            Arc::new(ExpandFunctions),
+        );
+        let mut builder =
+            SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
+        functions::register(state, &mut builder);
+        *state = builder.with_analyzer_rules(rules).build();
+    }
 }
 
 fn is_installed(state: &SessionState) -> bool {
@@ -73,14 +90,68 @@ fn is_installed(state: &SessionState) -> bool {
 /// Other tables keep that lower-casing.
 pub struct PinotSession {
     context: SessionContext,
+    dialect: Dialect,
     /// Copying a context's state takes as long as running a small query, so [`execute`](Self::execute) keeps one copy.
-    prepared: Option<(SessionState, Arc<TaskContext>, Option<SimplePlanner>)>,
+    prepared: Option<Planner>,
+}
+
+struct Planner {
+    state: SessionState,
+    task: Arc<TaskContext>,
+    simple: Option<SimplePlanner>,
+}
+
+enum Planned {
+    /// A statement that the context itself carries out.
+    Definition(LogicalPlan),
+    Query(PreparedQuery),
+}
+
+impl Planner {
+    async fn plan(&self, statement: Statement, dialect: Dialect, parameters: Option<ParamValues>) -> Result<Planned> {
+        let mut logical = dialect.plan(&self.state, statement).await?;
+        if let Some(parameters) = parameters {
+            logical = logical.with_param_values(parameters)?;
+        }
+        let is_command = matches!(logical, LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
+        let plan = match (logical, &self.simple) {
+            (logical @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)), _) => {
+                return Ok(Planned::Definition(logical));
+            }
+            (logical, Some(simple)) if is_simple(&logical) => simple.plan(logical, &self.state).await?,
+            (logical, _) => self.state.create_physical_plan(&logical).await?,
+        };
+        Ok(Planned::Query(PreparedQuery { plan, task: Arc::clone(&self.task), is_command }))
+    }
+}
+
+/// Says so if Pinot's dialect would avoid the error.
+async fn explained(error: DataFusionError, state: &SessionState, statement: Option<Statement>) -> DataFusionError {
+    let Some(statement) = statement.filter(|_| PinotError::find_in(&error).is_none()) else { return error };
+    let mut state = state.clone();
+    add_functions(&mut state);
+    match Dialect::Pinot.plan(&state, statement).await.and_then(|plan| state.optimize(&plan)) {
+        Ok(LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_)) | Err(_) => {
+            error
+        }
+        Ok(plan) if state.create_physical_plan(&plan).await.is_ok() => with_hint(error),
+        Ok(_) => error,
+    }
 }
 
 impl PinotSession {
-    /// A session on `context` as it is. [`install`] also adds the optimizer rules.
+    /// A session on `context` as it is. [`install`] also adds the optimizer rules and the functions.
     pub fn new(context: SessionContext) -> Self {
-        Self { context, prepared: None }
+        Self { context, dialect: Dialect::default(), prepared: None }
+    }
+
+    /// Gives this session's SQL another dialect's meanings. The context's own SQL keeps DataFusion's.
+    #[must_use]
+    pub fn with_dialect(self, dialect: Dialect) -> Self {
+        if dialect == Dialect::Pinot {
+            add_functions(&mut self.context.state_ref().write());
+        }
+        Self { dialect, prepared: None, ..self }
     }
 
     /// The context, for registering tables and functions.
@@ -91,14 +162,26 @@ impl PinotSession {
 
     /// Splits `text` into statements, which are parsed one at a time.
     pub fn parse(&self, text: &str) -> Result<Script> {
-        Script::new(text)
+        Script::new(text, self.dialect)
+    }
+
+    /// A copy of the statement, if a failure to plan it might be for want of the other dialect.
+    fn for_hint(&self, statement: &Statement) -> Option<Statement> {
+        (self.dialect == Dialect::DataFusion).then(|| statement.clone())
     }
 
     /// Plans one statement, like [`SessionContext::sql`].
     pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
         let state = self.context.state();
-        let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
-        self.context.execute_logical_plan(plan(&state, statement).await?).await
+        let statement = match self.dialect {
+            Dialect::DataFusion => state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?,
+            Dialect::Pinot => self.parse(sql)?.only_statement()?,
+        };
+        let copy = self.for_hint(&statement);
+        match self.dialect.plan(&state, statement).await {
+            Ok(plan) => self.context.execute_logical_plan(plan).await,
+            Err(error) => Err(Box::pin(explained(error, &state, copy)).await),
+        }
     }
 
     /// Starts one statement, with less overhead than [`sql`](Self::sql) for each of many.
@@ -112,33 +195,28 @@ impl PinotSession {
     ///
     /// A statement that defines or sets something takes effect here.
     pub async fn prepare(&mut self, statement: Statement, parameters: Option<ParamValues>) -> Result<PreparedQuery> {
-        let (state, task, simple) = self.prepared.get_or_insert_with(|| {
+        let copy = self.for_hint(&statement);
+        let planner = self.prepared.get_or_insert_with(|| {
             let state = self.context.state();
-            let simple = is_installed(&state).then(|| SimplePlanner::new(&state));
-            (state, self.context.task_ctx(), simple)
+            Planner {
+                simple: is_installed(&state).then(|| SimplePlanner::new(&state)),
+                task: self.context.task_ctx(),
+                state,
+            }
         });
-        state.mark_start_execution();
+        planner.state.mark_start_execution();
         if matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::ShowTables { .. })) {
             // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
-            catalogs(&**state.catalog_list()).try_for_each(|catalog| catalog.table_names().map(drop))?;
+            catalogs(&**planner.state.catalog_list()).try_for_each(|catalog| catalog.table_names().map(drop))?;
         }
-        let mut logical = plan(state, statement).await?;
-        if let Some(parameters) = parameters {
-            logical = logical.with_param_values(parameters)?;
-        }
-        let task = Arc::clone(task);
-        let is_command = matches!(
-            logical,
-            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_)
-        );
-        let plan = match (logical, simple) {
-            (logical @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)), _) => {
-                self.context().execute_logical_plan(logical).await?.create_physical_plan().await?
+        match planner.plan(statement, self.dialect, parameters).await {
+            Ok(Planned::Query(query)) => Ok(query),
+            Ok(Planned::Definition(logical)) => {
+                let plan = self.context().execute_logical_plan(logical).await?.create_physical_plan().await?;
+                Ok(PreparedQuery { plan, task: self.context.task_ctx(), is_command: true })
             }
-            (logical, Some(simple)) if is_simple(&logical) => simple.plan(logical, state).await?,
-            (logical, _) => state.create_physical_plan(&logical).await?,
-        };
-        Ok(PreparedQuery { plan, task, is_command })
+            Err(error) => Err(Box::pin(explained(error, &planner.state, copy)).await),
+        }
     }
 }
 
@@ -173,9 +251,4 @@ pub(crate) fn catalogs(list: &dyn datafusion::catalog::CatalogProviderList) -> i
     all.filter_map(|catalog| {
         Some(PinotCatalog::from_discovery(Arc::clone(catalog.downcast_ref::<PinotCatalog>()?.discovery())))
     })
-}
-
-pub(crate) async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-    names::match_case(state, &mut statement).await?;
-    state.statement_to_plan(statement).await
 }

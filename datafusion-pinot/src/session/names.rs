@@ -16,7 +16,14 @@ use super::scope::{Column, Scope, Tables};
 use super::sql_setup::READ_PINOT;
 use crate::PinotTable;
 
-pub(super) async fn match_case(state: &SessionState, statement: &mut Statement) -> Result<()> {
+/// The names whose case is ignored.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Matching {
+    UnquotedPinotNames,
+    AllNames,
+}
+
+pub(crate) async fn match_case(state: &SessionState, statement: &mut Statement, matching: Matching) -> Result<()> {
     if !state.config_options().sql_parser.enable_ident_normalization {
         return Ok(());
     }
@@ -30,7 +37,8 @@ pub(super) async fn match_case(state: &SessionState, statement: &mut Statement) 
         let Ok(schema) = state.schema_for_ref(reference.clone()) else { continue };
         let Some(table) = schema.table(reference.table()).await? else { continue };
         // A view keeps the spelling of the columns that it was made from.
-        let ignores_case = table.is::<PinotTable>() || table.get_logical_plan().is_some();
+        let ignores_case =
+            matching == Matching::AllNames || table.is::<PinotTable>() || table.get_logical_plan().is_some();
         speller.add(reference.table(), &table, ignores_case);
     }
     if let (Some(function), true) = (state.table_functions().get(READ_PINOT), calls_function) {
@@ -65,7 +73,7 @@ fn last_part(name: &mut ObjectName) -> Option<&mut Ident> {
     }
 }
 
-fn visit<V: VisitorMut>(statement: &mut Statement, visitor: &mut V) -> ControlFlow<V::Break> {
+pub(crate) fn visit<V: VisitorMut>(statement: &mut Statement, visitor: &mut V) -> ControlFlow<V::Break> {
     match statement {
         Statement::Statement(statement) => statement.visit(visitor),
         Statement::Explain(explain) => visit(&mut explain.statement, visitor),

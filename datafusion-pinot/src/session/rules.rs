@@ -10,7 +10,8 @@ use datafusion::datasource::source_as_provider;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -18,10 +19,12 @@ use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 
 use crate::PinotTable;
 use crate::aggregate::PinotAggregate;
-use crate::scan::PinotScan;
+use crate::expr::{as_column, unwrap_cast};
+use crate::scan::{Piece, PinotScan};
 
 pub(super) const PUSHDOWN_NAME: &str = "pinot_pushdown";
 
@@ -33,12 +36,36 @@ fn source<T: DataSource>(plan: &Arc<dyn ExecutionPlan>) -> Option<&T> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 
-/// A scan with the same output as `plan`, if that is only projections of one.
-fn as_scan(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<PinotScan>> {
+/// A scan with the same output as `plan`, if that is only projections of one, and at most one unnesting. What stands for
+/// the elements of that goes in `element`.
+fn as_scan(plan: &Arc<dyn ExecutionPlan>, element: &mut Option<PhysicalExprRef>) -> Result<Option<PinotScan>> {
+    if let Some(unnest) = plan.downcast_ref::<UnnestExec>() {
+        let scan = as_scan(unnest.input(), element)?.filter(|_| element.is_none());
+        return Ok(scan.and_then(|scan| unnested(&scan, unnest, element)));
+    }
     let Some(projection) = plan.downcast_ref::<ProjectionExec>() else {
         return Ok(source::<PinotScan>(plan).filter(|scan| scan.is_whole()).cloned());
     };
-    as_scan(projection.input())?.map_or(Ok(None), |scan| scan.projected(projection.projection_expr()))
+    as_scan(projection.input(), element)?.map_or(Ok(None), |scan| scan.projected(projection.projection_expr()))
+}
+
+/// `None` unless one column is unnested, and every segment holds its lists as dictionary ids.
+fn unnested(scan: &PinotScan, unnest: &UnnestExec, element: &mut Option<PhysicalExprRef>) -> Option<PinotScan> {
+    let ([ListUnnest { index_in_input_schema: at, depth: 1 }], []) =
+        (unnest.list_column_indices(), unnest.struct_column_indices())
+    else {
+        return None;
+    };
+    let (field, snapshot) = (unnest.schema().field(*at).clone(), &scan.snapshot);
+    let lists = scan.over_table(&(Arc::new(Column::new(field.name(), *at)) as _))?;
+    let column = as_column(&lists)
+        .filter(|&column| unnest.options().preserve_nulls() || snapshot.summary(column).has_no_nulls)?;
+    let has_ids = |piece: &Piece| {
+        snapshot.columns[column].stored_in(&piece.segment.segment).is_some_and(|stored| stored.is_dictionary_encoded)
+    };
+    // The cast never runs. It has the elements' type, and is known by its address.
+    let cast = || Arc::new(CastExpr::new(lists, field.data_type().clone(), None));
+    scan.pieces().all(has_ids).then(|| scan.with_output(*at, Arc::clone(element.insert(cast())), unnest.schema()))
 }
 
 fn with_aggregate(last: &AggregateExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
@@ -50,8 +77,10 @@ fn with_aggregate(last: &AggregateExec) -> Result<Option<Arc<dyn ExecutionPlan>>
         }
         _ => return Ok(None),
     };
-    let Some(scan) = as_scan(partial.input())? else { return Ok(None) };
-    Ok(PinotAggregate::new(last, partial, scan)?.map(|aggregate| DataSourceExec::from_data_source(aggregate) as _))
+    let mut element = None;
+    let Some(scan) = as_scan(partial.input(), &mut element)? else { return Ok(None) };
+    Ok(PinotAggregate::new(last, partial, scan, element.as_ref())?
+        .map(|aggregate| DataSourceExec::from_data_source(aggregate) as _))
 }
 
 /// `plan`, free to drop the rows that cannot be among the first `limit` of an order that starts with `order`.
@@ -62,7 +91,12 @@ fn with_top(
     threads: usize,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-        let order = PhysicalSortExpr::new(projection.projection_expr().unproject_expr(&order.expr)?, order.options);
+        let key = projection.projection_expr().unproject_expr(&order.expr)?;
+        // A distinct count becomes an INT. That keeps different values apart and in order, or fails.
+        let is_exact = key.data_type(&projection.input().schema())?.is_integer()
+            && unwrap_cast(&key).data_type(&projection.input().schema())?.is_integer()
+            && source::<PinotAggregate>(projection.input()).is_some();
+        let order = PhysicalSortExpr::new(Arc::clone(if is_exact { unwrap_cast(&key) } else { &key }), order.options);
         let input = with_top(projection.input(), &order, limit, threads)?;
         return input.map(|input| replace_children_if_necessary(Arc::clone(plan), vec![input])).transpose();
     }
@@ -131,7 +165,9 @@ pub(super) struct KeepDistinctCounts(pub(super) Arc<dyn OptimizerRule + Send + S
 fn reads_pinot(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::TableScan(scan) => source_as_provider(&scan.source).is_ok_and(|table| table.is::<PinotTable>()),
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => plan.inputs().into_iter().all(reads_pinot),
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Unnest(_) => {
+            plan.inputs().into_iter().all(reads_pinot)
+        }
         _ => false,
     }
 }

@@ -1,21 +1,43 @@
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use crate::Dialect;
+use crate::dialect::{Options, with_hint};
+
 /// The statements of some SQL text. Each is parsed when it is asked for, so those before a bad one still run.
 ///
-/// The `?` placeholders of each statement become `$1`, `$2` and so on.
+/// The `?` placeholders of each statement become `$1`, `$2` and so on. In Pinot's dialect, a `SET` is part of the query
+/// that follows it.
 #[derive(Debug)]
 pub struct Script {
     tokens: std::vec::IntoIter<TokenWithSpan>,
+    dialect: Dialect,
 }
 
 impl Script {
-    pub(super) fn new(text: &str) -> Result<Self> {
+    pub(super) fn new(text: &str, dialect: Dialect) -> Result<Self> {
         let tokens = Tokenizer::new(&GenericDialect, text.trim_start_matches('\u{FEFF}')).tokenize_with_location();
-        Ok(Self { tokens: tokens.map_err(ParserError::from)?.into_iter() })
+        Ok(Self { tokens: tokens.map_err(ParserError::from)?.into_iter(), dialect })
+    }
+
+    /// Its one statement.
+    pub fn only_statement(mut self) -> Result<Statement> {
+        match (self.next().transpose()?, self.next()) {
+            (Some(statement), None) => Ok(statement),
+            _ => plan_err!("give exactly one statement"),
+        }
+    }
+
+    fn next_tokens(&mut self) -> Option<Vec<TokenWithSpan>> {
+        let first = self.tokens.find(|token| !matches!(token.token, Token::SemiColon | Token::Whitespace(_)))?;
+        Some(
+            std::iter::once(first)
+                .chain(self.tokens.by_ref().take_while(|token| token.token != Token::SemiColon))
+                .collect(),
+        )
     }
 }
 
@@ -34,8 +56,23 @@ impl Iterator for Script {
     type Item = Result<Statement>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let first = self.tokens.find(|token| !matches!(token.token, Token::SemiColon | Token::Whitespace(_)))?;
-        let rest = self.tokens.by_ref().take_while(|token| token.token != Token::SemiColon);
-        Some(parse(std::iter::once(first).chain(rest).collect()))
+        let mut options = Options::default();
+        while let Some(mut tokens) = self.next_tokens() {
+            let given = (self.dialect == Dialect::DataFusion).then(|| tokens.clone());
+            options.take_from(&mut tokens);
+            match given {
+                Some(_) if tokens.is_empty() => {
+                    return Some(plan_err!("DataFusion's settings have a dot in their names").map_err(with_hint));
+                }
+                Some(given) => {
+                    return Some(
+                        parse(given).map_err(|error| if options.is_empty() { error } else { with_hint(error) }),
+                    );
+                }
+                None if tokens.is_empty() => {}
+                None => return Some(parse(tokens).and_then(|statement| options.attach(statement))),
+            }
+        }
+        (!options.is_empty()).then(|| plan_err!("SET holds for one query, which must follow it in the same input"))
     }
 }

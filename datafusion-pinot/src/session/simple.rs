@@ -50,6 +50,7 @@ pub(super) fn is_simple(plan: &LogicalPlan) -> bool {
         LogicalPlan::Projection(projection) => has_no_subquery(&projection.expr),
         LogicalPlan::Filter(filter) => has_no_subquery(std::slice::from_ref(&filter.predicate)),
         LogicalPlan::Aggregate(_)
+        | LogicalPlan::Unnest(_)
         | LogicalPlan::Sort(_)
         | LogicalPlan::Limit(_)
         | LogicalPlan::Distinct(Distinct::All(_)) => has_no_subquery(&plan.expressions()),

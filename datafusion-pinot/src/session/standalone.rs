@@ -9,8 +9,11 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use super::{PinotSession, install};
-use crate::PinotCatalog;
 use crate::discovery::DEFAULT_DATABASE;
+use crate::{Dialect, PinotCatalog};
+
+/// With less memory than this, a partition's sorts cannot merge what they have spilled.
+const MIN_PARTITION_BYTES: u64 = 128 << 20;
 
 /// The settings of [`PinotSession::standalone`].
 #[derive(Debug, Clone, Default)]
@@ -18,6 +21,8 @@ use crate::discovery::DEFAULT_DATABASE;
 pub struct SessionSettings {
     /// The bytes above which sorts, joins and aggregates spill to disk.
     pub memory_limit: Option<u64>,
+    /// Whose meanings the SQL has.
+    pub dialect: Dialect,
     /// Leaves out what [`install`] adds.
     pub no_rules: bool,
 }
@@ -34,7 +39,12 @@ impl PinotSession {
         if let Some(bytes) = settings.memory_limit {
             runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes as usize)));
             // A hash join cannot spill.
-            config.options_mut().optimizer.prefer_hash_join = false;
+            let options = config.options_mut();
+            options.optimizer.prefer_hash_join = false;
+            let execution = &mut options.execution;
+            execution.target_partitions =
+                execution.target_partitions.min((bytes / MIN_PARTITION_BYTES).max(1) as usize);
+            execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(bytes as usize / 16);
         }
         #[cfg(feature = "object-store")]
         let runtime = runtime.with_object_store_registry(Arc::new(crate::remote::StoreRegistry::new(
@@ -47,6 +57,6 @@ impl PinotSession {
         let catalog = PinotCatalog::from_discovery(Arc::clone(catalog.discovery()));
         catalog.files.get_or_init(|| Arc::new(files));
         context.register_catalog("pinot", Arc::new(catalog));
-        Ok(if settings.no_rules { Self::new(context) } else { install(&context) })
+        Ok(if settings.no_rules { Self::new(context) } else { install(&context) }.with_dialect(settings.dialect))
     }
 }

@@ -16,6 +16,8 @@ pub(crate) struct TableColumn {
     pub(crate) name: String,
     pub(crate) data_type: PinotType,
     pub(crate) is_single_value: bool,
+    /// Whether a server would use its null vector.
+    pub(super) is_nullable: bool,
     /// Whether the rows of a null vector are NULL.
     pub(crate) shows_nulls: bool,
     /// Whether it is the table's time column.
@@ -23,6 +25,8 @@ pub(crate) struct TableColumn {
     pub(super) absent: Absent,
     pub(super) summary: OnceLock<ColumnSummary>,
 }
+
+pub(super) const UNKNOWN_DEFAULT: &str = "only the table's schema has its default value: pass that with --config";
 
 /// What a column holds in a segment that does not store it.
 #[derive(Debug, Clone)]

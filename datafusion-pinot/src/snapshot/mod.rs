@@ -3,16 +3,16 @@
 //! Only discovery knows why a segment or a row is left out. Everything after it starts from a [`Snapshot`].
 
 mod column;
-#[cfg(feature = "export")]
 mod derive;
 mod json;
 mod schema;
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use column::{ColumnSource, TableColumn};
 use datafusion::arrow::datatypes::SchemaRef;
+pub(crate) use derive::nullable_twin;
 use pinot_segment::{DocSet, IndexKind};
 
 use crate::PinotError;
@@ -29,6 +29,8 @@ pub(crate) struct Snapshot {
     pub(crate) segments: Vec<Arc<TableSegment>>,
     pub(crate) rows: usize,
     pub(crate) options: Arc<Options>,
+    /// What [`showing`](Self::showing) has made.
+    by_nulls: [OnceLock<Arc<Self>>; 2],
 }
 
 #[derive(Debug)]
@@ -74,6 +76,7 @@ impl Snapshot {
             rows,
             segments: segments.into_iter().map(Arc::new).collect(),
             options: Arc::clone(options),
+            by_nulls: Default::default(),
         })
     }
 

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{
 use datafusion::common::ScalarValue;
 use pinot_segment::{ColumnMetadata, DecimalShape, PinotType};
 
-use super::column::{Absent, TableColumn};
+use super::column::{Absent, TableColumn, UNKNOWN_DEFAULT};
 use super::{TableSegment, json};
 use crate::PinotError;
 use crate::config::{FieldSpec, TableFacts};
@@ -27,8 +27,9 @@ struct Declared<'a> {
     data_type: PinotType,
     is_single_value: bool,
     map_value_type: PinotType,
-    /// Its entry in the table's schema, and whether it is a metric.
-    field: Option<(&'a FieldSpec, bool)>,
+    /// Its entry in the table's schema.
+    field: Option<&'a FieldSpec>,
+    default: Option<serde_json::Value>,
 }
 
 /// The columns of the table's schema, or else of all its segments, where the newest decides types. They are sorted
@@ -51,7 +52,9 @@ fn declared<'a>(
         }
     };
     let mut stored: BTreeMap<&str, &ColumnMetadata> = BTreeMap::new();
-    for column in known.iter().flat_map(|metadata| &metadata.columns).filter(|column| is_shown(&column.name)) {
+    let unlisted = known.iter().find_map(|metadata| metadata.unlisted_time_column.as_ref());
+    let columns = known.iter().flat_map(|metadata| &metadata.columns).chain(unlisted.map(|(column, _)| column));
+    for column in columns.filter(|column| is_shown(&column.name)) {
         let chosen = stored.entry(&column.name).or_insert(column);
         if chosen.fault.is_some() {
             *chosen = column;
@@ -65,6 +68,7 @@ fn declared<'a>(
                 is_single_value: column.is_single_value,
                 map_value_type: column.map_value_type,
                 field: None,
+                default: unlisted.filter(|(column, _)| column.name == name).map(|(_, default)| default.as_str().into()),
             },
         )
     });
@@ -76,7 +80,8 @@ fn declared<'a>(
                 data_type,
                 is_single_value,
                 map_value_type: field.map_value_type(),
-                field: Some((field, is_metric)),
+                field: Some(field),
+                default: Some(field.default_value(is_metric)),
             },
         )
     });
@@ -97,6 +102,7 @@ pub(super) fn of(
             name: name.to_owned(),
             data_type,
             is_single_value,
+            is_nullable,
             shows_nulls,
             is_time,
             absent,
@@ -104,7 +110,7 @@ pub(super) fn of(
         });
     };
     for (name, column) in declared(segments, facts, options) {
-        let default = column.field.map(|(field, is_metric)| field.default_value(is_metric));
+        let (field, default) = (column.field, column.default);
         let value_type = match column.data_type {
             PinotType::BigDecimal => options
                 .decimal_types
@@ -116,7 +122,6 @@ pub(super) fn of(
         let arrow_type = column
             .data_type
             .column_type(column.is_single_value, if value_type.is_string() { text.clone() } else { value_type });
-        let field = column.field.map(|(field, _)| field);
         let absent = match (default, options.nulls) {
             _ if field.is_some_and(|field| facts.is_derived(field)) => {
                 Absent::Unknown("a server computes it from other columns on reload: read that server's copy".into())
@@ -124,9 +129,7 @@ pub(super) fn of(
             (Some(default), _) => default_value(&default, &arrow_type)
                 .map_or_else(|cause| Absent::Unknown(format!("its default is invalid: {cause}")), Absent::Value),
             (None, Nulls::Null) => Absent::Value(ScalarValue::try_from(&arrow_type)?),
-            (None, Nulls::Defaults) => {
-                Absent::Unknown("only the table's schema has its default value: pass that with --config".into())
-            }
+            (None, Nulls::Defaults) => Absent::Unknown(UNKNOWN_DEFAULT.into()),
         };
         add(
             name,

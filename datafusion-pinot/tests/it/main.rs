@@ -6,6 +6,7 @@ mod configs;
 mod conformance;
 #[cfg(feature = "controller")]
 mod controller;
+mod dialect;
 mod differential;
 mod discovery;
 #[cfg(feature = "export")]

@@ -69,7 +69,7 @@ pub fn session(catalog: PinotCatalogBuilder, with_rules: bool) -> PinotSession {
 }
 
 pub async fn batches(session: &mut PinotSession, sql: &str) -> Result<Vec<RecordBatch>> {
-    let statement = datafusion::sql::parser::DFParser::parse_sql(sql)?.pop_front().unwrap();
+    let statement = session.parse(sql)?.only_statement()?;
     datafusion::physical_plan::common::collect(session.execute(statement).await?).await
 }
 

@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Args;
-use datafusion_pinot::{PinotSession, SessionSettings, parse_size};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use datafusion_pinot::{Dialect, PinotSession, SessionSettings, parse_size};
 
 use crate::Result;
 use crate::output::{Format, Output, note};
@@ -29,6 +30,11 @@ pub struct Query {
     #[arg(long, value_name = "PATH")]
     output: Option<PathBuf>,
 
+    /// Whose meanings the SQL has
+    #[arg(long, default_value = "datafusion")]
+    #[arg(value_parser = PossibleValuesParser::new(["datafusion", "pinot"]).try_map(|name| name.parse::<Dialect>()))]
+    dialect: Dialect,
+
     /// Print each statement's time to standard error
     #[arg(long)]
     timing: bool,
@@ -50,7 +56,7 @@ impl Query {
     pub fn run(self) -> Result<()> {
         let (script, catalog) = (self.script()?, self.tables.catalog()?);
         let mut settings = SessionSettings::default();
-        (settings.memory_limit, settings.no_rules) = (self.memory_limit, self.no_rules);
+        (settings.memory_limit, settings.no_rules, settings.dialect) = (self.memory_limit, self.no_rules, self.dialect);
         let mut session = PinotSession::standalone(&catalog, &settings)?;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let result = match script {

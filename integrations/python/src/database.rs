@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::ffi_stream::{ArrowArrayStreamReader, FFI_ArrowArrayStream};
-use datafusion::common::{ParamValues, Result, ScalarValue, plan_err};
+use datafusion::common::{ParamValues, ScalarValue};
 use datafusion_pinot::{Export, PinotCatalog, PinotError, PinotSession, SessionSettings, parse_size};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -52,6 +52,7 @@ impl Database {
             for (name, value) in &options {
                 match name.as_str() {
                     "memory_limit" => settings.memory_limit = Some(parse_size(value)?),
+                    "dialect" => settings.dialect = value.parse()?,
                     _ => builder = builder.with_option(name, value)?,
                 }
             }
@@ -77,11 +78,8 @@ impl Database {
         let (session, values) = (Arc::clone(&self.session), values.as_ref().map(parameters).transpose()?);
         wait(py, async move {
             let mut session = session.lock().await;
-            let statements = session.parse(&sql)?.collect::<Result<Vec<_>>>()?;
-            let Ok([statement]) = <[_; 1]>::try_from(statements) else {
-                return plan_err!("give exactly one statement");
-            };
-            Ok(session.prepare(statement, Some(ParamValues::from(values.unwrap_or_default()))).await?.into())
+            let statement = session.parse(&sql)?.only_statement()?;
+            session.prepare(statement, Some(ParamValues::from(values.unwrap_or_default()))).await.map(Query::from)
         })
     }
 

@@ -75,7 +75,7 @@ impl ColumnCursor {
     }
 
     /// Reads the ids of leading `rows`, at least one. Row `i` then holds `ids[offsets[i]..offsets[i + 1]]`.
-    pub(crate) fn read_id_lists(&mut self, rows: &Rows<'_>, offsets: &mut Vec<u32>, ids: &mut Vec<u32>) -> Result<()> {
+    pub fn read_id_lists(&mut self, rows: &Rows<'_>, offsets: &mut Vec<u32>, ids: &mut Vec<u32>) -> Result<()> {
         if let ForwardIndex::IdLists(lists) = self.column.forward()? {
             return self.column.locate(lists.read(rows, 1 << 20, offsets, ids));
         }

@@ -70,8 +70,8 @@ impl Partitions {
         let is_plain = matches!(data_type, PinotType::Int | PinotType::Long | PinotType::String);
         let bytes = super::hashed_text(data_type, key).filter(|bytes| is_plain && !bytes.contains(&b'?'))?;
         let text = std::str::from_utf8(&bytes).ok()?;
-        let java_hash = |seed: i32, units: &mut dyn Iterator<Item = i32>| {
-            units.fold(seed, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit)).checked_abs().unwrap_or(0).into()
+        let java_hash = |seed, units: &mut dyn Iterator<Item = i32>| {
+            crate::java_hash(seed, units).checked_abs().unwrap_or(0).into()
         };
         let hash: i64 = match self.function {
             Function::Modulo => text.parse().ok()?,

@@ -61,6 +61,9 @@ pub struct SegmentMetadata {
     pub columns: Vec<ColumnMetadata>,
     /// The table's time column, if it has one.
     pub time_column: Option<String>,
+    /// A legacy time column that the segment does not list, since its table config named none, and its default as text.
+    /// Pinot never reads what is stored for it.
+    pub unlisted_time_column: Option<(ColumnMetadata, String)>,
     /// The segment's declared time range in milliseconds. A job can set it freely, so it need not bound the rows.
     pub time_range: Option<RangeInclusive<i64>>,
     /// The contents of `creation.meta`, if the segment has one.
@@ -151,6 +154,7 @@ impl SegmentMetadata {
         }
         ensure!(!columns.is_empty() || stored_docs == 0, "the segment has rows but lists no columns");
 
+        let time_column = properties.list("segment.time.column.name").pop();
         let padding = match properties.text("segment.padding.character") {
             Some(text) => match properties::unescape(&text).as_bytes() {
                 [byte] => *byte,
@@ -164,8 +168,9 @@ impl SegmentMetadata {
             name: properties.required("segment.name")?,
             table_name: properties.optional("segment.table.name")?.unwrap_or_default(),
             total_docs,
+            unlisted_time_column: time_column.is_none().then(|| unlisted_time_column(properties, &columns)).flatten(),
             columns,
-            time_column: properties.list("segment.time.column.name").pop(),
+            time_column,
             time_range: time_range(properties),
             creation: None,
             star_trees: StarTreeMetadata::parse_all(properties),
@@ -240,6 +245,14 @@ impl SegmentMetadata {
         let exact = if column.is_dictionary_encoded { self.dictionary_is_exact(column) } else { raw_is_exact };
         column.integer_bounds().filter(|_| exact && column.is_single_value && column.fault.is_none())
     }
+}
+
+fn unlisted_time_column(properties: &Properties<'_>, listed: &[ColumnMetadata]) -> Option<(ColumnMetadata, String)> {
+    let is_time = |key: &&str| key.ends_with(".columnType") && properties.text(key).is_some_and(|kind| kind == "TIME");
+    let name = properties.keys().find(is_time)?.strip_prefix("column.")?.strip_suffix(".columnType")?;
+    let mut keys = ColumnKeys::new(properties, name);
+    let default = keys.get(".defaultNullValue").ok()?.filter(|_| listed.iter().all(|column| column.name != name))?;
+    Some((ColumnMetadata::parse(name.to_owned(), keys, 0), default))
 }
 
 fn time_range(properties: &Properties<'_>) -> Option<RangeInclusive<i64>> {

@@ -73,7 +73,8 @@ impl Helper {
         }
         let state = self.context.state();
         let functions = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
-        let functions = functions.filter(|_| !previous.is_empty()).map(|name| format!("{name}("));
+        let functions =
+            functions.filter(|name| !previous.is_empty() && !name.starts_with("pinot_")).map(|name| format!("{name}("));
         KEYWORDS.map(str::to_owned).into_iter().chain(functions).filter(is_match).collect()
     }
 }
@@ -87,15 +88,20 @@ impl Completer for Helper {
     }
 }
 
+/// Pinot's `SET key = value;` waits for the query that it belongs to.
+fn is_whole(mut tokens: Vec<Token>) -> bool {
+    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+    let Some((Token::SemiColon, statements)) = tokens.split_last() else { return tokens.is_empty() };
+    let last = statements.rsplit(|token| *token == Token::SemiColon).next();
+    !matches!(last, Some([Token::Word(set), Token::Word(_), Token::Eq, ..]) if set.value.eq_ignore_ascii_case("SET"))
+}
+
 impl Validator for Helper {
     fn validate(&self, context: &mut ValidationContext<'_>) -> rustyline::Result<ValidationResult> {
         let input = context.input().trim();
         let is_complete = is_command(input)
             || match Tokenizer::new(&GenericDialect, input).tokenize() {
-                Ok(tokens) => tokens
-                    .iter()
-                    .rfind(|token| !matches!(token, Token::Whitespace(_)))
-                    .is_none_or(|last| *last == Token::SemiColon),
+                Ok(tokens) => is_whole(tokens),
                 // Only an open quote or comment can be mended by typing on.
                 Err(error) => !["Unterminated", "EOF"].iter().any(|sign| error.message.contains(sign)),
             };

@@ -1,0 +1,66 @@
+//! Pinot's SQL, as a rewrite into ordinary DataFusion plans, so that every pushdown still applies.
+//!
+//! | File | Works on | Job |
+//! |---|---|---|
+//! | `options` | Tokens | Attaches `SET` and `OPTION(…)` to their query |
+//! | `clauses`, `expressions` | The syntax tree | Aliases and output names; operators and calls become Pinot's `functions` |
+//! | `plan` | The logical plan | Null handling, and groups of multi-value columns |
+
+mod clauses;
+mod expressions;
+mod options;
+mod plan;
+
+use std::ops::ControlFlow;
+use std::str::FromStr;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+pub(crate) use options::Options;
+
+use crate::PinotError;
+use crate::session::names::{self, Matching};
+
+/// Whose meanings SQL has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Dialect {
+    /// DataFusion's, with those of Pinot's functions whose names are free.
+    #[default]
+    DataFusion,
+    /// Those of Pinot's single-stage engine, less its implicit `LIMIT 10` and its trimming of groups.
+    Pinot,
+}
+
+impl FromStr for Dialect {
+    type Err = PinotError;
+
+    fn from_str(name: &str) -> Result<Self, PinotError> {
+        match name.to_lowercase().as_str() {
+            "datafusion" => Ok(Self::DataFusion),
+            "pinot" => Ok(Self::Pinot),
+            _ => Err(PinotError::Invalid(format!("the dialect {name:?} is neither datafusion nor pinot"))),
+        }
+    }
+}
+
+impl Dialect {
+    pub(crate) async fn plan(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+        if self == Self::DataFusion {
+            names::match_case(state, &mut statement, Matching::UnquotedPinotNames).await?;
+            return state.statement_to_plan(statement).await;
+        }
+        let mut rewriter = clauses::Rewriter::new(options::handles_nulls(&mut statement)?);
+        if let ControlFlow::Break(error) = names::visit(&mut statement, &mut rewriter) {
+            return Err(error);
+        }
+        names::match_case(state, &mut statement, Matching::AllNames).await?;
+        plan::rewrite(state.statement_to_plan(statement).await?, rewriter.handles_nulls)
+    }
+}
+
+/// Adds to the error of a statement that the other dialect would take.
+pub(crate) fn with_hint(error: DataFusionError) -> DataFusionError {
+    DataFusionError::Plan(format!("{}\nThis is valid in Pinot's SQL: choose it with --dialect pinot", error.message()))
+}

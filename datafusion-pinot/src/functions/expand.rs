@@ -1,0 +1,110 @@
+//! Replaces the calls of rewrites with the ordinary expressions that they stand for.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result, plan_datafusion_err};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::{find_aggregate_exprs, merge_schema};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Volatility};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
+use super::aggregates;
+use super::scalar::{Body, PinotScalar};
+
+#[derive(Debug)]
+pub(crate) struct ExpandFunctions;
+
+impl ExpandFunctions {
+    pub(crate) const NAME: &str = "expand_pinot_functions";
+}
+
+fn as_rewrite(expr: &Expr) -> Option<&PinotScalar> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    call.func.inner().downcast_ref::<PinotScalar>().filter(|scalar| matches!(scalar.function.body, Body::Rewrite(_)))
+}
+
+/// Pinot computes an expression of literals while it parses, and then treats the result as a literal.
+fn fold(expr: Expr) -> Result<Expr> {
+    let is_constant = |node: &Expr| match node {
+        Expr::ScalarFunction(call) => call.func.signature().volatility == Volatility::Immutable,
+        other => matches!(
+            other,
+            Expr::Literal(..) | Expr::Cast(_) | Expr::BinaryExpr(_) | Expr::Negative(_) | Expr::Alias(_)
+        ),
+    };
+    if expr.as_literal().is_some() || expr.exists(|node| Ok(!is_constant(node)))? {
+        return Ok(expr);
+    }
+    let simplifier = ExprSimplifier::new(SimplifyContext::default());
+    simplifier.simplify(simplifier.coerce(expr.unalias(), &DFSchema::empty())?)
+}
+
+pub(crate) fn expand(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|expr| {
+        let (Some(scalar), Expr::ScalarFunction(call)) = (as_rewrite(&expr), &expr) else {
+            return Ok(Transformed::no(expr));
+        };
+        let Body::Rewrite(rewrite) = scalar.function.body else { return Ok(Transformed::no(expr)) };
+        let call = scalar.call(call.args.iter().cloned().map(fold).collect::<Result<_>>()?, schema)?;
+        rewrite(&call).map(Transformed::yes).map_err(|cause| plan_datafusion_err!("{}: {cause}", scalar.own_name))
+    })
+}
+
+/// Computes the ordinary aggregates that Pinot's are made of, and puts them together in a projection above.
+fn expand_aggregates(aggregate: Aggregate) -> Result<LogicalPlan> {
+    let (input, is_grouped) = (aggregate.input, !aggregate.group_expr.is_empty());
+    let results =
+        aggregate.aggr_expr.into_iter().map(|expr| aggregates::expand(expr.unalias(), input.schema(), is_grouped));
+    let results = results.collect::<Result<Vec<_>>>()?;
+    // Two casts of one column have one name, so each part is given its own.
+    let parts = find_aggregate_exprs(&results);
+    let named = parts.iter().enumerate().map(|(at, part)| part.clone().alias(format!("{} #{at}", part.schema_name())));
+    let inner = Aggregate::try_new(input, aggregate.group_expr, named.collect())?;
+
+    let mut columns = inner.schema.columns();
+    let part_columns = columns.split_off(columns.len() - parts.len());
+    let mut outputs: Vec<Expr> = columns.into_iter().map(Expr::Column).collect();
+    for (result, (_, field)) in results.into_iter().zip(aggregate.schema.iter().skip(outputs.len())) {
+        let over_parts = result.transform_down(|node| match parts.iter().position(|part| *part == node) {
+            Some(at) => Ok(Transformed::yes(Expr::Column(part_columns[at].clone()))),
+            None => Ok(Transformed::no(node)),
+        });
+        outputs.push(over_parts?.data.alias(field.name()));
+    }
+    Projection::try_new(outputs, Arc::new(LogicalPlan::Aggregate(inner))).map(LogicalPlan::Projection)
+}
+
+impl AnalyzerRule for ExpandFunctions {
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let expand_node = |mut plan: LogicalPlan| {
+            let mut has_rewrite = false;
+            plan.apply_expressions(|expr| {
+                has_rewrite |= expr.exists(|node| Ok(as_rewrite(node).is_some()))?;
+                Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
+            })?;
+            if has_rewrite {
+                let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+                let keeping_name = |expr: Expr| {
+                    let name = names.save(&expr);
+                    Ok(expand(expr, &schema)?.update_data(|expr| name.restore(expr)))
+                };
+                plan = plan.map_expressions(keeping_name)?.data;
+            }
+            match plan {
+                LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.iter().any(aggregates::is_rewrite) => {
+                    expand_aggregates(aggregate).map(Transformed::yes)
+                }
+                plan => Ok(Transformed::new_transformed(plan, has_rewrite)),
+            }
+        };
+        plan.transform_up_with_subqueries(expand_node).data()
+    }
+
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+}

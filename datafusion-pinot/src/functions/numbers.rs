@@ -1,0 +1,199 @@
+//! Arithmetic, casts, and the functions that choose among their arguments.
+
+use std::sync::Arc;
+
+use bigdecimal::RoundingMode;
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::functions::{core, math};
+use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit, when};
+use pinot_segment::DecimalShape;
+
+use super::arguments::{Arguments, Call};
+use super::convert::{hash_codes, named_type, parse_decimal, to_type};
+use super::scalar::{DOUBLE, LONG};
+use super::{Fallible, Function, call};
+
+pub(super) const FREE: &[Function] = &[
+    Function::rewrite(&["add", "plus", "mult", "times"], 2..=usize::MAX, arithmetic),
+    Function::rewrite(&["sub", "minus", "div", "divide", "mod"], 2..=2, arithmetic),
+    Function::rewrite(&["ceiling"], 1..=1, of_double),
+    Function::kernel(&["rounddecimal", "truncate"], 1..=2, DOUBLE, round_decimal),
+];
+
+pub(super) const RESERVED: &[Function] = &[
+    // What Pinot makes of `+ - *` on literals and on the results of aggregates, where integers stay integers.
+    Function::rewrite(&["scalarplus", "scalarminus", "scalartimes"], 2..=2, arithmetic),
+    Function::rewrite(&["abs", "ceil", "floor", "exp"], 1..=1, of_double),
+    Function::kernel(&["ln", "log", "log2", "log10", "sqrt", "sign"], 1..=1, DOUBLE, |arguments| {
+        // DataFusion's own raise errors where Java gives NaN or an infinity.
+        let compute: fn(f64) -> f64 = match arguments.name {
+            "log2" => |value| value.ln() / std::f64::consts::LN_2,
+            "log10" => f64::log10,
+            "sqrt" => f64::sqrt,
+            "sign" => |value| if value == 0.0 { value } else { value.signum() },
+            _ => f64::ln,
+        };
+        let result: Float64Array = arguments.doubles(0)?.unary(compute);
+        Ok(Arc::new(result))
+    }),
+    Function::kernel(&["pow", "power"], 2..=2, DOUBLE, |arguments| {
+        let (bases, exponents) = (arguments.doubles(0)?, arguments.doubles(1)?);
+        arguments.map_rows::<Float64Array, _>(|row| Ok(bases.value(row).powf(exponents.value(row))))
+    }),
+    Function::kernel(&["round"], 2..=2, LONG, |arguments| {
+        let (values, steps) = (arguments.longs(0)?, arguments.longs(1)?);
+        let round =
+            |row| Ok(values.value(row).checked_div(steps.value(row)).ok_or("division by zero")? * steps.value(row));
+        arguments.map_rows::<Int64Array, _>(round)
+    })
+    .ordered_in(|_| Some(0)),
+    Function::rewrite(&["least", "greatest"], 1..=usize::MAX, |call| {
+        let values = call.all_as(&common_type(call, DataType::Float64)?)?;
+        let any_null = values.iter().cloned().map(Expr::is_null).reduce(Expr::or).unwrap_or(lit(false));
+        let chosen = if call.name == "least" { core::least() } else { core::greatest() }.call(values);
+        Ok(when(!any_null, chosen).end()?)
+    }),
+    // With null handling off, a result that would be NULL is the type's zero.
+    Function::rewrite(&["coalesce", "coalesceorzero"], 1..=usize::MAX, |call| {
+        let is_numeric = call.types.iter().all(|data_type| data_type.is_numeric() || data_type.is_null());
+        let target = if is_numeric { common_type(call, DataType::Float32)? } else { DataType::Utf8View };
+        let zero =
+            if is_numeric { ScalarValue::new_zero(&target)? } else { ScalarValue::Utf8View(Some(String::new())) };
+        let values = (0..call.exprs.len()).map(|at| match call.types[at].is_numeric() || call.types[at].is_string() {
+            true => call.converted(at, &target),
+            false => super::call("concat", [call.expr(at), lit("")])
+                .map(|text| if is_numeric { call.expr(at) } else { text }),
+        });
+        let last = (call.name == "coalesceorzero").then(|| Ok(lit(zero)));
+        Ok(core::coalesce().call(values.chain(last).collect::<Fallible<_>>()?))
+    }),
+    Function::rewrite(&["cast"], 2..=2, |call| match (named_type(&call.fixed(1)?)?, call.element_type(0)) {
+        (DataType::List(element), _) => call.converted(0, element.data_type()),
+        (target, from) if target.is_decimal() && from.is_decimal() => Ok(call.expr(0)),
+        (target, _) => call.converted(0, &target),
+    }),
+    Function::kernel(
+        &["hashcode"],
+        1..=1,
+        |call| Ok(if call.is_list(0) { DataType::new_list(DataType::Int32, true) } else { DataType::Int32 }),
+        |arguments| hash_codes(&arguments.array(0)?),
+    ),
+    // Its second argument is an Arrow type.
+    Function::kernel(
+        &["convert"],
+        2..=2,
+        |call| {
+            Ok(if call.is_list(0) {
+                DataType::new_list(call.fixed(1)?.parse()?, true)
+            } else {
+                call.fixed(1)?.parse()?
+            })
+        },
+        |arguments| match arguments.returns.data_type() {
+            DataType::List(element) => to_type(&arguments.array(0)?, element.data_type()),
+            target => to_type(&arguments.array(0)?, target),
+        },
+    ),
+];
+
+/// An argument as an exact decimal.
+fn exact(given: &Call, at: usize) -> Fallible<Expr> {
+    match &given.types[at] {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => {
+            Ok(cast(given.expr(at), DataType::Decimal256(76, *scale)))
+        }
+        other if other.is_integer() => Ok(cast(given.expr(at), DataType::Decimal256(76, 0))),
+        _ => {
+            let text =
+                given.fixed(at).map_err(|_| "cast the BIG_DECIMAL to DOUBLE, or the other operand to BIG_DECIMAL")?;
+            let scale = DecimalShape::of_text(&text).scale.min(76);
+            call("convert", [lit(text), lit(DataType::Decimal256(76, scale as i8).to_string())])
+        }
+    }
+}
+
+fn arithmetic(given: &Call) -> Fallible<Expr> {
+    let operator = match given.name.trim_start_matches("scalar") {
+        "add" | "plus" => Operator::Plus,
+        "sub" | "minus" => Operator::Minus,
+        "mult" | "times" => Operator::Multiply,
+        "div" | "divide" => Operator::Divide,
+        _ => Operator::Modulo,
+    };
+    if given.types.iter().any(DataType::is_nested) {
+        return Err("it takes single values, not a multi-value column".into());
+    }
+    let is_scalar = given.name.starts_with("scalar");
+    let mut operands = match given.types.iter().any(DataType::is_decimal) && operator != Operator::Modulo && !is_scalar
+    {
+        true if operator == Operator::Divide => {
+            return Err("Pinot rounds a BIG_DECIMAL quotient to the scale of each dividend, which is not supported: cast it to DOUBLE".into());
+        }
+        true => (0..given.exprs.len()).map(|at| exact(given, at)).collect::<Fallible<_>>()?,
+        false if is_scalar && given.types.iter().all(DataType::is_integer) => given.all_as(&DataType::Int64)?,
+        false => given.all_as(&DataType::Float64)?,
+    };
+    if matches!(operator, Operator::Plus | Operator::Multiply) {
+        // Pinot combines the literals first, which changes the rounding.
+        operands.sort_by_key(Expr::any_column_refs);
+    }
+    Ok(operands.into_iter().reduce(|left, right| binary_expr(left, operator, right)).ok_or("it has no operands")?)
+}
+
+fn of_double(call: &Call) -> Fallible<Expr> {
+    let function = match call.name {
+        "abs" => math::abs(),
+        "floor" => math::floor(),
+        "exp" => math::exp(),
+        _ => math::ceil(),
+    };
+    Ok(function.call(vec![if call.types[0].is_decimal() && call.name != "exp" {
+        call.expr(0)
+    } else {
+        call.double(0)?
+    }]))
+}
+
+/// The type that all arguments take. Integers with a FLOAT take `with_float`.
+fn common_type(call: &Call, with_float: DataType) -> Fallible<DataType> {
+    let own_type = |at: usize| match call.literal(at) {
+        Some(ScalarValue::Int64(Some(value))) if i32::try_from(*value).is_ok() => DataType::Int32,
+        _ if call.types[at].is_string() => DataType::Utf8View,
+        _ => call.types[at].clone(),
+    };
+    let types: Vec<DataType> = (0..call.types.len()).map(own_type).filter(|data_type| !data_type.is_null()).collect();
+    let first = types.first().unwrap_or(&DataType::Int32);
+    Ok(match () {
+        () if types.iter().all(|other| other == first) => first.clone(),
+        () if !types.iter().all(DataType::is_numeric) => return Err("its arguments are of different kinds".into()),
+        () if types.iter().any(DataType::is_decimal) => named_type("DECIMAL")?,
+        () if types.contains(&DataType::Float64) => DataType::Float64,
+        () if types.contains(&DataType::Float32) => with_float,
+        () => DataType::Int64,
+    })
+}
+
+/// Pinot rounds the shortest decimal that reads back as the value.
+fn round_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
+    let (values, scales, is_cut) = (arguments.doubles(0)?, arguments.longs_or(1, 0)?, arguments.name == "truncate");
+    arguments.map_rows::<Float64Array, _>(|row| {
+        let (value, scale) = (values.value(row), scales.value(row).clamp(-400, 400));
+        let factor = 10_f64.powi(scale as i32);
+        let scaled = value * factor;
+        let rounded = if is_cut { scaled.trunc() } else { scaled.round() };
+        let distance_to_edge = if is_cut { (scaled - scaled.round()).abs() } else { 0.5 - (scaled - rounded).abs() };
+        Ok(match arguments.len() {
+            _ if !value.is_finite() => value,
+            1 if is_cut => value.trunc(),
+            1 => (value + 0.5).floor() as i64 as f64,
+            // Far from an edge, binary arithmetic comes to the same digits.
+            _ if (0..=15).contains(&scale) && scaled.abs() < 1e9 && distance_to_edge > 1e-6 => rounded / factor + 0.0,
+            _ => {
+                let mode = if is_cut { RoundingMode::Down } else { RoundingMode::HalfUp };
+                parse_decimal(&format!("{value:e}"))?.with_scale_round(scale, mode).to_scientific_notation().parse()?
+            }
+        })
+    })
+}
