@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// The result of reading a segment.
+/// The result of reading or writing a segment.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a caller can do about an [`Error`].
@@ -19,7 +19,7 @@ pub enum ErrorKind {
     Changed,
     /// The input is past a documented limit.
     Limit,
-    /// A value does not fit the Arrow type that was asked for.
+    /// A value does not fit the Arrow type that was asked for, or the column that it was to be written to.
     DoesNotFit,
     /// The caller named a column, type or row that the segment does not have.
     InvalidRequest,
@@ -35,6 +35,7 @@ struct Details {
     cause: String,
     file: Option<PathBuf>,
     column: Option<String>,
+    row: Option<usize>,
     part: Option<&'static str>,
     source: Option<Arc<std::io::Error>>,
 }
@@ -43,12 +44,22 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
         let cause = cause.into();
-        Self(Box::new(Details { kind, cause, file: None, column: None, part: None, source: None }))
+        Self(Box::new(Details { kind, cause, file: None, column: None, row: None, part: None, source: None }))
     }
 
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// The row at fault in a batch that was to be written, counted from 0.
+    pub fn row(&self) -> Option<usize> {
+        self.0.row
+    }
+
+    pub(crate) fn at_row(mut self, row: usize) -> Self {
+        self.0.row = Some(row);
+        self
     }
 
     /// The file or folder at fault, if known.

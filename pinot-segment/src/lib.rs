@@ -1,4 +1,4 @@
-//! Reads [Apache Pinot](https://pinot.apache.org) segments into Arrow, with no JVM.
+//! Reads and writes [Apache Pinot](https://pinot.apache.org) segments as Arrow, with no JVM.
 //!
 //! | To | Use |
 //! |---|---|
@@ -7,6 +7,7 @@
 //! | Open a `.tar.gz`, or any other archive of Pinot's | [`ArchiveCache`] |
 //! | Find rows through indexes | [`Column`], with a [`ValueSet`] or an [`IdSet`] |
 //! | Filter and decode block by block | [`ColumnCursor`], with a [`DocSet`] or [`Rows`] |
+//! | Write a segment | [`SegmentSpec`] and [`Staging`], or a [`BufferedWriter`] |
 //!
 //! Whatever bytes a segment holds, the result is rows or an [`Error`].
 
@@ -27,8 +28,9 @@ mod simd;
 mod values;
 mod verify;
 mod wire;
+mod write;
 
-pub use archive::{ArchiveCache, MAX_UNPACKED_BYTES, is_archive};
+pub use archive::{ArchiveCache, MAX_UNPACKED_BYTES, is_archive, pack};
 pub use column::{Column, ColumnCursor};
 pub use error::{Error, ErrorKind, Result};
 pub use files::Access;
@@ -41,3 +43,7 @@ pub use select::{DocSet, IdSet, Key, Pattern, Rows, ValueSet};
 pub use simd::{prefetch, push_set_bits, vectorized};
 pub use values::{DecimalShape, gather};
 pub use verify::{Health, Verification};
+pub use write::{
+    BufferLimits, BufferedWriter, CheckedRows, ColumnRole, ColumnSpec, Compression, Overlong, PartitionSpec,
+    SegmentSpec, StagedSegment, Staging, TimeReader, WriteFailure,
+};

@@ -1,4 +1,4 @@
-//! Bounds-checked reads of the numbers and sections in an index.
+//! The numbers and sections in an index. Every read is checked against the bytes that are there.
 
 use bytes::Bytes;
 
@@ -56,6 +56,23 @@ pub(crate) fn le16(data: &[u8], offset: usize) -> Result<usize> {
 #[inline]
 pub(crate) fn le32(data: &[u8], offset: usize) -> Result<usize> {
     Ok(u32::from_le_bytes(array(data, offset)?) as usize)
+}
+
+pub(crate) fn put_be32(out: &mut Vec<u8>, number: usize) {
+    out.extend((number as u32).to_be_bytes());
+}
+
+#[inline]
+pub(crate) fn set_be32(out: &mut [u8], offset: usize, number: usize) {
+    out[offset..offset + 4].copy_from_slice(&(number as u32).to_be_bytes());
+}
+
+/// Pinot addresses most indexes with signed 32-bit offsets.
+pub(crate) fn within_2_gib(index: Vec<u8>) -> Result<Vec<u8>> {
+    match i32::try_from(index.len()) {
+        Ok(_) => Ok(index),
+        Err(_) => Err(error!(Limit, "an index would pass 2 GiB: write smaller segments")),
+    }
 }
 
 /// The first index below `count` for which `is_before` is false.

@@ -3,7 +3,9 @@
 //! `unpack` turns one archive into a folder, and `cache` keeps such folders within a size limit.
 
 mod cache;
+mod pack;
 mod unpack;
 
 pub use cache::ArchiveCache;
+pub use pack::pack;
 pub use unpack::{MAX_UNPACKED_BYTES, is_archive};

@@ -44,6 +44,34 @@ impl Codec {
         })
     }
 
+    /// The id and the codec that a chunk table with a fixed number of rows has for `compression`.
+    pub(crate) fn for_writing(compression: crate::Compression) -> Result<(usize, Self)> {
+        use crate::Compression::*;
+        let id = match compression {
+            PassThrough => 0,
+            Snappy => 1,
+            Zstandard => 2,
+            Lz4 => 3,
+            Gzip => 5,
+        };
+        Ok((id, Self::from_id(id, false)?))
+    }
+
+    pub(crate) fn compress(self, chunk: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        match self {
+            Self::PassThrough => out.extend_from_slice(chunk),
+            Self::Snappy => out.extend(snap::raw::Encoder::new().compress_vec(chunk).map_err(std::io::Error::from)?),
+            Self::Zstandard => out.extend(zstd::bulk::compress(chunk, zstd::DEFAULT_COMPRESSION_LEVEL)?),
+            Self::Lz4 => out.extend(lz4_flex::block::compress(chunk)),
+            Self::Gzip { size_is_little_endian: false } => {
+                std::io::copy(&mut flate2::bufread::ZlibEncoder::new(chunk, flate2::Compression::default()), out)?;
+                wire::put_be32(out, chunk.len());
+            }
+            other => return Err(error!(Unsupported, "writing {} chunks", other.name())),
+        }
+        Ok(())
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::PassThrough => "PASS_THROUGH",

@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 use crate::codec::{Codec, Decompressor};
 use crate::error::{Result, ensure, error};
-use crate::wire;
+use crate::{Compression, wire};
 
 const HUGE_FLAG: usize = 1 << 31;
 
@@ -129,4 +129,31 @@ impl ChunkTable {
             _ => chunk.decompressor.output(),
         }
     }
+}
+
+/// The usual number of rows in a chunk.
+pub(super) const CHUNK_ROWS: usize = 1000;
+
+/// A table of version 2, and its chunks. `fill` appends the contents of the chunk of some docs.
+pub(super) fn encode(
+    docs: usize,
+    (rows, entry_size): (usize, usize),
+    compression: Compression,
+    fill: impl Fn(Range<usize>, &mut Vec<u8>),
+) -> Result<Vec<u8>> {
+    const TABLE_OFFSET: usize = 28;
+    let ((id, codec), chunks, mut out, mut chunk) =
+        (Codec::for_writing(compression)?, docs.div_ceil(rows), Vec::new(), Vec::new());
+    [2, chunks, rows, entry_size, docs, id, TABLE_OFFSET]
+        .into_iter()
+        .for_each(|number| wire::put_be32(&mut out, number));
+    out.resize(TABLE_OFFSET + 4 * chunks, 0);
+    for index in 0..chunks {
+        let start = out.len();
+        wire::set_be32(&mut out, TABLE_OFFSET + 4 * index, start);
+        chunk.clear();
+        fill(index * rows..docs.min((index + 1) * rows), &mut chunk);
+        codec.compress(&chunk, &mut out)?;
+    }
+    wire::within_2_gib(out)
 }

@@ -61,3 +61,13 @@ impl FixedByteIndex {
         Ok(())
     }
 }
+
+/// `fill` appends the numbers of some docs.
+pub(crate) fn encode(
+    docs: usize,
+    width: usize,
+    compression: crate::Compression,
+    fill: impl Fn(std::ops::Range<usize>, &mut Vec<u8>),
+) -> Result<Vec<u8>> {
+    super::chunks::encode(docs, (super::chunks::CHUNK_ROWS, width), compression, fill)
+}

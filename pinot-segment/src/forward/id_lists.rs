@@ -47,8 +47,7 @@ impl IdLists {
             return Self::entry_dictionary(data, docs);
         }
         ensure!(docs > 0 && id_count >= docs as usize, "{id_count} elements cannot fill {docs} rows");
-        // The average truncates in Pinot too, and every later section depends on it.
-        let docs_per_chunk = 2048_usize.div_ceil(id_count / docs as usize) as u32;
+        let docs_per_chunk = docs_per_chunk(docs as usize, id_count) as u32;
         let chunk_table = wire::section(data, 0, 4 * docs.div_ceil(docs_per_chunk) as usize)?;
         let bits = wire::section(data, chunk_table.len(), id_count.div_ceil(8))?;
         let ids = PackedInts::new(data, chunk_table.len() + bits.len(), id_count, width)?;
@@ -192,4 +191,21 @@ impl RowStarts {
         offsets[1..].iter_mut().for_each(|offset| *offset -= first as u32);
         Ok(())
     }
+}
+
+/// The average truncates in Pinot too, and every later section depends on it.
+fn docs_per_chunk(docs: usize, id_count: usize) -> usize {
+    2048_usize.div_ceil(id_count / docs)
+}
+
+/// Row `i` holds `ids[offsets[i]..offsets[i + 1]]`, which is never empty.
+pub(crate) fn encode(offsets: &[u32], ids: &[u32], width: u32) -> Vec<u8> {
+    let starts = &offsets[..offsets.len() - 1];
+    let mut out: Vec<u8> =
+        starts.iter().step_by(docs_per_chunk(starts.len(), ids.len())).flat_map(|start| start.to_be_bytes()).collect();
+    let bits = out.len();
+    out.resize(bits + ids.len().div_ceil(8), 0);
+    starts.iter().for_each(|&start| out[bits + start as usize / 8] |= 0x80 >> (start % 8));
+    out.extend(super::pack(ids, width));
+    out
 }

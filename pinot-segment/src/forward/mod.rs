@@ -11,12 +11,12 @@ mod var_byte;
 use bytes::Bytes;
 pub(crate) use chunks::LoadedChunk;
 pub(crate) use clp::{ClpChunks, ClpIndex};
-pub(crate) use fixed_byte::FixedByteIndex;
-pub(crate) use id_lists::IdLists;
+pub(crate) use fixed_byte::{FixedByteIndex, encode as encode_fixed_byte};
+pub(crate) use id_lists::{IdLists, encode as encode_id_lists};
 pub use packed::PackedInts;
-pub(crate) use packed::{SPARSE_STRIDE, bits_for};
-pub(crate) use sorted::SortedRuns;
-pub(crate) use var_byte::{Stretch, VarByteIndex};
+pub(crate) use packed::{SPARSE_STRIDE, bits_for, pack};
+pub(crate) use sorted::{SortedRuns, encode as encode_sorted};
+pub(crate) use var_byte::{Stretch, VarByteIndex, encode as encode_var_byte};
 
 use crate::error::{Result, ensure};
 use crate::index::InvertedIndex;

@@ -138,6 +138,19 @@ fn unpack_vectors<S: Simd>(simd: S, data: &[u8], width: usize, out: &mut [u32]) 
     if S::u32s::LEN >= 16 { unpack!(16, u32x16, u8x64) } else { unpack!(8, u32x8, u8x32) }
 }
 
+pub(crate) fn pack(numbers: &[u32], width: u32) -> Vec<u8> {
+    let (mut out, mut pending, mut bits) = (Vec::with_capacity(numbers.len() * width as usize / 8 + 4), 0_u64, 0);
+    for &number in numbers {
+        (pending, bits) = (pending << width | u64::from(number), bits + width);
+        if bits >= 32 {
+            bits -= 32;
+            out.extend(((pending >> bits) as u32).to_be_bytes());
+        }
+    }
+    out.extend(&((pending << (32 - bits)) as u32).to_be_bytes()[..bits.div_ceil(8) as usize]);
+    out
+}
+
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;

@@ -131,6 +131,16 @@ impl SortedRuns {
     }
 }
 
+/// `ids` ascend, and leave none out.
+pub(crate) fn encode(ids: &[u32]) -> Vec<u8> {
+    let mut out = Vec::new();
+    ids.chunk_by(|left, right| left == right).fold(0, |first, run| {
+        [first, first + run.len() - 1].into_iter().for_each(|doc| wire::put_be32(&mut out, doc));
+        first + run.len()
+    });
+    out
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -125,6 +125,32 @@ impl VarByteIndex {
     }
 }
 
+/// Version 2. `put` appends the value of one doc.
+pub(crate) fn encode(
+    docs: usize,
+    compression: crate::Compression,
+    put: impl Fn(usize, &mut Vec<u8>),
+) -> Result<Vec<u8>> {
+    /// A reader allocates room for a chunk in which every value is the longest.
+    const MAX_CHUNK_BYTES: usize = 1 << 20;
+    let mut value = Vec::new();
+    let length = |doc| {
+        value.clear();
+        put(doc, &mut value);
+        value.len()
+    };
+    let longest = (0..docs).map(length).max().unwrap_or(0);
+    let rows = (MAX_CHUNK_BYTES / (longest + 4)).clamp(1, 2 * super::chunks::CHUNK_ROWS).min(docs);
+    super::chunks::encode(docs, (rows, longest), compression, |docs, chunk| {
+        chunk.resize(4 * rows, 0);
+        for (slot, doc) in docs.enumerate() {
+            let start = chunk.len();
+            wire::set_be32(chunk, 4 * slot, start);
+            put(doc, chunk);
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -154,6 +154,11 @@ fn cardinality(header: &[u8; 4]) -> usize {
     (u32::from_le_bytes(*header) >> 16) as usize + 1
 }
 
+pub(crate) fn encode(mut docs: roaring::RoaringBitmap, out: &mut Vec<u8>) -> Result<()> {
+    docs.optimize();
+    Ok(docs.serialize_into(out)?)
+}
+
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;

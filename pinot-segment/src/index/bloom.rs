@@ -32,11 +32,32 @@ impl BloomFilter {
 
     pub(crate) fn may_hold(&self, data_type: PinotType, key: &Key) -> bool {
         let Some(text) = super::hashed_text(data_type, key) else { return true };
-        let hash = murmur3::murmur3_x64_128_of_slice(&text, 0);
-        let (first, step, words) = (hash as u64, (hash >> 64) as u64, self.words.as_chunks().0);
-        (0..u64::from(self.hashes)).all(|round| {
-            let bit = (first.wrapping_add(round.wrapping_mul(step)) & i64::MAX as u64) % (64 * words.len() as u64);
-            u64::from_be_bytes(words[(bit / 64) as usize]) >> (bit % 64) & 1 == 1
-        })
+        let words = self.words.as_chunks().0;
+        bits(&text, self.hashes, words.len()).all(|bit| u64::from_be_bytes(words[bit / 64]) >> (bit % 64) & 1 == 1)
     }
+}
+
+/// The bits that stand for `text` in a filter of so many words.
+fn bits(text: &[u8], hashes: u8, words: usize) -> impl Iterator<Item = usize> {
+    let hash = murmur3::murmur3_x64_128_of_slice(text, 0);
+    let (first, step) = (hash as u64, (hash >> 64) as u64);
+    (0..u64::from(hashes)).map(move |round| {
+        ((first.wrapping_add(round.wrapping_mul(step)) & i64::MAX as u64) % (64 * words as u64)) as usize
+    })
+}
+
+/// A filter of the size that Guava picks for the distinct `texts`.
+pub(crate) fn encode(texts: impl ExactSizeIterator<Item = String>, false_share: f64) -> Vec<u8> {
+    use std::f64::consts::LN_2;
+    let bits_per_text = -false_share.clamp(1e-9, 0.99).ln() / (LN_2 * LN_2);
+    let (hashes, count) = (
+        (bits_per_text * LN_2).round().max(1.0) as u8,
+        ((bits_per_text * texts.len() as f64) as usize).div_ceil(64).max(1),
+    );
+    let mut words = vec![0_u64; count];
+    for text in texts {
+        bits(text.as_bytes(), hashes, count).for_each(|bit| words[bit / 64] |= 1 << (bit % 64));
+    }
+    let header = HEADER.into_iter().chain([hashes]).chain((count as u32).to_be_bytes());
+    header.chain(words.into_iter().flat_map(u64::to_be_bytes)).collect()
 }

@@ -54,3 +54,30 @@ impl InvertedIndex {
         ids.ranges().iter().cloned().flatten().try_for_each(|id| self.bitmap(id)?.insert_into(docs))
     }
 }
+
+/// `pairs` gives each id and doc, by ascending doc.
+pub(crate) fn encode<I: Iterator<Item = (u32, u32)>>(cardinality: usize, pairs: impl Fn() -> I) -> Result<Vec<u8>> {
+    let mut next = vec![0; cardinality];
+    pairs().for_each(|(id, _)| next[id as usize] += 1);
+    let total = next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    let mut docs = vec![0; total];
+    pairs().for_each(|(id, doc)| {
+        docs[next[id as usize]] = doc;
+        next[id as usize] += 1;
+    });
+    let (mut out, mut start) = (vec![0; 4 * (cardinality + 1)], 0);
+    for id in 0..=cardinality {
+        let offset = out.len();
+        wire::set_be32(&mut out, 4 * id, offset);
+        if let Some(&end) = next.get(id) {
+            // A list can hold a value twice.
+            let distinct =
+                docs[std::mem::replace(&mut start, end)..end].chunk_by(|left, right| left == right).map(|same| same[0]);
+            super::encode_bitmap(
+                roaring::RoaringBitmap::from_sorted_iter(distinct).map_err(std::io::Error::other)?,
+                &mut out,
+            )?;
+        }
+    }
+    wire::within_2_gib(out)
+}

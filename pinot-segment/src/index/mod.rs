@@ -7,12 +7,12 @@ mod partition;
 mod range;
 mod star_tree;
 
-pub(crate) use bitmap::Bitmap;
-pub(crate) use bloom::BloomFilter;
-pub(crate) use inverted::InvertedIndex;
-pub(crate) use partition::Partitions;
+pub(crate) use bitmap::{Bitmap, encode as encode_bitmap};
+pub(crate) use bloom::{BloomFilter, encode as encode_bloom};
+pub(crate) use inverted::{InvertedIndex, encode as encode_inverted};
+pub(crate) use partition::{Partitioner, Partitions};
 pub use range::Candidates;
-pub(crate) use range::RangeIndex;
+pub(crate) use range::{RangeIndex, RangeKeys, encode as encode_range};
 pub use star_tree::{DimensionUse, StarTree, StarTreeFunction, StarTreeMetadata};
 
 use crate::metadata::PinotType;

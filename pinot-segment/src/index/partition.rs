@@ -1,15 +1,22 @@
 //! The partitions that a column's values fall into: Pinot's `ColumnPartitionMetadata` and its partition functions.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
+use crate::java_hash;
 use crate::metadata::{PinotType, Properties};
 use crate::select::{Key, ValueSet};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Partitions {
+    partitioner: Partitioner,
+    present: Vec<RangeInclusive<i64>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Partitioner {
     function: Function,
     count: i64,
-    present: Vec<RangeInclusive<i64>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -21,9 +28,13 @@ enum Function {
     ByteArray,
 }
 
-impl Partitions {
-    /// `None` for any function or setting whose result is not certain. Keys start with `prefix`.
-    pub(crate) fn parse(function: &str, properties: &Properties<'_>, prefix: &str) -> Option<Self> {
+impl Partitioner {
+    /// `None` for any function or setting whose result is not certain.
+    pub(crate) fn new<'a>(
+        function: &str,
+        count: i64,
+        settings: impl Iterator<Item = (&'a str, Cow<'a, str>)>,
+    ) -> Option<Self> {
         let mut function = match function.to_ascii_lowercase().as_str() {
             "modulo" => Function::Modulo,
             "murmur" | "murmur2" => Function::Murmur2,
@@ -32,17 +43,41 @@ impl Partitions {
             "bytearray" => Function::ByteArray,
             _ => return None,
         };
-        let config = format!("{prefix}partitionFunctionConfig.");
-        for key in properties.keys().filter(|key| key.starts_with(&config)) {
-            match (&mut function, &key[config.len()..], properties.text(key)?.as_ref()) {
+        for (key, value) in settings {
+            match (&mut function, key, value.as_ref()) {
                 (Function::Murmur3 { seed }, "seed", value) => *seed = value.parse().ok()?,
                 (Function::Murmur3 { .. }, "variant", "x86_32") => {}
                 _ => return None,
             }
         }
-        let count = properties.required::<i32>(&format!("{prefix}numPartitions")).ok().filter(|count| *count > 0)?;
-        Some(Self { function, count: count.into(), present: Self::ids(properties, prefix) })
-            .filter(|partitions| !partitions.present.is_empty())
+        (count > 0).then_some(Self { function, count })
+    }
+
+    /// The partition of the value that Java prints as `text`.
+    pub(crate) fn partition_of(&self, text: &str) -> Option<i64> {
+        let (bytes, unsigned) = (text.as_bytes(), |hash: i32| hash.checked_abs().unwrap_or(0).into());
+        let hash: i64 = match self.function {
+            Function::Modulo => text.parse().ok()?,
+            Function::Murmur2 => (murmur2(bytes) & 0x7FFF_FFFF).into(),
+            Function::Murmur3 { seed } => (murmur3::murmur3_32_of_slice(bytes, seed as u32) & 0x7FFF_FFFF).into(),
+            Function::HashCode => unsigned(java_hash(0, text.encode_utf16().map(i32::from))),
+            Function::ByteArray => unsigned(java_hash(1, bytes.iter().map(|&byte| i32::from(byte as i8)))),
+        };
+        Some(hash.rem_euclid(self.count))
+    }
+}
+
+impl Partitions {
+    /// `None` unless the partition of a value is certain. Keys start with `prefix`.
+    pub(crate) fn parse(function: &str, properties: &Properties<'_>, prefix: &str) -> Option<Self> {
+        let config = format!("{prefix}partitionFunctionConfig.");
+        let settings = properties.keys().filter_map(|key| Some((key.strip_prefix(&config)?, properties.text(key)?)));
+        let count = properties.required::<i32>(&format!("{prefix}numPartitions")).ok()?;
+        Some(Self {
+            partitioner: Partitioner::new(function, count.into(), settings)?,
+            present: Self::ids(properties, prefix),
+        })
+        .filter(|partitions| !partitions.present.is_empty())
     }
 
     /// The partitions that are present, or none if the list makes no sense.
@@ -59,7 +94,9 @@ impl Partitions {
     pub(crate) fn may_hold(&self, data_type: PinotType, set: &ValueSet) -> bool {
         // Before 0.10 a remainder kept its sign.
         let is_present = |partition: i64| {
-            self.present.iter().any(|range| range.contains(&partition) || range.contains(&(partition - self.count)))
+            self.present
+                .iter()
+                .any(|range| range.contains(&partition) || range.contains(&(partition - self.partitioner.count)))
         };
         set.points()
             .is_none_or(|points| points.iter().any(|key| self.partition_of(data_type, key).is_none_or(is_present)))
@@ -69,20 +106,9 @@ impl Partitions {
         // Pinot may hash a boolean or a timestamp before or after converting it, and half an emoji before it becomes `?`.
         let is_plain = matches!(data_type, PinotType::Int | PinotType::Long | PinotType::String);
         let bytes = super::hashed_text(data_type, key).filter(|bytes| is_plain && !bytes.contains(&b'?'))?;
-        let text = std::str::from_utf8(&bytes).ok()?;
-        let java_hash = |seed, units: &mut dyn Iterator<Item = i32>| {
-            crate::java_hash(seed, units).checked_abs().unwrap_or(0).into()
-        };
-        let hash: i64 = match self.function {
-            Function::Modulo => text.parse().ok()?,
-            Function::Murmur2 => (murmur2(&bytes) & 0x7FFF_FFFF).into(),
-            Function::Murmur3 { seed } => (murmur3::murmur3_32_of_slice(&bytes, seed as u32) & 0x7FFF_FFFF).into(),
-            // Before 0.10 a number was hashed as a number.
-            Function::HashCode if data_type.is_text() => java_hash(0, &mut text.encode_utf16().map(i32::from)),
-            Function::HashCode => return None,
-            Function::ByteArray => java_hash(1, &mut bytes.iter().map(|&byte| i32::from(byte as i8))),
-        };
-        Some(hash.rem_euclid(self.count))
+        // Before 0.10 a number was hashed as a number.
+        let is_certain = data_type.is_text() || !matches!(self.partitioner.function, Function::HashCode);
+        self.partitioner.partition_of(std::str::from_utf8(&bytes).ok().filter(|_| is_certain)?)
     }
 }
 

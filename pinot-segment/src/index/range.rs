@@ -15,10 +15,11 @@ use super::bitmap::{Container, WORDS_BYTES};
 use crate::error::{Result, ensure, error};
 use crate::metadata::Number;
 use crate::select::DocSet;
-use crate::values::{Stored, float_key, with_stored};
+use crate::values::{Stored, float_key, float_of_key, with_stored};
 use crate::wire;
 
 const BLOCK_ROWS: u32 = 1 << 16;
+const SLICES_MAGIC: [u8; 3] = [0x0D, 0xF0, 2];
 
 /// The rows that an index finds.
 #[derive(Debug)]
@@ -64,7 +65,7 @@ impl RangeIndex {
                 Layout::Buckets { bounds, offsets_at }
             }
             2 => {
-                ensure!(wire::slice(data, 12, 3)? == [0x0D, 0xF0, 2], "the header of the bit slices is missing");
+                ensure!(wire::slice(data, 12, 3)? == SLICES_MAGIC, "the header of the bit slices is missing");
                 let (slices, rows) = (wire::byte(data, 15)?.into(), wire::le32(data, 18)?);
                 ensure!(
                     (1..=64).contains(&slices) && rows == docs as usize,
@@ -105,7 +106,7 @@ impl RangeIndex {
             }
             Layout::Slices { slices, .. } => {
                 // Rounding a bound to a float can let in a neighbour, and NaN shares the lowest key with -infinity.
-                let [low, high] = [keys.start(), keys.end()].map(|key| self.float_ordinal(*key));
+                let [low, high] = [keys.start(), keys.end()].map(|key| float_ordinal(self.number, *key));
                 self.insert_between(slices, low, high, &mut found.docs)?;
                 if keys.contains(&float_key(f64::NAN)) {
                     self.insert_between(slices, 0, 0, &mut found.docs)?;
@@ -114,24 +115,6 @@ impl RangeIndex {
             }
         }
         Ok(found)
-    }
-
-    /// Pinot's `FPOrdering` of the float nearest to `key`.
-    fn float_ordinal(&self, key: i64) -> u64 {
-        let key = key.clamp(float_key(f64::NEG_INFINITY), float_key(f64::INFINITY));
-        let value = f64::from_bits((key ^ ((key >> 63) as u64 >> 1) as i64) as u64);
-        let (value, bits, width) = match self.number {
-            Number::Float => (f64::from(value as f32), u64::from((value as f32).to_bits()), 32),
-            _ => (value, value.to_bits(), 64),
-        };
-        let (sign, all) = (1 << (width - 1), u64::MAX >> (64 - width));
-        match value {
-            f64::INFINITY => all,
-            f64::NEG_INFINITY => 0,
-            0.0 => sign,
-            ..0.0 => !bits & all,
-            _ => bits | sign,
-        }
     }
 
     /// Slice `s` holds the rows whose key has bit `s` clear. Both comparisons share one pass over the slices.
@@ -185,4 +168,89 @@ impl RangeIndex {
 /// The buckets that can hold any of `keys`.
 fn buckets(bounds: &[i64], keys: &RangeInclusive<i64>) -> impl Iterator<Item = usize> {
     (0..bounds.len() - 1).filter(move |&bucket| bounds[bucket] <= *keys.end() && *keys.start() <= bounds[bucket + 1])
+}
+
+/// Pinot's `FPOrdering` of the float nearest to `key`.
+fn float_ordinal(number: Number, key: i64) -> u64 {
+    let key = key.clamp(float_key(f64::NEG_INFINITY), float_key(f64::INFINITY));
+    let value = float_of_key(key);
+    let (value, bits, width) = match number {
+        Number::Float => (f64::from(value as f32), u64::from((value as f32).to_bits()), 32),
+        _ => (value, value.to_bits(), 64),
+    };
+    let (sign, all) = (1 << (width - 1), u64::MAX >> (64 - width));
+    match value {
+        f64::INFINITY => all,
+        f64::NEG_INFINITY => 0,
+        0.0 => sign,
+        ..0.0 => !bits & all,
+        _ => bits | sign,
+    }
+}
+
+/// What the keys of a range index are.
+#[derive(Clone, Copy)]
+pub(crate) enum RangeKeys {
+    Ids,
+    Values(Number),
+}
+
+/// Version 2, from the key of each row.
+pub(crate) fn encode(keys: &[i64], kind: RangeKeys) -> Vec<u8> {
+    let (least, greatest) = (keys.iter().copied().min().unwrap_or(0), keys.iter().copied().max().unwrap_or(0));
+    let (min, slices, ordinals): (i64, u32, Vec<u64>) = match kind {
+        RangeKeys::Values(number) if !number.is_integer() => {
+            (0, 8 * number.width() as u32, keys.iter().map(|&key| float_ordinal(number, key)).collect())
+        }
+        _ => (
+            least,
+            u64::BITS - (greatest.abs_diff(least) | 1).leading_zeros(),
+            keys.iter().map(|key| key.abs_diff(least)).collect(),
+        ),
+    };
+    let (blocks, mask_width) = (ordinals.chunks(BLOCK_ROWS as usize), slices.div_ceil(8) as usize);
+    let header = [
+        &2_u32.to_be_bytes()[..],
+        &min.to_be_bytes(),
+        &SLICES_MAGIC,
+        &[slices as u8],
+        &(blocks.len() as u16).to_le_bytes(),
+    ];
+    let mut out = [&header.concat()[..], &(keys.len() as u32).to_le_bytes()].concat();
+    let masks = out.len();
+    out.resize(masks + blocks.len() * mask_width, 0);
+    for (index, block) in blocks.enumerate() {
+        for slice in 0..slices as usize {
+            let mut words = [0_u64; WORDS_BYTES / 8];
+            for (word, ordinals) in words.iter_mut().zip(block.chunks(64)) {
+                *word =
+                    ordinals.iter().enumerate().fold(0, |word, (bit, ordinal)| word | (!ordinal >> slice & 1) << bit);
+            }
+            if words.iter().any(|word| *word != 0) {
+                out[masks + index * mask_width + slice / 8] |= 1 << (slice % 8);
+                put_container(&words, &mut out);
+            }
+        }
+    }
+    out
+}
+
+/// Appends the smallest of the containers that [`RangeIndex::next_container`] reads.
+fn put_container(words: &[u64], out: &mut Vec<u8>) {
+    let count: usize = words.iter().map(|word| word.count_ones() as usize).sum();
+    let previous = [0].iter().chain(words).map(|word| word >> 63);
+    let runs: usize =
+        words.iter().zip(previous).map(|(word, carry)| (word & !(word << 1 | carry)).count_ones() as usize).sum();
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    let bits = arrow::buffer::BooleanBuffer::new(bytes.as_slice().into(), 0, 8 * bytes.len());
+    let (kind, size, numbers): (u8, usize, Vec<usize>) = match (4 * runs).min(2 * count) {
+        WORDS_BYTES.. => (0, count, Vec::new()),
+        smallest if smallest == 4 * runs => {
+            (1, runs, bits.set_slices().flat_map(|(start, end)| [start, end - start - 1]).collect())
+        }
+        _ => (2, count, bits.set_indices().collect()),
+    };
+    out.push(kind);
+    out.extend([size].into_iter().chain(numbers).flat_map(|number| (number as u16).to_le_bytes()));
+    out.extend(bytes.iter().filter(|_| kind == 0));
 }

@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use super::layout::{IndexKind, IndexLocation};
 use super::properties::Properties;
 use super::types::{Number, PinotType};
+use crate::ColumnRole;
 use crate::error::{Error, Result, ensure, error};
 use crate::index::Partitions;
 use crate::select::{Key, ValueSet};
@@ -33,6 +34,10 @@ pub struct ColumnMetadata {
     pub fault: Option<Error>,
     /// The type of a MAP column's values.
     pub map_value_type: PinotType,
+    /// What the schema that it was built with used it for.
+    pub role: ColumnRole,
+    /// What its null rows store, as text, if the segment says.
+    pub default: Option<String>,
     /// The partitions that its values fall into, if the table is partitioned by it.
     pub partition_ids: Vec<RangeInclusive<i64>>,
     pub(crate) has_dictionary: bool,
@@ -96,6 +101,8 @@ impl ColumnMetadata {
             indexes: Vec::new(),
             other_indexes: Vec::new(),
             bounds: None,
+            role: ColumnRole::Dimension,
+            default: None,
             partition_ids: Vec::new(),
             partitions: None,
         };
@@ -110,6 +117,15 @@ impl ColumnMetadata {
         if self.data_type == PinotType::Map {
             self.map_value_type = keys.get("$$value.dataType")?.map_or(Ok(PinotType::String), known)?;
         }
+        self.default = keys.get(".defaultNullValue")?;
+        self.role = match keys.get::<String>(".columnType")?.as_deref() {
+            Some("METRIC") => ColumnRole::Metric,
+            Some("DATE_TIME") => ColumnRole::DateTime {
+                format: keys.get(".datetimeFormat")?.unwrap_or_default(),
+                granularity: keys.get(".datetimeGranularity")?.unwrap_or_default(),
+            },
+            _ => ColumnRole::Dimension,
+        };
         if stored_docs == 0 {
             return Ok(());
         }

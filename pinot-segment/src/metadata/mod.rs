@@ -15,7 +15,7 @@ use column::ColumnKeys;
 pub use column::ColumnMetadata;
 pub use layout::IndexKind;
 pub(crate) use layout::{INDEX_MAP, IndexLocation, MARKER, PACKED_FILE};
-pub(crate) use properties::{Properties, decode_text};
+pub(crate) use properties::{Properties, decode_text, put_property};
 pub(crate) use types::Number;
 pub use types::PinotType;
 
@@ -27,7 +27,7 @@ use crate::wire;
 pub(crate) const METADATA_FILE: &str = "metadata.properties";
 pub(crate) const CREATION_FILE: &str = "creation.meta";
 
-const COLUMN_LISTS: [&str; 5] = [
+pub(crate) const COLUMN_LISTS: [&str; 5] = [
     "segment.dimension.column.names",
     "segment.metric.column.names",
     "segment.datetime.column.names",
@@ -61,9 +61,9 @@ pub struct SegmentMetadata {
     pub columns: Vec<ColumnMetadata>,
     /// The table's time column, if it has one.
     pub time_column: Option<String>,
-    /// A legacy time column that the segment does not list, since its table config named none, and its default as text.
-    /// Pinot never reads what is stored for it.
-    pub unlisted_time_column: Option<(ColumnMetadata, String)>,
+    /// A legacy time column that the segment does not list, since its table config named none. Pinot never reads what is
+    /// stored for it, and shows its default.
+    pub unlisted_time_column: Option<ColumnMetadata>,
     /// The segment's declared time range in milliseconds. A job can set it freely, so it need not bound the rows.
     pub time_range: Option<RangeInclusive<i64>>,
     /// The contents of `creation.meta`, if the segment has one.
@@ -247,12 +247,13 @@ impl SegmentMetadata {
     }
 }
 
-fn unlisted_time_column(properties: &Properties<'_>, listed: &[ColumnMetadata]) -> Option<(ColumnMetadata, String)> {
+fn unlisted_time_column(properties: &Properties<'_>, listed: &[ColumnMetadata]) -> Option<ColumnMetadata> {
     let is_time = |key: &&str| key.ends_with(".columnType") && properties.text(key).is_some_and(|kind| kind == "TIME");
     let name = properties.keys().find(is_time)?.strip_prefix("column.")?.strip_suffix(".columnType")?;
-    let mut keys = ColumnKeys::new(properties, name);
-    let default = keys.get(".defaultNullValue").ok()?.filter(|_| listed.iter().all(|column| column.name != name))?;
-    Some((ColumnMetadata::parse(name.to_owned(), keys, 0), default))
+    let is_unlisted = listed.iter().all(|column| column.name != name);
+    is_unlisted
+        .then(|| ColumnMetadata::parse(name.to_owned(), ColumnKeys::new(properties, name), 0))
+        .filter(|column| column.default.is_some())
 }
 
 fn time_range(properties: &Properties<'_>) -> Option<RangeInclusive<i64>> {

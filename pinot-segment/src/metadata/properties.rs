@@ -171,6 +171,20 @@ fn split_list(value: &str) -> Vec<String> {
     items
 }
 
+/// Appends a line that both versions of Commons Configuration read as `key` and the list `values`.
+pub(crate) fn put_property(out: &mut String, key: &str, values: &[String]) {
+    let escaped = |text: &str, special: &str| {
+        let escape = |unit: u16| match char::from_u32(unit.into()).filter(|c| (' '..='~').contains(c)) {
+            Some(c) if special.contains(c) => format!("\\{c}"),
+            Some(c) => c.to_string(),
+            None => format!("\\u{unit:04X}"),
+        };
+        text.encode_utf16().map(escape).collect::<String>()
+    };
+    let values: Vec<String> = values.iter().map(|value| escaped(value, "\\,")).collect();
+    out.extend([&escaped(key, "\\ :="), " = ", &values.join(","), "\n"]);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -82,6 +82,20 @@ impl PinotType {
         matches!(self, Self::String | Self::Json)
     }
 
+    /// What a null row stores unless the schema says otherwise, as text.
+    pub fn default_text(self, is_metric: bool) -> &'static str {
+        match self {
+            Self::Int if !is_metric => "-2147483648",
+            Self::Long if !is_metric => "-9223372036854775808",
+            Self::Float | Self::Double if !is_metric => "-Infinity",
+            Self::String | Self::Json => "null",
+            Self::Bytes => "",
+            Self::Uuid => "00000000-0000-0000-0000-000000000000",
+            Self::Map => "{}",
+            _ => "0",
+        }
+    }
+
     /// Whether a [`ValueSet`](crate::ValueSet) can describe values of this type.
     pub fn has_keys(self) -> bool {
         self.number().is_some() || self.is_text() || self == Self::Bytes

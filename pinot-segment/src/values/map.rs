@@ -84,3 +84,13 @@ fn parse(text: &StringArray, target: &DataType) -> Result<ArrayRef> {
     };
     parsed.map_err(|cause| error!(DoesNotFit, "a map value does not fit {target}: {cause}"))
 }
+
+pub(crate) fn encode_map(entries: &std::collections::BTreeMap<String, &serde_json::value::RawValue>) -> Vec<u8> {
+    let mut out = Vec::new();
+    wire::put_be32(&mut out, entries.len());
+    for part in entries.iter().flat_map(|(key, value)| [key.as_str(), value.get()]) {
+        wire::put_be32(&mut out, part.len());
+        out.extend(part.as_bytes());
+    }
+    out
+}

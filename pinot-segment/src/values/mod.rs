@@ -14,7 +14,9 @@ use arrow::datatypes::{DataType, FieldRef};
 pub(crate) use byte_values::ByteValues;
 pub use decimal::DecimalShape;
 pub use gather::gather;
+pub(crate) use map::encode_map;
 pub(crate) use map::map_type;
+pub(crate) use numbers::float_of_key;
 pub(crate) use numbers::{Numbers, Stored, float_key, with_stored};
 
 use crate::error::{Result, ensure, error};
@@ -108,6 +110,21 @@ pub(crate) fn decode_raw(
         offsets.push(elements.len() as u32);
     }
     list(element, &offsets, decode(elements, stored, element.data_type())?)
+}
+
+/// Appends one row of a raw multi-value column, as [`decode_raw`] reads it. `put` appends an element.
+pub(crate) fn encode_list(count: usize, has_lengths: bool, out: &mut Vec<u8>, put: impl Fn(usize, &mut Vec<u8>)) {
+    wire::put_be32(out, count);
+    let lengths = out.len();
+    out.resize(lengths + if has_lengths { 4 * count } else { 0 }, 0);
+    for at in 0..count {
+        let start = out.len();
+        put(at, out);
+        if has_lengths {
+            let length = out.len() - start;
+            wire::set_be32(out, lengths + 4 * at, length);
+        }
+    }
 }
 
 pub(crate) fn list(element: &FieldRef, offsets: &[u32], values: ArrayRef) -> Result<ArrayRef> {

@@ -163,3 +163,9 @@ fn push_rows<T: Stored + Default>(out: &mut Vec<T>, array: &[u8], first: u32, ro
         },
     );
 }
+
+/// The inverse of [`float_key`].
+#[inline]
+pub(crate) fn float_of_key(key: i64) -> f64 {
+    f64::from_bits((key ^ ((key >> 63) as u64 >> 1) as i64) as u64)
+}

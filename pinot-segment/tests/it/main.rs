@@ -1,9 +1,10 @@
-//! Integration tests on segments that Pinot wrote. The rows themselves are checked in `datafusion-pinot`.
+//! Integration tests of reading and writing. The rows of Pinot's own segments are checked in `datafusion-pinot`.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod archives;
 mod damage;
 mod reading;
+mod writing;
 
 use std::path::{Path, PathBuf};
 
