@@ -139,6 +139,14 @@ impl SchemaProvider for PinotSchema {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        // A table's name reaches plans and errors as it is.
+        if name.split_once("://").is_some_and(|(_, rest)| {
+            rest.contains('?') || rest.split('/').next().is_some_and(|host| host.contains(':') && host.contains('@'))
+        }) {
+            return datafusion::common::plan_err!(
+                "a file's URL cannot hold a password or a query: pass credentials in the environment"
+            );
+        }
         if let Some(table) = self.created.table(name).await? {
             return Ok(Some(table));
         }

@@ -8,6 +8,7 @@
 //! | Run aggregates on dictionary ids, and ignore the case of names | [`install`] |
 //! | Run SQL that was written for Pinot | [`Dialect`] |
 //! | Copy a table to files, again and again | `Export`, with the feature `export` |
+//! | Write segments | `INSERT INTO`, [`TableLayout`], or `Import` with the feature `import` |
 //! | See what segments hold, and what they cost | [`PinotCatalog::inspect`] |
 //!
 //! A query gives the rows that Pinot would return, or a [`PinotError`] that says why it cannot.
@@ -37,6 +38,7 @@ mod table;
 mod threads;
 mod verify;
 mod words;
+mod write;
 
 pub use builder::PinotCatalogBuilder;
 pub use catalog::PinotCatalog;
@@ -47,7 +49,14 @@ pub use export::{BatchWriter, Export, ExportProgress, ExportSummary, FileFormat}
 pub use inspect::{ColumnFacts, SegmentFacts, TableReport};
 use options::Progress;
 pub use options::{Nulls, parse_decimal_type, parse_size};
+#[cfg(feature = "controller")]
+pub use pinot_client;
 pub use pinot_segment;
 pub use session::{PinotSession, PreparedQuery, Script, SessionSettings, install};
 pub use table::PinotTable;
 pub use verify::SegmentReport;
+#[cfg(feature = "controller")]
+pub use write::Replace;
+pub use write::TableLayout;
+#[cfg(feature = "import")]
+pub use write::{Import, ImportSummary, InputFormat};

@@ -11,6 +11,7 @@ use datafusion::datasource::TableType;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_expr::create_physical_expr;
@@ -64,8 +65,13 @@ impl PinotTable {
         }
     }
 
-    pub(crate) fn showing(&self, nulls: Nulls) -> Self {
-        Self { snapshot: self.snapshot.showing(nulls), nulls: Some(nulls), ..self.clone() }
+    /// It is `None` for a table inside a view whose own query has settled this.
+    pub(crate) fn showing(&self, nulls: Nulls) -> Option<Self> {
+        self.nulls.is_none().then(|| Self {
+            snapshot: self.snapshot.showing(nulls),
+            nulls: Some(nulls),
+            ..self.clone()
+        })
     }
 
     /// The table's name.
@@ -142,6 +148,15 @@ impl TableProvider for PinotTable {
             })
         };
         filters.iter().map(support).collect()
+    }
+
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        crate::write::insert_into(self, input, operation).await
     }
 
     async fn scan(

@@ -4,7 +4,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::connection::{Connection, Download, escape};
+use crate::broker::Routes;
+use crate::connection::{Connection, Download, Request, escape};
 use crate::error::{Error, Result};
 use crate::segments::SegmentRecord;
 
@@ -20,7 +21,18 @@ pub struct Controller {
     connection: Connection,
 }
 
-fn unless_not_found<T>(result: Result<T>) -> Result<Option<T>> {
+#[derive(Deserialize)]
+struct Instance {
+    host: String,
+    port: u16,
+}
+
+/// Old releases record a broker's host with the prefix of its instance name.
+pub(crate) fn broker_address(host: &str, port: u16) -> String {
+    format!("{}:{port}", host.strip_prefix("Broker_").unwrap_or(host))
+}
+
+pub(crate) fn unless_not_found<T>(result: Result<T>) -> Result<Option<T>> {
     result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
 }
 
@@ -36,11 +48,16 @@ impl Controller {
     }
 
     /// A table outside the default database is found only with that database's header.
-    async fn get<T: DeserializeOwned>(&self, table: &str, path: String) -> Result<T> {
-        match table.split_once('.') {
-            Some((database, _)) => self.connection.clone().with_header("database", database)?.call(&path, None).await,
-            None => self.connection.call(&path, None).await,
-        }
+    pub(crate) fn connection_for(&self, table: &str) -> Result<Connection> {
+        let connection = self.connection.clone();
+        table
+            .split_once('.')
+            .into_iter()
+            .try_fold(connection, |connection, (database, _)| connection.with_header("database", database))
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, table: &str, path: String) -> Result<T> {
+        self.connection_for(table)?.send_json(Request::get(&path)).await
     }
 
     /// The tables of every database.
@@ -134,17 +151,20 @@ impl Controller {
 
     /// The online brokers of the table, with this controller's credentials and scheme.
     pub async fn brokers(&self, table: &str) -> Result<Vec<Connection>> {
-        #[derive(Deserialize)]
-        struct Instance {
-            host: String,
-            port: u16,
-        }
         let instances: Vec<Instance> =
             self.get(table, format!("/v2/brokers/tables/{}?state=ONLINE", escape(table)?)).await?;
-        let address = |Instance { host, port }| {
-            format!("{}://{}:{port}", self.connection.scheme(), host.strip_prefix("Broker_").unwrap_or(&host))
+        let connect = |Instance { host, port }| {
+            self.connection.to(&format!("{}://{}", self.connection.scheme(), broker_address(&host, port)))
         };
-        instances.into_iter().map(|instance| self.connection.to(&address(instance))).collect()
+        instances.into_iter().map(connect).collect()
+    }
+
+    pub(crate) async fn routes(&self) -> Result<Routes> {
+        let tables: BTreeMap<String, Vec<Instance>> = self.get("", "/v2/brokers/tables?state=ONLINE".into()).await?;
+        let addresses = |instances: Vec<Instance>| {
+            instances.iter().map(|instance| broker_address(&instance.host, instance.port)).collect()
+        };
+        Ok(tables.into_iter().map(|(table, instances)| (table, addresses(instances))).collect())
     }
 
     /// Starts to download a segment from the controller's own deep store.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 #[cfg(feature = "controller")]
-use pinot_client::{Connection, Controller};
+use pinot_client::{Broker, Connection, Controller};
 
 #[cfg(any(feature = "controller", feature = "object-store"))]
 use super::PinotCatalogBuilder;
@@ -33,6 +33,9 @@ pub(super) struct Settings {
 pub(crate) struct Network {
     #[cfg(feature = "controller")]
     pub(crate) cluster: Option<Arc<Cluster>>,
+    /// For `pinot_query`.
+    #[cfg(feature = "controller")]
+    pub(crate) broker: Option<Broker>,
     #[cfg(feature = "object-store")]
     pub(crate) stores: Arc<Stores>,
 }
@@ -52,7 +55,7 @@ impl PinotCatalogBuilder {
         self.filesystem(location)
     }
 
-    /// Fetches consuming rows from the broker at `url`, in place of those that the controller names.
+    /// Fetches consuming rows, and the answers of `pinot_query`, from the broker at `url`, in place of those that the controller names.
     pub fn with_broker(mut self, url: impl Into<String>) -> Self {
         self.network.broker = Some(url.into());
         self
@@ -102,34 +105,37 @@ impl Settings {
             return Err(PinotError::Invalid("a controller needs the feature `controller`".into()));
         }
         #[cfg(feature = "controller")]
-        let cluster = match (&self.controller, &self.broker) {
-            (None, Some(_)) => {
-                return Err(PinotError::Invalid(
-                    "--broker needs --controller, which knows the consuming segments".into(),
-                ));
-            }
-            (None, None) => None,
-            (Some(url), broker) => {
+        let (cluster, broker) = {
+            let connect = |url: &str| {
                 let connection = self
                     .timeout
                     .into_iter()
                     .fold(Connection::new(url.trim_start_matches("pinot+"))?, Connection::with_timeout);
-                let connection = self
-                    .headers
+                self.headers
                     .iter()
-                    .try_fold(connection, |connection, (name, value)| connection.with_header(name, value))?;
-                Some(Arc::new(Cluster {
-                    broker: broker.as_ref().map(|broker| connection.to(broker)).transpose()?,
-                    controller: Controller::new(connection),
-                    progress: progress.clone(),
-                    #[cfg(feature = "object-store")]
-                    stores: Arc::clone(&stores),
-                }))
-            }
+                    .try_fold(connection, |connection, (name, value)| connection.with_header(name, value))
+            };
+            let controller = self.controller.as_deref().map(connect).transpose()?;
+            let broker = self
+                .broker
+                .as_deref()
+                .map(|url| controller.as_ref().map_or_else(|| connect(url), |own| own.to(url)))
+                .transpose()?;
+            let cluster = controller.map(|controller| Cluster {
+                broker: broker.clone(),
+                controller: Controller::new(controller),
+                progress: progress.clone(),
+                #[cfg(feature = "object-store")]
+                stores: Arc::clone(&stores),
+            });
+            let found = cluster.as_ref().map(|cluster| Broker::from_controller(cluster.controller.clone()));
+            (cluster.map(Arc::new), broker.map(|broker| Broker::new(vec![broker])).or(found))
         };
         Ok(Network {
             #[cfg(feature = "controller")]
             cluster,
+            #[cfg(feature = "controller")]
+            broker,
             #[cfg(feature = "object-store")]
             stores,
         })
@@ -139,7 +145,8 @@ impl Settings {
 impl Network {
     /// What a user's path or URL names. It need not exist.
     pub(crate) fn place(&self, location: &Path) -> Result<Place, PinotError> {
-        let is_scheme = |scheme: &str| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric());
+        let is_scheme =
+            |scheme: &str| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
         match location
             .to_str()
             .and_then(|text| Some((text, text.split_once("://").filter(|(scheme, _)| is_scheme(scheme))?)))

@@ -1,6 +1,6 @@
 //! What only the cluster knows of a table: its schema, its configs and its live segments.
 //!
-//! Only the keys that decide a table's rows are read, so the passwords in a table config are never held or saved.
+//! A table's facts are only the keys that decide its rows, so the passwords in a table config are never shown or saved.
 
 mod lenient;
 mod schema;
@@ -66,6 +66,22 @@ impl SnapshotFile {
 #[derive(Debug, Default)]
 pub(crate) struct Configs {
     pub(crate) tables: BTreeMap<TableName, TableFacts>,
+    /// By the name of the schema, and of the table.
+    whole: BTreeMap<TableName, WholeConfigs>,
+}
+
+/// A schema and an OFFLINE table config with every key, as a writer needs them. Either can be null.
+#[derive(Clone, Default)]
+pub(crate) struct WholeConfigs {
+    pub(crate) schema: Value,
+    pub(crate) config: Value,
+}
+
+/// A table config can hold passwords.
+impl std::fmt::Debug for WholeConfigs {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("WholeConfigs")
+    }
 }
 
 impl Configs {
@@ -109,14 +125,18 @@ impl Configs {
                 .try_for_each(|(name, facts)| insert_once(&mut self.tables, TableName::parse(&name), facts, &name));
         }
         if json.get("schemaName").is_some() {
-            let schema: TableSchema = parse(json, "a schema")?;
+            let schema: TableSchema = parse(json.clone(), "a schema")?;
             schema.check()?;
             let name = TableName::parse(&schema.schema_name);
+            self.whole.entry(name.clone()).or_default().schema = json;
             return insert_once(schemas, name.clone(), schema, &format!("the schema {name}"));
         }
         if json.get("tableType").is_some() {
-            let config: TableConfig = parse(json, "a table config")?;
+            let config: TableConfig = parse(json.clone(), "a table config")?;
             let (name, half) = (TableName::parse(&config.table_name).with_half(None), config.half()?);
+            if half == Half::Offline {
+                self.whole.entry(name.clone()).or_default().config = json;
+            }
             return insert_once(
                 &mut self.tables.entry(name.clone()).or_default().configs,
                 half,
@@ -133,6 +153,18 @@ impl Configs {
             return Err("not a Pinot schema (no schemaName), a table config (no tableType) or a snapshot".into());
         }
         parts.into_iter().filter(|part| !part.is_null()).try_for_each(|part| self.add(part, schemas))
+    }
+
+    pub(crate) fn whole(&self, table: &str) -> WholeConfigs {
+        let (name, find) = (TableName::parse(table).with_half(None), |name: &TableName| {
+            self.whole.get(name).cloned().unwrap_or_default()
+        });
+        let schema_name = self
+            .tables
+            .get(&name)
+            .and_then(|facts| facts.schema.as_ref())
+            .map(|schema| TableName::parse(&schema.schema_name));
+        WholeConfigs { schema: find(schema_name.as_ref().unwrap_or(&name)).schema, config: find(&name).config }
     }
 
     /// The facts of `table`, whose name may differ in case.

@@ -142,14 +142,8 @@ impl FieldSpec {
         let value = match (self.pinot_type(), &self.default_null_value) {
             (Some(PinotType::Map), Value::String(text)) => serde_json::from_str(text).unwrap_or_else(|_| json!({})),
             (_, given) if !given.is_null() => given.clone(),
-            (Some(PinotType::Int), _) if !is_metric => json!(i32::MIN),
-            (Some(PinotType::Long), _) if !is_metric => json!(i64::MIN),
-            (Some(PinotType::Float | PinotType::Double), _) if !is_metric => json!("-Infinity"),
-            (Some(PinotType::String | PinotType::Json), _) => json!("null"),
-            (Some(PinotType::Bytes), _) => json!(""),
-            (Some(PinotType::Uuid), _) => json!("00000000-0000-0000-0000-000000000000"),
             (Some(PinotType::Map), _) => json!({}),
-            _ => json!(0),
+            (data_type, _) => json!(data_type.unwrap_or(PinotType::String).default_text(is_metric)),
         };
         if self.single_value_field { value } else { json!([value]) }
     }

@@ -52,9 +52,19 @@ impl VisitorMut for Aliases<'_> {
             }
             None => {
                 let is_settled = is_aggregate(expr) || self.items.iter().any(|item| item_expr(item) == Some(expr));
-                self.sheltered += usize::from(self.sheltered > 0 || is_settled || matches!(expr, Expr::Subquery(_)));
+                self.sheltered += usize::from(self.sheltered > 0 || is_settled);
             }
         }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.sheltered += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.sheltered -= 1;
         ControlFlow::Continue(())
     }
 
@@ -110,6 +120,7 @@ impl Rewriter {
         if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
             for key in keys {
                 aggregates |= has_aggregate(&key.expr);
+                key.expr = expressions::sort_key(key.expr.clone())?;
                 let position = select.projection.iter().position(|item| item_expr(item) == Some(&key.expr));
                 if let Some(position) = position.filter(|_| !has_wildcard) {
                     key.expr = Expr::value(Value::Number((position + 1).to_string(), false));
@@ -129,7 +140,11 @@ impl Rewriter {
             if select.having.is_some() && (keys.is_empty() || !aggregates) {
                 return plan_err!("Pinot ignores HAVING unless the query has GROUP BY and selects an aggregate");
             }
-            if !aggregates && keys.len() > select.projection.len() {
+            let spelling = |expr: &Expr| expressions::name_of(expr).to_lowercase();
+            let selected: Vec<String> = select.projection.iter().filter_map(item_expr).map(spelling).collect();
+            if !aggregates
+                && keys.iter().any(|key| !matches!(key, Expr::Value(_)) && !selected.contains(&spelling(key)))
+            {
                 return plan_err!("Pinot ignores GROUP BY unless the query selects an aggregate or every key");
             }
             let takes_offset = query.order_by.is_some() && keys.is_empty() && !aggregates && select.distinct.is_none();

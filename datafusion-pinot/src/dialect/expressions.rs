@@ -33,18 +33,18 @@ const UNSUPPORTED: [&str; 17] = [
     "lcm",
 ];
 
-/// DataFusion's own aggregates that mean the same, by their canonical names.
-const SHARED_AGGREGATES: [(&str, &str); 10] = [
-    ("count", "count"),
-    ("anyvalue", "any_value"),
-    ("booland", "bool_and"),
-    ("boolor", "bool_or"),
-    ("covarpop", "covar_pop"),
-    ("covarsamp", "covar_samp"),
-    ("stddevpop", "stddev_pop"),
-    ("stddevsamp", "stddev_samp"),
-    ("varpop", "var_pop"),
-    ("varsamp", "var_samp"),
+/// DataFusion's own aggregates that mean the same, by their canonical names, and Pinot's result for too few rows.
+const SHARED_AGGREGATES: [(&str, &str, Empty); 10] = [
+    ("count", "count", Empty::AsItIs),
+    ("anyvalue", "any_value", Empty::AsItIs),
+    ("booland", "bool_and", Empty::Boolean(true)),
+    ("boolor", "bool_or", Empty::Boolean(false)),
+    ("covarpop", "covar_pop", Empty::LOWEST),
+    ("covarsamp", "covar_samp", Empty::LOWEST),
+    ("stddevpop", "stddev_pop", Empty::LOWEST),
+    ("stddevsamp", "stddev_samp", Empty::LOWEST),
+    ("varpop", "var_pop", Empty::LOWEST),
+    ("varsamp", "var_samp", Empty::LOWEST),
 ];
 
 #[derive(Clone, Copy)]
@@ -73,8 +73,18 @@ pub(super) fn is_aggregate(expr: &Expr) -> bool {
     };
     function.over.is_none()
         && (find_aggregate(&name).is_some()
-            || SHARED_AGGREGATES.iter().any(|(shared, _)| *shared == name)
+            || SHARED_AGGREGATES.iter().any(|(shared, ..)| *shared == name)
             || find_scalar(&name).is_none() && is_datafusions())
+}
+
+/// What to sort by. `SUMPRECISION` gives text, which Pinot orders as a number.
+pub(super) fn sort_key(expr: Expr) -> Result<Expr> {
+    match &expr {
+        Expr::Function(function) if split_name(function).0 == "sumprecision" => {
+            call("cast", [expr, text("BIG_DECIMAL")])
+        }
+        _ => Ok(expr),
+    }
 }
 
 /// Whether it reads a column other than through an aggregate.
@@ -186,6 +196,10 @@ pub(super) fn rewrite(expr: Expr, context: Context) -> Result<Expr> {
             parts.last_mut().into_iter().for_each(|column| column.quote_style = None);
             Ok(Expr::CompoundIdentifier(parts))
         }
+        Expr::BinaryOp { ref left, .. } | Expr::InList { expr: ref left, .. } if matches!(**left, Expr::Tuple(_)) => {
+            Ok(expr)
+        }
+        Expr::Case { .. } => rewrite_case(expr, context),
         Expr::BinaryOp { left, op, right } => match operator_name(&op) {
             Some(name) => arithmetic(name, *left, *right),
             None => Ok(Expr::BinaryOp { left, op, right }),
@@ -212,6 +226,19 @@ pub(super) fn rewrite(expr: Expr, context: Context) -> Result<Expr> {
     }
 }
 
+fn rewrite_case(mut case: Expr, context: Context) -> Result<Expr> {
+    let Expr::Case { operand, conditions, else_result, .. } = &mut case else { return Ok(case) };
+    if let Some(operand) = operand.take() {
+        for branch in conditions.iter_mut() {
+            branch.condition = call("equals", [*operand.clone(), branch.condition.clone()])?;
+        }
+    }
+    let is_null = |result: &Expr| matches!(result, Expr::Value(value) if value.value == Value::Null);
+    let can_be_null =
+        else_result.as_deref().is_none_or(is_null) || conditions.iter().any(|branch| is_null(&branch.result));
+    if can_be_null && !context.handles_nulls && reads_rows(&case) { call("orzero", [case]) } else { Ok(case) }
+}
+
 fn rewrite_call(mut function: Function, context: Context) -> Result<Expr> {
     let (mut name, percent) = split_name(&function);
     let FunctionArguments::List(list) = &mut function.args else { return Ok(Expr::Function(function)) };
@@ -230,11 +257,12 @@ fn rewrite_call(mut function: Function, context: Context) -> Result<Expr> {
         name = "coalesceorzero".into();
     }
     let scale = list.args.get(2).and_then(|scale| scale.to_string().parse().ok()).unwrap_or(0);
-    let (aggregate, is_filtered) = (find_aggregate(&name), function.filter.is_some());
-    let shared = SHARED_AGGREGATES.iter().find(|(shared, _)| *shared == name).map(|(_, own)| *own);
-    if let Some(own) =
-        aggregate.map(|(function, _)| function.name()).or(shared).or_else(|| Some(find_scalar(&name)?.name()))
-    {
+    let shared = SHARED_AGGREGATES.iter().find(|(shared, ..)| *shared == name).map(|(_, own, empty)| (*own, *empty));
+    let aggregate = find_aggregate(&name).map(|(function, empty)| (function.name(), empty)).or(shared);
+    // A group has a row, but that row's list can be empty, and a sample needs two.
+    let can_be_empty =
+        function.filter.is_some() || !context.is_grouped || name.ends_with("mv") || name.ends_with("samp");
+    if let Some(own) = aggregate.map(|(own, _)| own).or_else(|| Some(find_scalar(&name)?.name())) {
         function.name = ObjectName::from(vec![Ident::new(own)]);
     }
     let typed = |value: String, data_type| Expr::Cast {
@@ -244,7 +272,8 @@ fn rewrite_call(mut function: Function, context: Context) -> Result<Expr> {
         array: false,
         format: None,
     };
-    let empty = match aggregate.filter(|_| !context.handles_nulls && (is_filtered || !context.is_grouped)) {
+    let empty = match aggregate.filter(|_| !context.handles_nulls && can_be_empty) {
+        Some((_, Empty::Boolean(value))) => Expr::value(Value::Boolean(value)),
         Some((_, Empty::Double(value))) => typed(value.to_string(), DataType::DoublePrecision),
         Some((_, Empty::Long(value))) => typed(value.to_string(), DataType::BigInt(None)),
         Some((_, Empty::Decimal)) => text(decimal_text(&BigDecimal::new(0.into(), scale))),

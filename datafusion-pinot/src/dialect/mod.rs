@@ -22,6 +22,7 @@ pub(crate) use options::Options;
 
 use crate::PinotError;
 use crate::session::names::{self, Matching};
+use crate::write::guard_casts;
 
 /// Whose meanings SQL has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -49,14 +50,14 @@ impl Dialect {
     pub(crate) async fn plan(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
         if self == Self::DataFusion {
             names::match_case(state, &mut statement, Matching::UnquotedPinotNames).await?;
-            return state.statement_to_plan(statement).await;
+            return guard_casts(state.statement_to_plan(statement).await?);
         }
         let mut rewriter = clauses::Rewriter::new(options::handles_nulls(&mut statement)?);
         if let ControlFlow::Break(error) = names::visit(&mut statement, &mut rewriter) {
             return Err(error);
         }
         names::match_case(state, &mut statement, Matching::AllNames).await?;
-        plan::rewrite(state.statement_to_plan(statement).await?, rewriter.handles_nulls)
+        plan::rewrite(guard_casts(state.statement_to_plan(statement).await?)?, rewriter.handles_nulls)
     }
 }
 

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, Result};
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, TableScan};
+use datafusion::logical_expr::{
+    Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, TableScan, cast,
+};
 
+use crate::functions::is_comparison;
 use crate::snapshot::nullable_twin;
 use crate::{Nulls, PinotTable};
 
@@ -17,20 +20,14 @@ pub(super) fn rewrite(plan: LogicalPlan, handles_nulls: bool) -> Result<LogicalP
     let (nulls, mut has_changed) = (if handles_nulls { Nulls::Null } else { Nulls::Defaults }, false);
     let rewrite_node = |mut plan: LogicalPlan| {
         if has_changed {
-            plan = with_null_tests(plan)?.recompute_schema()?;
+            plan = with_wide_floats(with_null_tests(plan)?)?.recompute_schema()?;
         }
         let rewritten = match &plan {
             LogicalPlan::TableScan(scan) => showing(scan, nulls)?,
             LogicalPlan::Aggregate(aggregate) => by_elements(aggregate)?,
             LogicalPlan::Distinct(Distinct::All(input)) => {
-                let lists: Vec<_> =
-                    input.schema().iter().filter(|(_, field)| is_list(field.data_type())).map(Column::from).collect();
-                let exploded = (!lists.is_empty()).then(|| {
-                    lists
-                        .into_iter()
-                        .try_fold(LogicalPlanBuilder::from(Arc::clone(input)), LogicalPlanBuilder::unnest_column)
-                });
-                exploded.map(|builder| builder?.distinct()?.build()).transpose()?
+                let keys = input.schema().columns().into_iter().map(Expr::Column).collect();
+                by_elements(&Aggregate::try_new(Arc::clone(input), keys, Vec::new())?)?
             }
             _ => None,
         };
@@ -48,23 +45,34 @@ fn is_list(data_type: &DataType) -> bool {
 fn showing(scan: &TableScan, nulls: Nulls) -> Result<Option<LogicalPlan>> {
     let provider = source_as_provider(&scan.source).ok();
     let Some(table) = provider.as_ref().and_then(|table| table.downcast_ref::<PinotTable>()) else { return Ok(None) };
-    let source = provider_as_source(Arc::new(table.showing(nulls)));
+    let Some(table) = table.showing(nulls) else { return Ok(None) };
+    let source = provider_as_source(Arc::new(table));
     LogicalPlanBuilder::scan(scan.table_name.clone(), source, scan.projection.clone())?.build().map(Some)
 }
 
-/// `IS NULL` and `COALESCE` see the null vector even while null handling is off.
+/// `IS NULL`, `IS DISTINCT FROM` and `COALESCE` see the null vector even while null handling is off.
 fn with_null_tests(plan: LogicalPlan) -> Result<LogicalPlan> {
     let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
     let with_nulls = |expr: &mut Expr| {
-        let Expr::Column(column) = expr else { return false };
-        let twin = Column::new(column.relation.clone(), nullable_twin(&column.name));
-        schema.has_column(&twin).then(|| *column = twin).is_some()
+        let to_twin = |node: Expr| {
+            let twin =
+                node.try_as_col().map(|column| Column::new(column.relation.clone(), nullable_twin(&column.name)));
+            Ok(twin
+                .filter(|twin| schema.has_column(twin))
+                .map_or(Transformed::no(node), |twin| Transformed::yes(twin.into())))
+        };
+        let rewritten = std::mem::take(expr).transform_up(to_twin)?;
+        *expr = rewritten.data;
+        Result::<bool>::Ok(rewritten.transformed)
     };
     let rewrite = |mut expr: Expr| {
         let has_changed = match &mut expr {
-            Expr::IsNull(operand) | Expr::IsNotNull(operand) => with_nulls(operand),
+            Expr::IsNull(operand) | Expr::IsNotNull(operand) => with_nulls(operand)?,
+            Expr::BinaryExpr(test) if matches!(test.op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom) => {
+                with_nulls(&mut test.left)? | with_nulls(&mut test.right)?
+            }
             Expr::ScalarFunction(call) if call.name() == "pinot_coalesceorzero" => {
-                call.args.iter_mut().map(with_nulls).filter(|has_changed| *has_changed).count() > 0
+                call.args.iter_mut().map(with_nulls).collect::<Result<Vec<_>>>()?.contains(&true)
             }
             _ => false,
         };
@@ -73,6 +81,36 @@ fn with_null_tests(plan: LogicalPlan) -> Result<LogicalPlan> {
     let keeping_name = |expr: Expr| {
         let name = names.save(&expr);
         Ok(expr.transform_up(rewrite)?.update_data(|expr| name.restore(expr)))
+    };
+    plan.map_expressions(keeping_name).data()
+}
+
+/// A filter reads its literal as a FLOAT. Any other comparison reads the FLOAT as a DOUBLE.
+fn with_wide_floats(plan: LogicalPlan) -> Result<LogicalPlan> {
+    fn widen(mut expr: Expr, is_filter: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
+        let (mut filter, mut joins_filters) = (None, false);
+        match &mut expr {
+            Expr::ScalarFunction(call) if !is_filter && is_comparison(call.name()) => {
+                for operand in &mut call.args {
+                    if operand.get_type(schema).is_ok_and(|found| found == DataType::Float32) {
+                        *operand = cast(std::mem::take(operand), DataType::Float64);
+                    }
+                }
+            }
+            Expr::AggregateFunction(call) => filter = call.params.filter.clone(),
+            Expr::BinaryExpr(_) | Expr::Not(_) | Expr::Alias(_) => joins_filters = is_filter,
+            _ => {}
+        }
+        expr.map_children(|child| {
+            let is_filter = joins_filters || filter.as_deref() == Some(&child);
+            widen(child, is_filter, schema)
+        })
+    }
+    let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+    let is_filter = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+    let keeping_name = |expr: Expr| {
+        let name = names.save(&expr);
+        Ok(Transformed::yes(name.restore(widen(expr, is_filter, &schema)?.data)))
     };
     plan.map_expressions(keeping_name).data()
 }

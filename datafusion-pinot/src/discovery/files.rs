@@ -18,7 +18,7 @@ pub(super) struct TableFolder {
     pub(super) name: TableName,
     pub(super) entry: Entry,
     /// Whether `entry` is one segment, not a folder of them.
-    is_segment: bool,
+    pub(super) is_segment: bool,
 }
 
 /// What a table's folders hold, each item with its folder's half, if that has one.

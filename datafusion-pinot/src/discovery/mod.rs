@@ -109,6 +109,17 @@ impl Discovery {
         let own = folders.iter().filter(|folder| folder.name.is_same_table(table));
         let aliases = own.flat_map(|own| folders.iter().filter(|other| other.entry.place == own.entry.place));
         let facts = [table].into_iter().chain(aliases.map(|alias| &alias.name)).find_map(|name| self.configs.of(name));
+        #[cfg(feature = "controller")]
+        if self.network.broker.is_some()
+            && !self.options.committed_only
+            && folders
+                .iter()
+                .any(|folder| folder.name.is_same_table(table) && Files::halves(folder).contains(&Half::Realtime))
+        {
+            let reason =
+                "--broker needs --controller, which knows the consuming segments. Pass that, or --committed-only";
+            return Err(PinotError::refused(&table.to_string(), reason));
+        }
         Ok(ClusterTable { facts: facts.cloned().unwrap_or_default(), ..ClusterTable::default() })
     }
 
@@ -153,10 +164,28 @@ impl Discovery {
         !self.options.as_stored && self.latest(name).is_some_and(|latest| latest.facts.segments.is_some())
     }
 
-    #[cfg(all(feature = "export", feature = "controller"))]
+    #[cfg(feature = "controller")]
     pub(crate) fn is_realtime(&self, name: &TableName) -> bool {
         name.half != Some(Half::Offline)
             && self.latest(name).is_some_and(|latest| latest.facts.configs.contains_key(&Half::Realtime))
+    }
+
+    /// The one local folder of the table's OFFLINE segments, if files alone say which are live.
+    pub(crate) fn offline_folder(&self, name: &TableName) -> Result<Option<std::path::PathBuf>, PinotError> {
+        let folders = self.files.tables(&mut Stamps::default())?;
+        let Some(table) = name.resolve(folders.iter().map(|folder| &folder.name))? else { return Ok(None) };
+        let mut own =
+            folders.iter().filter(|folder| folder.name == table.with_half(Some(Half::Offline)) && !folder.is_segment);
+        let is_listed = self.configs.of(&table).is_some_and(|facts| facts.segments.is_some());
+        Ok(own
+            .next()
+            .filter(|_| own.next().is_none() && !is_listed)
+            .and_then(|folder| Some(folder.entry.place.as_local()?.to_owned())))
+    }
+
+    /// Makes the next query of each table look at its segments again.
+    pub(crate) fn forget(&self) {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     fn latest(&self, name: &TableName) -> Option<Arc<Latest>> {

@@ -35,6 +35,26 @@ fn if_found<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>, PinotErr
 }
 
 impl Sizes<'_> {
+    /// Every file. Folders that cannot be read, such as `lost+found`, hold none of an export's.
+    pub(super) fn paths(&self) -> Vec<String> {
+        fn below(folder: &Path, prefix: &str) -> Vec<String> {
+            let paths = |entry: fs::DirEntry| {
+                let path = format!("{prefix}{}", entry.file_name().to_string_lossy());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    below(&entry.path(), &(path + "/"))
+                } else {
+                    vec![path]
+                }
+            };
+            fs::read_dir(folder).into_iter().flatten().flatten().flat_map(paths).collect()
+        }
+        match self {
+            Self::Local(root) => below(root, ""),
+            #[cfg(feature = "object-store")]
+            Self::Listed(sizes) => sizes.keys().cloned().collect(),
+        }
+    }
+
     pub(super) fn of(&self, relative: &str) -> Result<Option<u64>, PinotError> {
         match self {
             Self::Local(root) => {

@@ -139,7 +139,7 @@ impl Export {
         let plan = Plan::new(&self.request, &snapshot, chrono::Utc::now())?;
         let file_bytes = self.file_bytes.unwrap_or(DEFAULT_FILE_BYTES);
         let writer = PartWriter { plan, destination, format: self.request.format, file_bytes };
-        let (run, todo) = Run::start(&writer, &self.request, &snapshot)?;
+        let (run, todo) = Run::start(&writer, &self.request, &snapshot, &check)?;
 
         let rows_to_read = todo.iter().map(|piece| u64::from(piece.source.visible_rows)).sum();
         let (rows_read, has_failed) = (AtomicU64::new(0), AtomicBool::new(false));

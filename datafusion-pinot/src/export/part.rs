@@ -28,6 +28,9 @@ const MAX_OPEN_FILES: usize = 512;
 
 const BUFFER_BYTES: usize = 1 << 20;
 
+/// Hears how many more rows have been read, and fails once the run is to stop.
+type Advance<'a> = &'a dyn Fn(u64) -> Result<(), PinotError>;
+
 /// A staged file. It keeps no descriptor, since a part can have more folders than a process has of those.
 struct Staged {
     path: TempPath,
@@ -112,8 +115,9 @@ impl Files<'_> {
         Ok(())
     }
 
-    fn drain(&mut self, folders: &mut Folders, is_last: bool) -> Result<()> {
+    fn drain(&mut self, folders: &mut Folders, is_last: bool, advance: Advance<'_>) -> Result<()> {
         folders.drain(|folder, batches| {
+            advance(0)?;
             for batch in batches {
                 self.write(folder, &batch?)?;
             }
@@ -131,11 +135,7 @@ impl Files<'_> {
 impl PartWriter {
     /// Writes the rows of `pieces`, and calls `advance` with how many more of them have been read. With no pieces, it
     /// writes one file with no rows.
-    pub(super) fn write(
-        &self,
-        pieces: &[Piece],
-        advance: &dyn Fn(u64) -> Result<(), PinotError>,
-    ) -> Result<Part, PinotError> {
+    pub(super) fn write(&self, pieces: &[Piece], advance: Advance<'_>) -> Result<Part, PinotError> {
         let in_files: Vec<usize> = (0..self.plan.file_columns).collect();
         let schema = Arc::new(self.plan.schema.project(&in_files)?);
         let id = uuid::Uuid::new_v4().simple().to_string();
@@ -150,7 +150,7 @@ impl PartWriter {
                     keys => folders.push(batch.project(&in_files)?, keys)?,
                 }
                 if folders.held_bytes > MAX_HELD_BYTES {
-                    files.drain(&mut folders, false)?;
+                    files.drain(&mut folders, false, advance)?;
                 }
                 unread = unread.saturating_sub(batch.num_rows() as u64);
                 advance(batch.num_rows() as u64)?;
@@ -160,7 +160,7 @@ impl PartWriter {
         if pieces.is_empty() {
             files.write("", &RecordBatch::new_empty(Arc::clone(&files.schema)))?;
         }
-        files.drain(&mut folders, true)?;
+        files.drain(&mut folders, true, advance)?;
         files.open.keys().cloned().collect::<Vec<_>>().iter().try_for_each(|folder| files.close(folder))?;
 
         let (staged, written): (Vec<_>, Vec<_>) = files.done.into_iter().unzip();
@@ -168,10 +168,10 @@ impl PartWriter {
         let part = Part { id: files.id, plan: self.plan.digest.clone(), segments, files: written };
         // The journal comes first, so that a later run knows every file that this one may have left.
         self.destination.journal(&part)?;
-        staged
-            .into_iter()
-            .zip(&part.files)
-            .try_for_each(|(staged, file)| self.destination.publish(staged, &file.path))?;
+        for (staged, file) in staged.into_iter().zip(&part.files) {
+            advance(0)?;
+            self.destination.publish(staged, &file.path)?;
+        }
         Ok(part)
     }
 }

@@ -191,7 +191,14 @@ fn check_outputs(schema: &Schema, file_columns: usize) -> Result<()> {
     if let Some(field) = schema.fields().iter().find(|field| !names.insert(field.name())) {
         return plan_err!("the export would have two columns called {:?}", field.name());
     }
-    match schema.fields()[file_columns..].iter().find(|field| field.data_type().is_nested()) {
+    // Readers that ignore case would show the folder's value in place of the column's.
+    let (columns, keys) = schema.fields().split_at(file_columns);
+    if let Some(key) =
+        keys.iter().find(|key| columns.iter().any(|column| column.name().eq_ignore_ascii_case(key.name())))
+    {
+        return plan_err!("--partition-by: {:?} is also the name of a column: give it another with AS", key.name());
+    }
+    match keys.iter().find(|field| field.data_type().is_nested()) {
         Some(field) => plan_err!("--partition-by: {:?} is a list or a map", field.name()),
         None if file_columns == 0 => plan_err!("the files would have no columns"),
         None => Ok(()),

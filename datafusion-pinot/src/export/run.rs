@@ -29,16 +29,27 @@ impl<'a> Run<'a> {
         writer: &'a PartWriter,
         request: &'a Request,
         snapshot: &'a Snapshot,
+        check: &Check,
     ) -> Result<(Self, Vec<Piece>), PinotError> {
         let destination = &writer.destination;
         let mut run =
             Self { writer, request, snapshot, kept: Vec::new(), stale: Vec::new(), _lock: destination.lock()? };
         let mut earlier = run.listed_parts()?;
+        // An unmounted disk or a wrong prefix looks just like a table that lost all its segments.
+        if matches!(check, Check::Files) && snapshot.segments.is_empty() && earlier.iter().any(|part| part.rows() > 0) {
+            return Err(PinotError::Invalid(format!(
+                "{}: no segment of the table was found, so the run would delete the whole export. Check the location, or export to another folder",
+                destination.0
+            )));
+        }
         let listed: foldhash::HashSet<String> = earlier.iter().map(|part| part.id.clone()).collect();
         earlier.extend(destination.journaled()?.into_iter().filter(|part| !listed.contains(&part.id)));
         destination.clear_staged()?;
 
         let (sizes, mut usable) = (destination.sizes()?, Vec::new());
+        if listed.is_empty() {
+            run.check_has_no_strays(&earlier, &sizes)?;
+        }
         for part in earlier {
             let is_usable = run.is_whole(&part, &sizes)? && part.plan == writer.plan.digest;
             if is_usable { usable.push(part) } else { run.stale.push(part) }
@@ -73,6 +84,21 @@ impl<'a> Run<'a> {
         }
         earlier.parts.iter().try_for_each(|part| part.check(&location))?;
         Ok(earlier.parts)
+    }
+
+    /// The files of an export that has lost its manifest would double the rows.
+    fn check_has_no_strays(&self, known: &[Part], sizes: &Sizes<'_>) -> Result<(), PinotError> {
+        let is_stray = |path: &String| {
+            let id = path.rsplit('/').next().and_then(|name| name.strip_prefix("part-")?.split('-').next());
+            id.is_some_and(|id| manifest::is_part_id(id) && known.iter().all(|part| part.id != id))
+        };
+        match sizes.paths().into_iter().find(is_stray) {
+            Some(path) => Err(PinotError::Invalid(format!(
+                "{}: it is from an export whose {MANIFEST_FILE} is missing. Restore that, or empty the folder",
+                self.writer.destination.describe(&path)
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Whether all its files are there. One that someone else has written to can be neither kept nor deleted.

@@ -7,8 +7,10 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, ListArray,
     StringViewArray, new_null_array,
 };
+use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit};
+use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::ScalarValue;
 use pinot_segment::{DecimalShape, PinotType, java_hash, java_text};
 
@@ -187,6 +189,22 @@ pub(super) fn to_stored(values: &ArrayRef, target: &DataType) -> Fallible<ArrayR
         }
         _ => cast(values, target)?,
     })
+}
+
+/// DataFusion's cast, unless that would round or cut a value on its way to an integer, a decimal or a time.
+pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<ArrayRef> {
+    let (converted, from) = (cast(values, target)?, values.data_type());
+    let witness = match from {
+        _ if !(target.is_integer() || target.is_decimal() || target.is_temporal()) => return Ok(converted),
+        _ if from.is_string() && target.is_decimal() => DataType::Decimal256(76, 38),
+        DataType::Timestamp(..) => from.clone(),
+        _ if from.is_numeric() && target.is_numeric() => from.clone(),
+        _ => return Ok(converted),
+    };
+    let changed = distinct(&cast(values, &witness)?, &cast(&converted, &witness)?)?.values().set_indices().next();
+    let Some(row) = changed else { return Ok(converted) };
+    let hint = if target.is_decimal() { "widen the column with --decimal-type" } else { "round it first" };
+    Err(format!("{} would change as {target}: {hint}", array_value_to_string(values, row)?).into())
 }
 
 /// Converts as `CAST` does, element by element in a list.

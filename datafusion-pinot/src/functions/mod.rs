@@ -15,7 +15,7 @@ mod arguments;
 mod arrays;
 pub(crate) mod convert;
 mod expand;
-mod json;
+pub(crate) mod json;
 mod numbers;
 mod patterns;
 mod predicates;
@@ -30,6 +30,7 @@ pub(crate) use aggregates::{Empty, find as find_aggregate};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 pub(crate) use expand::{ExpandFunctions, expand};
+pub(crate) use predicates::is_comparison;
 use scalar::{Function, PinotScalar};
 pub(crate) use scalar::{is_call_of, ordered_argument};
 

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit, when};
 use pinot_segment::DecimalShape;
 
 use super::arguments::{Arguments, Call};
-use super::convert::{hash_codes, named_type, parse_decimal, to_type};
+use super::convert::{exact_cast, hash_codes, named_type, parse_decimal, to_type};
 use super::scalar::{DOUBLE, LONG};
 use super::{Fallible, Function, call};
 
@@ -35,12 +35,37 @@ pub(super) const RESERVED: &[Function] = &[
             "sign" => |value| if value == 0.0 { value } else { value.signum() },
             _ => f64::ln,
         };
-        let result: Float64Array = arguments.doubles(0)?.unary(compute);
-        Ok(Arc::new(result))
+        of_doubles(arguments, compute)
+    }),
+    // DataFusion's own work in FLOAT on a FLOAT.
+    Function::kernel(
+        &["sin", "cos", "tan", "cot", "asin", "acos", "atan", "sinh", "cosh", "tanh", "degrees", "radians"],
+        1..=1,
+        DOUBLE,
+        |arguments| {
+            let compute: fn(f64) -> f64 = match arguments.name {
+                "sin" => f64::sin,
+                "cos" => f64::cos,
+                "tan" => f64::tan,
+                "cot" => |value| value.tan().recip(),
+                "asin" => f64::asin,
+                "acos" => f64::acos,
+                "atan" => f64::atan,
+                "sinh" => f64::sinh,
+                "cosh" => f64::cosh,
+                "tanh" => f64::tanh,
+                "degrees" => f64::to_degrees,
+                _ => f64::to_radians,
+            };
+            of_doubles(arguments, compute)
+        },
+    ),
+    Function::rewrite(&["orzero"], 1..=1, |call| {
+        Ok(core::coalesce().call(vec![call.expr(0), lit(ScalarValue::new_default(&call.types[0])?)]))
     }),
     Function::kernel(&["pow", "power"], 2..=2, DOUBLE, |arguments| {
         let (bases, exponents) = (arguments.doubles(0)?, arguments.doubles(1)?);
-        arguments.map_rows::<Float64Array, _>(|row| Ok(bases.value(row).powf(exponents.value(row))))
+        arguments.map_rows::<Float64Array, _>(|row| Ok(with_java_nan(bases.value(row).powf(exponents.value(row)))))
     }),
     Function::kernel(&["round"], 2..=2, LONG, |arguments| {
         let (values, steps) = (arguments.longs(0)?, arguments.longs(1)?);
@@ -80,7 +105,13 @@ pub(super) const RESERVED: &[Function] = &[
         |call| Ok(if call.is_list(0) { DataType::new_list(DataType::Int32, true) } else { DataType::Int32 }),
         |arguments| hash_codes(&arguments.array(0)?),
     ),
-    // Its second argument is an Arrow type.
+    // The second argument of these is an Arrow type.
+    Function::kernel(
+        &["exactcast"],
+        2..=2,
+        |call| Ok(call.fixed(1)?.parse()?),
+        |arguments| exact_cast(&arguments.array(0)?, arguments.returns.data_type()),
+    ),
     Function::kernel(
         &["convert"],
         2..=2,
@@ -139,7 +170,21 @@ fn arithmetic(given: &Call) -> Fallible<Expr> {
         // Pinot combines the literals first, which changes the rounding.
         operands.sort_by_key(Expr::any_column_refs);
     }
-    Ok(operands.into_iter().reduce(|left, right| binary_expr(left, operator, right)).ok_or("it has no operands")?)
+    let result =
+        operands.into_iter().reduce(|left, right| binary_expr(left, operator, right)).ok_or("it has no operands")?;
+    let can_divide_by_zero = matches!(operator, Operator::Divide | Operator::Modulo)
+        && !given.fixed(1).is_ok_and(|divisor| divisor.parse::<f64>().is_ok_and(|divisor| divisor != 0.0));
+    Ok(if can_divide_by_zero { math::nanvl().call(vec![result, lit(f64::NAN)]) } else { result })
+}
+
+/// A processor's own NaN can have its sign set, and then sorts lowest. Java's sorts highest.
+fn with_java_nan(value: f64) -> f64 {
+    if value.is_nan() { f64::NAN } else { value }
+}
+
+fn of_doubles(arguments: &Arguments, compute: fn(f64) -> f64) -> Fallible<ArrayRef> {
+    let result: Float64Array = arguments.doubles(0)?.unary(|value| with_java_nan(compute(value)));
+    Ok(Arc::new(result))
 }
 
 fn of_double(call: &Call) -> Fallible<Expr> {

@@ -58,6 +58,12 @@ pub(super) fn is_predicate(name: &str) -> bool {
     RESERVED.iter().any(|function| function.names.contains(&name))
 }
 
+/// Whether the function registered under this name is `=`, `<`, `BETWEEN` or one of their kin.
+pub(crate) fn is_comparison(registered: &str) -> bool {
+    let name = registered.strip_prefix(super::RESERVED_PREFIX);
+    name.is_some_and(|name| is_predicate(name) && !["in", "like", "regexplike"].contains(&name))
+}
+
 /// A balanced tree, so that a long list does not nest deeply.
 fn any_of(mut tests: Vec<Expr>) -> Expr {
     if tests.len() <= 1 {

@@ -4,6 +4,8 @@
 #[cfg(feature = "object-store")]
 mod aws_profile;
 #[cfg(feature = "controller")]
+mod broker_query;
+#[cfg(feature = "controller")]
 mod cluster;
 #[cfg(feature = "controller")]
 mod consuming;
@@ -17,6 +19,8 @@ mod store_writes;
 use std::io::{self, Read};
 use std::sync::{Arc, LazyLock, mpsc};
 
+#[cfg(feature = "controller")]
+pub(crate) use broker_query::BrokerQuery;
 use bytes::Bytes;
 #[cfg(feature = "controller")]
 pub(crate) use cluster::{Cluster, ClusterSegment};
@@ -44,7 +48,7 @@ fn runtime() -> Result<&'static Runtime, PinotError> {
     RUNTIME.as_ref().map_err(Clone::clone)
 }
 
-fn wait<T: Send + 'static>(
+pub(crate) fn wait<T: Send + 'static>(
     call: impl Future<Output = Result<T, PinotError>> + Send + 'static,
 ) -> Result<T, PinotError> {
     let (sender, receiver) = mpsc::channel();

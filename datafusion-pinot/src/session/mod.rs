@@ -22,6 +22,8 @@ use datafusion::sql::sqlparser::ast;
 use rules::{KeepDistinctCounts, PinotPushdown, YieldInJoins};
 pub use script::Script;
 use simple::{SimplePlanner, is_simple};
+#[cfg(feature = "controller")]
+pub(crate) use sql_setup::{PINOT_QUERY, text_arguments};
 pub use standalone::SessionSettings;
 
 use crate::dialect::with_hint;
@@ -60,6 +62,8 @@ pub fn install(context: &SessionContext) -> PinotSession {
         *state = builder.with_optimizer_rules(logical.collect()).with_physical_optimizer_rules(physical).build();
         state.table_factories_mut().insert("PINOT".into(), Arc::new(sql_setup::PinotTableFactory));
         state.register_udtf(sql_setup::READ_PINOT, Arc::new(sql_setup::ReadPinot::default()));
+        #[cfg(feature = "controller")]
+        state.register_udtf(PINOT_QUERY, Arc::new(crate::remote::BrokerQuery::default()));
         crate::inspect::register_functions(&mut state);
         add_functions(&mut state);
     }

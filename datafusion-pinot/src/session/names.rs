@@ -7,14 +7,17 @@ use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName,
+    self, ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName,
     ObjectNamePart, OrderByKind, Query, Select, SelectItem, TableAlias, TableFactor, TableWithJoins, VisitMut,
     VisitorMut,
 };
 
 use super::scope::{Column, Scope, Tables};
-use super::sql_setup::READ_PINOT;
+use super::sql_setup::{PINOT_QUERY, READ_PINOT};
 use crate::PinotTable;
+
+/// Their columns are Pinot's.
+const TABLE_FUNCTIONS: [&str; 2] = [READ_PINOT, PINOT_QUERY];
 
 /// The names whose case is ignored.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +32,7 @@ pub(crate) async fn match_case(state: &SessionState, statement: &mut Statement, 
     }
     let (mut speller, mut calls_function) = (Speller::default(), false);
     for reference in state.resolve_table_references(statement)? {
-        if reference.table() == READ_PINOT {
+        if TABLE_FUNCTIONS.contains(&reference.table()) {
             calls_function = true;
             continue;
         }
@@ -41,14 +44,18 @@ pub(crate) async fn match_case(state: &SessionState, statement: &mut Statement, 
             matching == Matching::AllNames || table.is::<PinotTable>() || table.get_logical_plan().is_some();
         speller.add(reference.table(), &table, ignores_case);
     }
-    if let (Some(function), true) = (state.table_functions().get(READ_PINOT), calls_function) {
-        let mut calls = ReadPinotCalls::default();
+    for name in TABLE_FUNCTIONS.into_iter().filter(|_| calls_function) {
+        let (mut calls, Some(function)) = (Calls(name, Vec::new()), state.table_functions().get(name)) else {
+            continue;
+        };
         let _ = visit(statement, &mut calls);
-        // Planning reports a call that fails.
-        let tables = calls.0.iter().filter_map(|arguments| {
-            function.create_table_provider_with_args(TableFunctionArgs::new(arguments, state)).ok()
-        });
-        tables.for_each(|table| speller.add(READ_PINOT, &table, true));
+        for arguments in calls.1 {
+            speller.add(
+                name,
+                &function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, state))?,
+                true,
+            );
+        }
     }
     if speller.has_mixed_case
         && let ControlFlow::Break(error) = visit(statement, &mut speller)
@@ -85,11 +92,10 @@ pub(crate) fn visit<V: VisitorMut>(statement: &mut Statement, visitor: &mut V) -
     }
 }
 
-/// The arguments of each call of the table function.
-#[derive(Default)]
-struct ReadPinotCalls(Vec<Vec<datafusion::prelude::Expr>>);
+/// A table function, and the arguments of each call of it.
+struct Calls(&'static str, Vec<Vec<datafusion::prelude::Expr>>);
 
-impl VisitorMut for ReadPinotCalls {
+impl VisitorMut for Calls {
     type Break = ();
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
@@ -100,9 +106,9 @@ impl VisitorMut for ReadPinotCalls {
             _ => None,
         };
         if let TableFactor::Table { name, args: Some(arguments), .. } = factor
-            && name.to_string().eq_ignore_ascii_case(READ_PINOT)
+            && name.to_string().eq_ignore_ascii_case(self.0)
         {
-            self.0.extend(arguments.args.iter().map(text).collect::<Option<Vec<_>>>());
+            self.1.extend(arguments.args.iter().map(text).collect::<Option<Vec<_>>>());
         }
         ControlFlow::Continue(())
     }
@@ -178,6 +184,20 @@ impl Speller {
 
 impl VisitorMut for Speller {
     type Break = DataFusionError;
+
+    /// An INSERT lists columns of its table.
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> ControlFlow<Self::Break> {
+        if let ast::Statement::Insert(ast::Insert { table: ast::TableObject::TableName(table), columns, .. }) =
+            statement
+        {
+            let table = last_part(table).map(|name| name.value.to_lowercase()).unwrap_or_default();
+            columns
+                .iter_mut()
+                .filter_map(last_part)
+                .for_each(|name| spell_as(name, self.tables.column_of(&table, name)));
+        }
+        ControlFlow::Continue(())
+    }
 
     /// ORDER BY belongs to the query, but names the columns of its SELECT, and first of all the outputs.
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {

@@ -87,6 +87,10 @@ impl Tables {
         self.stored.entry(name.to_lowercase()).or_default().extend(columns);
     }
 
+    pub(super) fn column_of(&self, table: &str, ident: &Ident) -> Option<&Column> {
+        pick(ident, self.stored.get(table)?.iter()).flatten()
+    }
+
     /// The column that an alias makes. One that is spelt like a table's column takes its spelling, so that the two
     /// shadow and join each other as they would in lower case.
     pub(super) fn alias(&self, alias: &Ident, scope: &Scope) -> Column {

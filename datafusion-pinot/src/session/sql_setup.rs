@@ -6,12 +6,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider, TableProviderFactory};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
-use datafusion::logical_expr::CreateExternalTable;
+use datafusion::logical_expr::{CreateExternalTable, Expr};
 
 use crate::threads::unblock;
 use crate::{PinotCatalog, PinotCatalogBuilder, PinotError, PinotTable};
 
 pub(super) const READ_PINOT: &str = "read_pinot";
+pub(crate) const PINOT_QUERY: &str = "pinot_query";
+
+pub(crate) fn text_arguments(arguments: &[Expr]) -> Option<Vec<String>> {
+    arguments.iter().map(|argument| Some(argument.as_literal()?.try_as_str()??.to_owned())).collect()
+}
 
 /// The option that picks a table where the location holds several.
 const TABLE_OPTION: &str = "table";
@@ -71,8 +76,7 @@ impl TableFunctionImpl for ReadPinot {
     fn call_with_args(&self, arguments: TableFunctionArgs<'_, '_>) -> Result<Arc<dyn TableProvider>> {
         let usage =
             || plan_datafusion_err!("{READ_PINOT} takes a location, then options such as 'table=orders', all as text");
-        let texts = arguments.exprs().iter().map(|argument| Some(argument.as_literal()?.try_as_str()??.to_owned()));
-        let texts = texts.collect::<Option<Vec<String>>>().ok_or_else(usage)?;
+        let texts = text_arguments(arguments.exprs()).ok_or_else(usage)?;
         let (location, options) = texts.split_first().ok_or_else(usage)?;
         let options =
             options.iter().map(|option| option.split_once('=')).collect::<Option<Vec<_>>>().ok_or_else(usage)?;

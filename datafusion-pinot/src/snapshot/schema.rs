@@ -53,7 +53,7 @@ fn declared<'a>(
     };
     let mut stored: BTreeMap<&str, &ColumnMetadata> = BTreeMap::new();
     let unlisted = known.iter().find_map(|metadata| metadata.unlisted_time_column.as_ref());
-    let columns = known.iter().flat_map(|metadata| &metadata.columns).chain(unlisted.map(|(column, _)| column));
+    let columns = known.iter().flat_map(|metadata| &metadata.columns).chain(unlisted);
     for column in columns.filter(|column| is_shown(&column.name)) {
         let chosen = stored.entry(&column.name).or_insert(column);
         if chosen.fault.is_some() {
@@ -68,7 +68,9 @@ fn declared<'a>(
                 is_single_value: column.is_single_value,
                 map_value_type: column.map_value_type,
                 field: None,
-                default: unlisted.filter(|(column, _)| column.name == name).map(|(_, default)| default.as_str().into()),
+                default: unlisted
+                    .filter(|column| column.name == name)
+                    .and_then(|column| Some(column.default.clone()?.into())),
             },
         )
     });

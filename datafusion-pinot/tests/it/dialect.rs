@@ -101,6 +101,7 @@ async fn what_cannot_be_answered_is_an_error_that_names_it() {
         ("SELECT PERCENTILE(i, 101) FROM t", "0 to 100"),
         ("SELECT price / 7 FROM t", "cast it to DOUBLE"),
         ("SET skipUpsert=true; SELECT 1", "--as-stored"),
+        ("SELECT upper(grp) FROM t GROUP BY grp", "GROUP BY"),
         ("SELECT COUNT(*) FROM t HAVING COUNT(*) > 99", "HAVING"),
     ] {
         assert_mentions(&error(&mut session, sql).await, &[cause]);
@@ -133,6 +134,17 @@ async fn the_dialect_keeps_pushdowns_and_names_outputs_as_pinot_does() -> Result
     let result: Vec<RecordBatch> = batches(&mut session, sql).await?;
     let names: Vec<_> = result[0].schema_ref().fields().iter().map(|field| field.name()).collect();
     assert_eq!(names, ["tags", "sum(I)", "Total", "tags_2"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn views_and_subqueries_keep_their_own_names_and_nulls() -> Result<()> {
+    let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    batches(&mut session, "CREATE VIEW v AS SELECT id, n FROM t WHERE n IS NULL").await?;
+    assert_eq!(rows(&mut session, "SELECT id FROM v ORDER BY id LIMIT 2").await?, [json!([0]), json!([3])]);
+    let sql = "SELECT grp, COUNT(*) AS id FROM t GROUP BY grp HAVING grp IN (SELECT grp FROM t WHERE id = 1)";
+    assert_eq!(rows(&mut session, sql).await?, [json!(["b", 4])]);
+    assert_eq!(rows(&mut session, "SELECT id FROM t WHERE (grp, l) = ('b', -5)").await?, [json!([1])]);
     Ok(())
 }
 

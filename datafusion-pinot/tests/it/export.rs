@@ -213,3 +213,31 @@ async fn an_object_store_takes_an_export_and_its_next_run() {
         files(&bucket.join("wide/k=a%2Fb")).into_iter().map(|file| fs::read_to_string(file).unwrap().lines().count());
     assert_eq!((lines.sum::<usize>() as u64, summary.bytes > 20 << 20), (summary.rows, true));
 }
+
+#[tokio::test]
+async fn a_lost_manifest_or_an_emptied_location_changes_nothing() {
+    let state = state("offline");
+    let (out, export) = (state.path().join("out"), Export::default().with_partition_by("fruit"));
+    run(&export, configured(&state, "server"), &out).unwrap();
+    let (manifest, moved) = (out.join("_manifest.json"), state.path().join("moved"));
+    fs::rename(&manifest, &moved).unwrap();
+    let before = files(&out);
+    assert_mentions(
+        &run(&export, configured(&state, "server"), &out).unwrap_err().to_string(),
+        &["_manifest.json is missing"],
+    );
+    assert_eq!(files(&out), before);
+
+    fs::rename(&moved, &manifest).unwrap();
+    let (before, table) = (files(&out), state.path().join("server/orders_OFFLINE"));
+    fs::remove_dir_all(&table).and_then(|()| fs::create_dir(&table)).unwrap();
+    assert_mentions(&run(&export, configured(&state, "server"), &out).unwrap_err().to_string(), &["no segment"]);
+    assert_eq!(files(&out), before);
+}
+
+#[test]
+fn a_folder_key_cannot_shadow_a_column_in_another_case() {
+    let (state, export) = (state("offline"), Export::default().with_partition_by(r#"length(fruit) AS "FRUIT""#));
+    let error = run(&export, builder(&state, "server"), &state.path().join("out")).unwrap_err();
+    assert_mentions(&error.to_string(), &["FRUIT", "also the name of a column"]);
+}

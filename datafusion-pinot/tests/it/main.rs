@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod baseball;
+#[cfg(feature = "controller")]
+mod broker;
 mod configs;
 mod conformance;
 #[cfg(feature = "controller")]
@@ -11,6 +13,7 @@ mod differential;
 mod discovery;
 #[cfg(feature = "export")]
 mod export;
+mod insert;
 mod inspect;
 mod memory;
 #[cfg(any(feature = "controller", feature = "object-store"))]

@@ -1,6 +1,7 @@
 //! The `datafusion-pinot` command.
 
 mod export;
+mod import;
 mod inspect;
 mod output;
 mod progress;
@@ -9,6 +10,7 @@ mod shell;
 mod snapshot;
 mod source;
 mod terminal;
+mod upload;
 mod verify;
 
 use std::error::Error;
@@ -37,6 +39,10 @@ enum Command {
     Export(Box<export::Export>),
     /// Show what tables, segments and columns hold, and what they cost
     Inspect(Box<inspect::Inspect>),
+    /// Build segments from Parquet, CSV or NDJSON files
+    Import(Box<import::Import>),
+    /// Send segments to a cluster, or swap them for others
+    Upload(Box<upload::Upload>),
     /// Decode every segment, check its indexes against its values, and recompute its checksum
     Verify(verify::Verify),
     /// Save what the controller knows, so that --config gives the same committed rows with no cluster
@@ -50,6 +56,8 @@ fn main() -> ExitCode {
         Command::Query(query) => query.run(),
         Command::Export(export) => export.run(),
         Command::Inspect(inspect) => inspect.run(),
+        Command::Import(import) => import.run(),
+        Command::Upload(upload) => upload.run(),
         Command::Completions { shell } => completions(shell),
         Command::Verify(verify) => verify.run(),
         Command::Snapshot(snapshot) => snapshot.run(),

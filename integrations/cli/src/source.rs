@@ -55,7 +55,7 @@ struct Semantics {
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
 
-    /// Where to fetch consuming rows, if not from a broker that the controller names
+    /// The broker for consuming rows and for pinot_query, if not one that the controller names
     #[arg(long, value_name = "URL")]
     broker: Option<String>,
 
@@ -113,6 +113,10 @@ impl Source {
 }
 
 impl Cluster {
+    pub fn has_controller(&self) -> bool {
+        self.controller.is_some()
+    }
+
     pub fn apply(&self, builder: PinotCatalogBuilder) -> crate::Result<PinotCatalogBuilder> {
         let builder = self
             .controller

@@ -108,7 +108,13 @@ impl Database {
             if seen.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         let run = blocking(move || export.run(&catalog.table(&table)?, destination));
-        let summary = wait_or(py, run, |_| is_stopped.store(true, Ordering::Relaxed))?;
+        let summary = wait_or(py, run, |task| {
+            is_stopped.store(true, Ordering::Relaxed);
+            // The caller may run it again at once, and would find the folder locked.
+            while !task.is_finished() {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+        })?;
         to_json(serde_json::to_string(&summary.map_err(raise)?))
     }
 

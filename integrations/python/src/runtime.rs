@@ -13,9 +13,14 @@ use crate::errors::UsageError;
 
 const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
+/// Planning recurses once for each term of a long condition. Only the pages that are used take memory.
+const STACK_BYTES: usize = 256 << 20;
+
 pub fn runtime() -> PyResult<&'static Runtime> {
     static RUNTIME: OnceLock<(u32, std::io::Result<Runtime>)> = OnceLock::new();
-    match RUNTIME.get_or_init(|| (std::process::id(), Builder::new_multi_thread().enable_all().build())) {
+    match RUNTIME.get_or_init(|| {
+        (std::process::id(), Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build())
+    }) {
         // The child of a fork has none of the runtime's threads, and would wait for them for ever.
         (owner, _) if *owner != std::process::id() => Err(UsageError::new_err(
             "this process was forked after datafusion_pinot was used: start workers with multiprocessing's 'spawn'",

@@ -29,6 +29,16 @@ def test_every_form_of_a_result_has_the_rows(db):
     assert "baseballStats" in db.tables()
 
 
+def test_pandas_takes_lists_of_text(db):
+    frame = db.sql("SELECT [teamID] AS teams FROM dimBaseballTeams ORDER BY teamID LIMIT 1").to_pandas()
+    assert list(frame["teams"][0]) == ["ANA"]
+
+
+def test_a_long_condition_runs(db):
+    condition = " OR ".join(f"hits + 1 = {-number}" for number in range(2000))
+    assert db.sql(f"SELECT hits FROM baseballStats WHERE {condition}").to_arrow().num_rows == 0
+
+
 def test_pandas_keeps_long_integers_beside_nulls(db):
     frame = db.sql("SELECT * FROM (VALUES (9007199254740993), (NULL)) AS t(n)").to_pandas()
     assert int(frame["n"][0]) == 9007199254740993

@@ -31,6 +31,7 @@ pub(crate) enum Empty {
     AsItIs,
     Double(f64),
     Long(i64),
+    Boolean(bool),
     /// Zero as text, with the scale that the third argument gives.
     Decimal,
 }
@@ -45,7 +46,9 @@ struct Aggregate {
     rewrite: fn(&Call, bool) -> Fallible<Expr>,
 }
 
-const LOWEST: Empty = Empty::Double(f64::NEG_INFINITY);
+impl Empty {
+    pub(crate) const LOWEST: Self = Self::Double(f64::NEG_INFINITY);
+}
 
 /// DataFusion has these names for its own.
 const RESERVED: [&str; 4] = ["sum", "min", "max", "avg"];
@@ -62,11 +65,11 @@ const fn aggregate(
 static AGGREGATES: &[Aggregate] = &[
     aggregate(&["sum"], 1..=1, Empty::Double(0.0), |call, _| total(call)),
     aggregate(&["min"], 1..=1, Empty::Double(f64::INFINITY), |call, is_grouped| extreme(call, false, is_grouped)),
-    aggregate(&["max"], 1..=1, LOWEST, |call, is_grouped| extreme(call, true, is_grouped)),
-    aggregate(&["minmaxrange"], 1..=1, LOWEST, |call, is_grouped| {
+    aggregate(&["max"], 1..=1, Empty::LOWEST, |call, is_grouped| extreme(call, true, is_grouped)),
+    aggregate(&["minmaxrange"], 1..=1, Empty::LOWEST, |call, is_grouped| {
         Ok(extreme(call, true, is_grouped)? - extreme(call, false, is_grouped)?)
     }),
-    aggregate(&["avg"], 1..=1, LOWEST, |call, _| match call.is_list(0) {
+    aggregate(&["avg"], 1..=1, Empty::LOWEST, |call, _| match call.is_list(0) {
         true => Ok(total(call)? / cast(element_count(call)?, DataType::Float64)),
         false => Ok(avg(call.double(0)?)),
     }),
@@ -104,12 +107,12 @@ static AGGREGATES: &[Aggregate] = &[
     ),
     aggregate(&["distinctsum"], 1..=1, Empty::Double(0.0), |call, _| Ok(sum_distinct(single(call)?))),
     aggregate(&["distinctavg"], 1..=1, Empty::Double(f64::NAN), |call, _| Ok(avg_distinct(single(call)?))),
-    aggregate(&["percentile"], 2..=2, LOWEST, |call, _| {
+    aggregate(&["percentile"], 2..=2, Empty::LOWEST, |call, _| {
         Ok(Summary::Percentile.call([call.double(0)?, percent(call, 1.0)?]))
     }),
     aggregate(&["percentiletdigest", "percentilekll"], 2..=3, Empty::Double(f64::NAN), |call, _| estimate(call)),
     aggregate(&["percentileest"], 2..=2, Empty::Long(i64::MIN), |call, _| Ok(cast(estimate(call)?, DataType::Int64))),
-    aggregate(&["mode"], 1..=2, LOWEST, |call, _| {
+    aggregate(&["mode"], 1..=2, Empty::LOWEST, |call, _| {
         Ok(Summary::Mode.call([single(call)?, call.exprs.get(1).cloned().unwrap_or(lit("MIN"))]))
     }),
     aggregate(&["sumprecision"], 1..=3, Empty::Decimal, |call, _| Ok(Summary::ExactSum.call(call.exprs.clone()))),

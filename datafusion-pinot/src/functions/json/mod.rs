@@ -1,7 +1,7 @@
 //! Functions of JSON text.
 
 mod matching;
-mod path;
+pub(crate) mod path;
 
 use std::borrow::Cow;
 use std::sync::Arc;

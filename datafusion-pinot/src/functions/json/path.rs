@@ -17,6 +17,13 @@ struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Calls `visit` with each member of an object, in order. `None` if `json` does not start with a valid object.
 pub(super) fn members<'a>(json: &'a str, visit: impl FnMut(&str, &'a str)) -> Option<()> {
+    json.starts_with('{').then(|| visit_members(&mut serde_json::Deserializer::from_str(json), visit).ok())?
+}
+
+pub(crate) fn visit_members<'a>(
+    json: &mut serde_json::Deserializer<serde_json::de::StrRead<'a>>,
+    visit: impl FnMut(&str, &'a str),
+) -> serde_json::Result<()> {
     struct Members<F>(F);
     impl<'a, F: FnMut(&str, &'a str)> Visitor<'a> for Members<F> {
         type Value = ();
@@ -32,10 +39,10 @@ pub(super) fn members<'a>(json: &'a str, visit: impl FnMut(&str, &'a str)) -> Op
             Ok(())
         }
     }
-    json.starts_with('{').then(|| serde_json::Deserializer::from_str(json).deserialize_map(Members(visit)).ok())?
+    json.deserialize_map(Members(visit))
 }
 
-pub(super) fn elements(json: &str) -> Option<Vec<&str>> {
+pub(crate) fn elements(json: &str) -> Option<Vec<&str>> {
     let elements = json
         .starts_with('[')
         .then(|| Vec::<&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(json)).ok())??;
@@ -43,7 +50,7 @@ pub(super) fn elements(json: &str) -> Option<Vec<&str>> {
 }
 
 /// The text of a JSON string.
-pub(super) fn string(json: &str) -> Option<Cow<'_, str>> {
+pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
     let inner = json.strip_prefix('"')?.strip_suffix('"')?;
     if inner.contains('\\') { serde_json::from_str(json).ok().map(Cow::Owned) } else { Some(inner.into()) }
 }

@@ -44,7 +44,7 @@ fn history_file() -> Option<PathBuf> {
 /// Whether a statement could hold a credential, as the options of `read_pinot` can.
 fn may_hold_secret(input: &str) -> bool {
     let input = input.to_lowercase();
-    let has_options = input.contains("options") || input.contains("read_pinot");
+    let has_options = ["options", "read_pinot", "pinot_query"].iter().any(|word| input.contains(word));
     let is_secret_url = |word: &str| word.contains("://") && word.contains(['@', '?']);
     input.split_whitespace().any(is_secret_url)
         || has_options && ["token", "header", "secret", "key", "account"].iter().any(|word| input.contains(word))

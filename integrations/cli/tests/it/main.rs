@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod export;
+mod import;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -9,6 +10,7 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use tempfile::TempDir;
@@ -61,7 +63,11 @@ fn every_format_writes_every_type() {
     let open = |name| fs::File::open(folder.path().join(name)).unwrap();
     let arrow = StreamReader::try_new(open("out.arrow"), None).unwrap().next().unwrap().unwrap();
     let parquet = ParquetRecordBatchReader::try_new(open("out.parquet"), 8192).unwrap().next().unwrap().unwrap();
-    assert_eq!((arrow.num_rows(), arrow.columns()), (2072, parquet.columns()));
+    assert_eq!(arrow.num_rows(), 2072);
+    for (from_arrow, from_parquet) in arrow.columns().iter().zip(parquet.columns()) {
+        // Parquet has no views.
+        assert!(*from_arrow == cast(from_parquet, from_arrow.data_type()).unwrap(), "{}", from_arrow.data_type());
+    }
     assert_eq!(BufReader::new(open("out.ndjson")).lines().count(), 2072);
 }
 
@@ -188,4 +194,27 @@ fn a_killed_download_leaves_no_cache_entry() {
     let entries = |area: &str| fs::read_dir(Path::new(&folder.path().join("cache")).join(area)).unwrap().count();
     assert_eq!(["partial", "unpacked", "outlines"].map(entries), [1, 0, 0]);
     assert_eq!(run(&folder, &arguments).1, "n\n50\n");
+}
+
+#[test]
+fn a_password_in_the_url_of_a_file_reaches_no_error() {
+    let folder = TempDir::new().unwrap();
+    for url in ["http://me:secret@127.0.0.1:1/a.parquet", "http://127.0.0.1:1/a.parquet?signature=secret"] {
+        let (status, _, log) = run(&folder, &["query", TESTDATA, &format!("SELECT * FROM '{url}'")]);
+        assert!(status == 1 && log.contains("cannot hold a password") && !log.contains("secret"), "{log}");
+    }
+}
+
+#[test]
+fn a_sort_spills_under_a_memory_limit() {
+    let (folder, rows) =
+        (TempDir::new().unwrap(), "SELECT playerName, hits * value AS n FROM baseballStats, range(12)");
+    let sql = format!("EXPLAIN ANALYZE {rows} ORDER BY n");
+    let (status, plan, log) = run(&folder, &["query", TESTDATA, &sql, "--memory-limit", "48M", "--format", "csv"]);
+    assert_eq!(status, 0, "{log}");
+    let sort = plan.lines().find(|line| line.contains("SortExec")).unwrap();
+    assert!(
+        sort.contains("output_rows=1.17 M") && sort.contains("spill_count=") && !sort.contains("spill_count=0"),
+        "{sort}"
+    );
 }

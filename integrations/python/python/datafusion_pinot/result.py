@@ -17,6 +17,16 @@ PREVIEW_ROWS = 10
 PREVIEW_CELL_LENGTH = 60
 
 
+def _without_views(data_type: pa.DataType, is_nested: bool = False) -> pa.DataType:
+    """PyArrow cannot give pandas the views inside a list or a map."""
+    if pa.types.is_map(data_type):
+        return pa.map_(_without_views(data_type.key_type, True), _without_views(data_type.item_type, True))
+    if pa.types.is_list(data_type):
+        return pa.list_(_without_views(data_type.value_type, True))
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return plain.get(data_type, data_type) if is_nested else data_type
+
+
 class Result:
     """The rows of a statement. Each method runs the query afresh, without the GIL, and Ctrl-C stops it."""
 
@@ -50,6 +60,7 @@ class Result:
         import pandas
 
         table = self.to_arrow()
+        table = table.cast(pa.schema([field.with_type(_without_views(field.type)) for field in table.schema]))
         exact = {pa.int32(): pandas.Int32Dtype(), pa.int64(): pandas.Int64Dtype(), pa.uint64(): pandas.UInt64Dtype()}
         nullable = {column.type: exact.get(column.type) for column in table.columns if column.null_count}
         return table.to_pandas(types_mapper=nullable.get)

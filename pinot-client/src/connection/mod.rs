@@ -1,13 +1,18 @@
+mod calls;
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::Engine;
+pub use calls::Download;
+pub(crate) use calls::Request;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
-use reqwest::{Client, RequestBuilder, Response, Url};
-use serde::de::DeserializeOwned;
+use reqwest::{Certificate, Client, Identity, Url};
 
 use crate::error::{Error, Result};
 
@@ -21,7 +26,35 @@ pub struct Connection {
     headers: HeaderMap,
     timeout: Duration,
     retries: u32,
+    tokens: Option<Arc<Tokens>>,
+    roots: Vec<Certificate>,
+    identity: Option<Identity>,
     client: Arc<OnceLock<Result<Client>>>,
+}
+
+/// A hook that gives Bearer tokens, and the last one that it gave.
+struct Tokens {
+    fetch: Box<dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync>,
+    current: tokio::sync::Mutex<Option<String>>,
+}
+
+impl Tokens {
+    /// Calls that were all turned away with one token share one new one.
+    async fn other_than(&self, rejected: Option<&str>) -> Result<String> {
+        let mut current = self.current.lock().await;
+        if let Some(token) = current.as_deref().filter(|token| Some(*token) != rejected) {
+            return Ok(token.to_owned());
+        }
+        let token = (self.fetch)().await.map_err(|cause| Error::Invalid(format!("no token could be had: {cause}")))?;
+        Ok(current.insert(token).clone())
+    }
+}
+
+fn secret_header(name: &str, value: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(value)
+        .map_err(|_| Error::Invalid(format!("the header {name} has characters that HTTP does not allow")))?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 impl fmt::Debug for Connection {
@@ -69,6 +102,9 @@ impl Connection {
             headers: HeaderMap::new(),
             timeout: Duration::from_secs(30),
             retries: 3,
+            tokens: None,
+            roots: Vec::new(),
+            identity: None,
             client: Arc::default(),
         };
         if user.is_empty() && password.is_empty() {
@@ -93,11 +129,32 @@ impl Connection {
     pub fn with_header(mut self, name: &str, value: &str) -> Result<Self> {
         let name = HeaderName::try_from(name)
             .map_err(|_| Error::Invalid("a header's name has characters that HTTP does not allow".into()))?;
-        let mut value = HeaderValue::try_from(value)
-            .map_err(|_| Error::Invalid(format!("the header {name} has characters that HTTP does not allow")))?;
-        value.set_sensitive(true);
-        self.headers.insert(name, value);
+        self.headers.insert(&name, secret_header(name.as_str(), value)?);
         Ok(self)
+    }
+
+    /// Sends the Bearer token that `fetch` gives. It is called before the first request, and whenever one gets 401.
+    pub fn with_token_hook<F, E>(self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let fetch = Box::new(move || fetch().map(|token| token.map_err(|cause| cause.to_string())).boxed());
+        Self { tokens: Some(Arc::new(Tokens { fetch, current: None.into() })), ..self }
+    }
+
+    /// Trusts the certificates in some PEM text, as well as the system's.
+    pub fn with_root_certificates(self, pem: &[u8]) -> Result<Self> {
+        let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
+        let roots = roots.ok_or_else(|| Error::Invalid("the root certificates are not PEM".into()))?;
+        Ok(Self { roots, client: Arc::default(), ..self })
+    }
+
+    /// Shows servers the certificate in some PEM text, which also holds its key.
+    pub fn with_identity(self, pem: &[u8]) -> Result<Self> {
+        let identity = Identity::from_pem(pem)
+            .map_err(|_| Error::Invalid("the identity is not a PEM certificate and key".into()))?;
+        Ok(Self { identity: Some(identity), client: Arc::default(), ..self })
     }
 
     /// Limits each call, and each pause in a download, in place of 30 seconds.
@@ -105,7 +162,7 @@ impl Connection {
         Self { timeout, client: Arc::default(), ..self }
     }
 
-    /// Repeats a call that meets a passing failure this many times, in place of 3.
+    /// Repeats a call that only reads, if it meets a passing failure this many times, in place of 3.
     pub fn with_retries(self, retries: u32) -> Self {
         Self { retries, ..self }
     }
@@ -126,10 +183,17 @@ impl Connection {
         self.timeout
     }
 
+    pub(crate) fn retries(&self) -> u32 {
+        self.retries
+    }
+
     /// Redirects are never followed by the client itself, which would carry our headers to another host.
     fn client(&self) -> Result<&Client> {
         let build = || {
-            Client::builder().redirect(Policy::none()).connect_timeout(self.timeout).read_timeout(self.timeout).build()
+            let builder =
+                Client::builder().redirect(Policy::none()).connect_timeout(self.timeout).read_timeout(self.timeout);
+            let builder = self.roots.iter().cloned().fold(builder, |builder, root| builder.add_root_certificate(root));
+            self.identity.iter().cloned().fold(builder, |builder, identity| builder.identity(identity)).build()
         };
         self.client
             .get_or_init(|| build().map_err(|error| unreachable(&self.url, error)))
@@ -140,99 +204,6 @@ impl Connection {
     /// `path` has been escaped, and may end in a query.
     pub(crate) fn url(&self, path: &str) -> Result<Url> {
         Url::parse(&format!("{self}{path}")).map_err(|error| Error::Invalid(format!("{self}: {error}")))
-    }
-
-    async fn send(&self, url: &Url, request: RequestBuilder) -> Result<Response> {
-        let request = if url.origin() == self.url.origin() { request.headers(self.headers.clone()) } else { request };
-        request.send().await.map_err(|error| unreachable(url, error))
-    }
-
-    async fn expect_success(url: &Url, response: Response) -> Result<Response> {
-        let status = response.status();
-        let message = match status.as_u16() {
-            200 => return Ok(response),
-            // A server may repeat the credentials that it rejects.
-            401 | 403 => "the credentials are missing or were rejected".to_owned(),
-            300..=399 => "redirects are not followed: use the final address".to_owned(),
-            _ => {
-                let body = serde_json::from_slice::<serde_json::Value>(&response.bytes().await.unwrap_or_default())
-                    .unwrap_or_default();
-                body["error"].as_str().or(status.canonical_reason()).unwrap_or_default().chars().take(500).collect()
-            }
-        };
-        Err(Error::Status { url: shown(url), status: status.as_u16(), message })
-    }
-
-    /// Every call here only reads, so any may be repeated.
-    async fn with_backoff<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
-        for retry in 0..self.retries {
-            match attempt().await {
-                Err(error) if error.is_passing() => {
-                    tokio::time::sleep(Duration::from_millis(100 << retry.min(6))).await
-                }
-                result => return result,
-            }
-        }
-        attempt().await
-    }
-
-    /// Gets `path`, or posts `body` to it, and parses the JSON reply.
-    pub(crate) async fn call<T: DeserializeOwned>(&self, path: &str, body: Option<&serde_json::Value>) -> Result<T> {
-        let (url, client) = (&self.url(path)?, self.client()?);
-        let attempt = || async move {
-            let request = match body {
-                Some(body) => client.post(url.clone()).header(CONTENT_TYPE, "application/json").body(body.to_string()),
-                None => client.get(url.clone()),
-            };
-            let response = Self::expect_success(url, self.send(url, request.timeout(self.timeout)).await?).await?;
-            response.bytes().await.map_err(|error| unreachable(url, error))
-        };
-        let reply = self.with_backoff(attempt).await?;
-        // Serde's own message can quote the reply, and table configs hold the passwords of streams.
-        let describe = |error: serde_json::Error| {
-            format!("not the expected JSON at line {}, column {}", error.line(), error.column())
-        };
-        serde_json::from_slice(&reply).map_err(|error| Error::Reply { url: shown(url), cause: describe(error) })
-    }
-
-    /// Starts to download `url`, following redirects. Credentials go only to this connection's own host.
-    pub(crate) async fn download(&self, mut url: Url) -> Result<Download> {
-        const MAX_REDIRECTS: usize = 5;
-        for _ in 0..=MAX_REDIRECTS {
-            let (from, client) = (&url, self.client()?);
-            let attempt = || async move {
-                let response = self.send(from, client.get(from.clone())).await?;
-                if response.status().is_redirection() {
-                    Ok(response)
-                } else {
-                    Self::expect_success(from, response).await
-                }
-            };
-            let response = self.with_backoff(attempt).await?;
-            match response.headers().get("location").and_then(|location| url.join(location.to_str().ok()?).ok()) {
-                Some(next) if response.status().is_redirection() => url = next,
-                _ => return Ok(Download { response: Self::expect_success(&url, response).await?, url }),
-            }
-        }
-        Err(Error::Reply { url: shown(&url), cause: "too many redirects".into() })
-    }
-}
-
-/// An archive on its way.
-pub struct Download {
-    url: Url,
-    response: Response,
-}
-
-impl Download {
-    /// Its size, if the server gave one.
-    pub fn size(&self) -> Option<u64> {
-        self.response.content_length()
-    }
-
-    /// The next part, or `None` at the end.
-    pub async fn next(&mut self) -> Result<Option<bytes::Bytes>> {
-        self.response.chunk().await.map_err(|error| unreachable(&self.url, error))
     }
 }
 

@@ -1,0 +1,387 @@
+//! Segments from Parquet, CSV and NDJSON files.
+//!
+//! `csv` and `ndjson` only split their input into cells of text. `pinot-segment` parses those as it does any text, and
+//! `infer` looks at them when there is no schema.
+
+mod cells;
+mod csv;
+mod infer;
+mod ndjson;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::{Mutex, PoisonError};
+
+use cells::{Cells, Chunk, Failure};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use pinot_segment::{BufferLimits, CheckedRows, ColumnSpec, SegmentSpec, StagedSegment};
+
+use super::layout::{self, TableLayout};
+use super::sink::SegmentSink;
+use crate::config::{Configs, WholeConfigs};
+use crate::{PinotError, threads};
+
+const NO_ROWS: &str = "the files have no rows";
+
+/// The chunks that each core parses before the rows go on to the segment.
+const CHUNKS_PER_CORE: usize = 8;
+
+/// The format of a file to import.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InputFormat {
+    /// Parquet.
+    Parquet,
+    /// CSV with a header.
+    Csv,
+    /// One JSON object on each line.
+    Ndjson,
+}
+
+/// Takes a format's name or an extension of its files.
+impl FromStr for InputFormat {
+    type Err = PinotError;
+
+    fn from_str(name: &str) -> Result<Self, PinotError> {
+        match name.to_lowercase().as_str() {
+            "parquet" => Ok(Self::Parquet),
+            "csv" | "tsv" => Ok(Self::Csv),
+            "ndjson" | "jsonl" | "json" => Ok(Self::Ndjson),
+            _ => Err(PinotError::Invalid(format!(
+                "the format {name:?} is not parquet, csv or ndjson: name one with --format"
+            ))),
+        }
+    }
+}
+
+/// What an import made.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct ImportSummary {
+    /// The rows of the input.
+    pub rows: usize,
+    /// The folder of each segment.
+    pub segments: Vec<PathBuf>,
+    /// What was inferred, left out or not written.
+    pub notices: Vec<String>,
+}
+
+/// Turns files into segments of one table.
+#[derive(Clone)]
+#[must_use]
+pub struct Import {
+    table: String,
+    files: Vec<PathBuf>,
+    configs: Vec<PathBuf>,
+    fetched: Option<WholeConfigs>,
+    format: Option<InputFormat>,
+    delimiter: Option<u8>,
+    limits: BufferLimits,
+}
+
+enum Rows {
+    Batch(RecordBatch, u64),
+    Text(Box<dyn Chunk>),
+}
+
+type Source = Box<dyn Iterator<Item = Result<Rows, Failure>> + Send>;
+
+fn located(file: &Path) -> impl Fn(Failure) -> PinotError {
+    move |failure| PinotError::Invalid(format!("{}: {failure}", file.display()))
+}
+
+fn parquet(file: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>, Failure> {
+    Ok(ParquetRecordBatchReaderBuilder::try_new(File::open(file)?)?.with_batch_size(8192))
+}
+
+impl Import {
+    /// Imports `files` into `table`. A CSV or NDJSON file may be gzipped, with `.gz` after its extension.
+    pub fn new(table: impl Into<String>, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        let (table, files) = (table.into(), files.into_iter().map(Into::into).collect());
+        Self {
+            table,
+            files,
+            configs: Vec::new(),
+            fetched: None,
+            format: None,
+            delimiter: None,
+            limits: BufferLimits::default(),
+        }
+    }
+
+    /// Follows Pinot's schema or table config JSON. Call it once for each file. What is not given is inferred and saved.
+    pub fn with_config(mut self, file: impl Into<PathBuf>) -> Self {
+        self.configs.push(file.into());
+        self
+    }
+
+    /// Follows the schema and the table config that the catalog's controller has.
+    #[cfg(feature = "controller")]
+    pub fn with_configs_from(self, catalog: &crate::PinotCatalog) -> Result<Self, PinotError> {
+        let cluster = catalog
+            .discovery()
+            .network
+            .cluster
+            .as_ref()
+            .ok_or_else(|| PinotError::Invalid("the catalog has no controller".into()))?;
+        Ok(Self { fetched: Some(cluster.whole_configs(&self.table)?), ..self })
+    }
+
+    /// Reads every file in this format, whatever its extension.
+    pub fn with_format(self, format: InputFormat) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// Separates CSV fields by this byte, in place of a comma, or of a tab in a `.tsv` file.
+    pub fn with_delimiter(self, delimiter: u8) -> Self {
+        Self { delimiter: Some(delimiter), ..self }
+    }
+
+    /// Ends a segment at this many rows, in place of 5 million. One also ends when its rows take 256 MiB of memory.
+    pub fn with_segment_rows(mut self, rows: usize) -> Self {
+        self.limits.rows = rows;
+        self
+    }
+
+    fn extension(file: &Path) -> (String, bool) {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        (name.trim_end_matches(".gz").rsplit('.').next().unwrap_or_default().to_owned(), name.ends_with(".gz"))
+    }
+
+    fn format_of(&self, file: &Path) -> Result<InputFormat, Failure> {
+        Ok(self.format.map_or_else(|| Self::extension(file).0.parse(), Ok)?)
+    }
+
+    fn open(&self, file: &Path) -> Result<Source, Failure> {
+        let (extension, is_gzipped) = Self::extension(file);
+        let bytes = || {
+            let file = File::open(file)?;
+            Ok::<Box<dyn Read + Send>, Failure>(if is_gzipped {
+                Box::new(flate2::read::MultiGzDecoder::new(file))
+            } else {
+                Box::new(file)
+            })
+        };
+        Ok(match self.format_of(file)? {
+            InputFormat::Parquet => Box::new(parquet(file)?.build()?.scan(0, |before, batch| {
+                let first = std::mem::replace(before, *before + batch.as_ref().map_or(0, RecordBatch::num_rows) as u64);
+                Some(batch.map(|batch| Rows::Batch(batch, first)).map_err(Failure::from))
+            })),
+            InputFormat::Csv => {
+                let delimiter = self.delimiter.unwrap_or(if extension == "tsv" { b'\t' } else { b',' });
+                Box::new(csv::chunks(bytes()?, delimiter)?.map(|chunk| chunk.map(Rows::Text)))
+            }
+            InputFormat::Ndjson => Box::new(ndjson::chunks(bytes()?).map(|chunk| chunk.map(Rows::Text))),
+        })
+    }
+
+    /// Maps a file's chunks on all cores, and hands on the results in order.
+    fn read<T: Send>(
+        &self,
+        file: &Path,
+        map: impl Fn(Rows) -> Result<T, Failure> + Sync,
+        mut take: impl FnMut(T) -> Result<(), PinotError>,
+    ) -> Result<(), PinotError> {
+        let (source, turns) = (
+            Mutex::new(self.open(file).map_err(located(file))?.enumerate()),
+            vec![(); CHUNKS_PER_CORE * threads::cores()],
+        );
+        loop {
+            let next = || source.lock().unwrap_or_else(PoisonError::into_inner).next();
+            let mapped =
+                threads::try_map(
+                    &turns,
+                    threads::cores(),
+                    |()| Ok(next().map(|(at, rows)| (at, rows.and_then(&map)))),
+                )?;
+            let mut mapped: Vec<_> = mapped.into_iter().flatten().collect();
+            if mapped.is_empty() {
+                return Ok(());
+            }
+            mapped.sort_by_key(|(at, _)| *at);
+            mapped.into_iter().try_for_each(|(_, result)| take(result.map_err(located(file))?))?;
+        }
+    }
+
+    /// Columns that hold every value of every file, which takes a pass over the text ones.
+    fn infer_columns(&self) -> Result<Vec<ColumnSpec>, PinotError> {
+        let mut seen = infer::Seen::default();
+        for file in &self.files {
+            if !file.metadata().map_err(PinotError::io(file))?.is_file() {
+                return Err(located(file)(
+                    "inferring a schema takes two passes, so it needs a file: or pass one with --config".into(),
+                ));
+            }
+            if self.format_of(file).map_err(located(file))? == InputFormat::Parquet {
+                for field in parquet(file).map_err(located(file))?.schema().fields() {
+                    seen.add_column(&ColumnSpec::for_field(field).map_err(|error| located(file)(error.into()))?);
+                }
+                continue;
+            }
+            let look = |rows| {
+                let mut own = infer::Seen::default();
+                if let Rows::Text(chunk) = rows {
+                    chunk.visit(&mut own)?;
+                }
+                Ok(own)
+            };
+            self.read(file, look, |own| {
+                seen.merge(own);
+                Ok(())
+            })?;
+        }
+        Ok(seen.columns())
+    }
+
+    fn given_configs(&self, server: &Path) -> Result<WholeConfigs, PinotError> {
+        let given = self
+            .fetched
+            .clone()
+            .map_or_else(|| Ok::<_, PinotError>(Configs::read(&self.configs)?.whole(&self.table)), Ok)?;
+        let found = [&given.schema, &given.config].into_iter().filter(|part| !part.is_null()).count();
+        if found < self.configs.len().min(2) {
+            return Err(PinotError::refused(
+                &self.table,
+                "each --config must be its schema or its OFFLINE table config",
+            ));
+        }
+        let (saved, either) = (
+            layout::read_saved(server, &self.table)?,
+            |own: serde_json::Value, other| if own.is_null() { other } else { own },
+        );
+        Ok(WholeConfigs { schema: either(given.schema, saved.schema), config: either(given.config, saved.config) })
+    }
+
+    /// Checks the rows of every file, and stages them as segments.
+    fn stage(
+        &self,
+        spec: &SegmentSpec,
+        folder: &Path,
+        notices: &mut Vec<String>,
+    ) -> Result<Vec<StagedSegment>, PinotError> {
+        let mut sink = SegmentSink::new(spec.clone(), folder, self.limits, String::new())?;
+        for file in &self.files {
+            let (mut fields, mut rows) = (BTreeSet::new(), 0);
+            self.read(
+                file,
+                |chunk| check(chunk, spec),
+                |(checked, own)| {
+                    fields.extend(own);
+                    rows += checked.len();
+                    sink.push(checked)
+                },
+            )?;
+            let unknown: Vec<_> = fields.iter().filter(|field| spec.column_for(field).is_none()).collect();
+            let given: BTreeSet<_> = fields.iter().filter_map(|field| spec.column_for(field)).collect();
+            let absent: Vec<_> = spec
+                .columns()
+                .iter()
+                .enumerate()
+                .filter(|(at, _)| !given.contains(at))
+                .map(|(_, column)| &column.name)
+                .collect();
+            if rows > 0 && given.is_empty() {
+                return Err(located(file)(format!("it has none of the table's columns, but {unknown:?}").into()));
+            }
+            notices.extend(
+                (!unknown.is_empty())
+                    .then(|| format!("{}: the schema lacks {unknown:?}, so they are left out", file.display())),
+            );
+            notices.extend(
+                (rows > 0 && !absent.is_empty())
+                    .then(|| format!("{}: it lacks {absent:?}, so they are null", file.display())),
+            );
+        }
+        sink.finish()
+    }
+
+    /// Adds the segments to `<table>_OFFLINE` in `server`, once every row has passed. It blocks.
+    ///
+    /// The same input gives segments of the same names, so a second run adds only what a killed one did not.
+    pub fn run(&self, server: impl AsRef<Path>) -> Result<ImportSummary, PinotError> {
+        let (server, table) = (server.as_ref(), self.table.as_str());
+        // The name goes into paths, so it is checked before any is made.
+        SegmentSpec::new(table, vec![ColumnSpec::new("any", pinot_segment::PinotType::Int)])?;
+        let mut configs = self.given_configs(server)?;
+        let were_inferred = [configs.schema.is_null(), configs.config.is_null()];
+        if configs.config.is_null() {
+            configs.config = layout::plain_config(table);
+        }
+        let folder = server.join(format!("{table}_OFFLINE"));
+        if configs.schema.is_null() {
+            if std::fs::read_dir(&folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|entry| pinot_segment::SegmentMetadata::is_segment(entry.path()))
+            {
+                return Err(PinotError::refused(
+                    table,
+                    "it has segments, whose types an inferred schema might not match: pass its schema with --config",
+                ));
+            }
+            let columns = self.infer_columns()?;
+            if columns.is_empty() {
+                return Err(PinotError::Invalid(NO_ROWS.into()));
+            }
+            configs.schema =
+                layout::inferred_schema(table, &columns, configs.config["segmentsConfig"]["timeColumnName"].as_str());
+        }
+        let TableLayout { spec, mut notices } = TableLayout::new(table, &configs)?;
+        let staged = self.stage(&spec, &folder, &mut notices).inspect_err(|_| _ = std::fs::remove_dir(&folder))?;
+        if staged.is_empty() || staged.iter().all(|segment| segment.destination().exists()) {
+            let cause = staged
+                .first()
+                .map(|segment| format!("these rows were already imported, as {}", segment.destination().display()));
+            let _ = std::fs::remove_dir(&folder);
+            return Err(PinotError::Invalid(cause.unwrap_or(NO_ROWS.into())));
+        }
+
+        let saved =
+            layout::saved_files(server, table).into_iter().zip([&configs.schema, &configs.config]).zip(were_inferred);
+        for ((file, json), _) in saved.filter(|(_, was_inferred)| *was_inferred) {
+            let draft = file.with_extension("json.partial");
+            std::fs::write(&draft, format!("{json:#}\n"))
+                .and_then(|()| std::fs::rename(&draft, &file))
+                .map_err(PinotError::io(&file))?;
+            notices.push(format!("{} was inferred", file.display()));
+        }
+        let rows = staged.iter().map(StagedSegment::rows).sum();
+        let publish = |segment: StagedSegment| {
+            if segment.destination().exists() { Ok(segment.destination()) } else { segment.publish() }
+        };
+        Ok(ImportSummary { rows, segments: staged.into_iter().map(publish).collect::<Result<_, _>>()?, notices })
+    }
+}
+
+/// The checked rows, and the names of the input's fields.
+fn check(rows: Rows, spec: &SegmentSpec) -> Result<(CheckedRows, Vec<String>), Failure> {
+    let at = |place: Option<String>, error: pinot_segment::Error| {
+        Failure::from(format!("{}{error}", place.unwrap_or_default()))
+    };
+    match rows {
+        Rows::Batch(batch, before) => {
+            let fields: Vec<String> = batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
+            let known: Vec<usize> = (0..fields.len()).filter(|&at| spec.column_for(&fields[at]).is_some()).collect();
+            let checked = spec.check(&batch.project(&known)?);
+            Ok((
+                checked
+                    .map_err(|error| at(error.row().map(|row| format!("row {}: ", before + row as u64 + 1)), error))?,
+                fields,
+            ))
+        }
+        Rows::Text(chunk) => {
+            let mut cells = Cells::new(spec);
+            chunk.visit(&mut cells)?;
+            let (batch, lines, fields) = cells.finish()?;
+            Ok((
+                spec.check(&batch)
+                    .map_err(|error| at(error.row().map(|row| format!("line {}: ", lines[row])), error))?,
+                fields,
+            ))
+        }
+    }
+}

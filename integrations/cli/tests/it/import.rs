@@ -1,0 +1,81 @@
+//! Files in, segments out, and rows back.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::{run, unpack};
+
+const SCHEMA: &str = r#"{"schemaName": "t", "dimensionFieldSpecs": [
+    {"name": "id", "dataType": "INT"}, {"name": "name", "dataType": "STRING", "maxLength": 5}]}"#;
+
+fn import(folder: &TempDir, file: &str, flags: &[&str]) -> (i32, String, String) {
+    run(folder, &[&["import", file, "--table", "t", "--output", "out"], flags].concat())
+}
+
+fn table(folder: &TempDir, location: &str, sql: &str) -> Vec<String> {
+    let (status, output, log) = run(folder, &["query", location, sql, "--format", "ndjson"]);
+    assert_eq!(status, 0, "{log}");
+    let mut rows: Vec<_> = output.lines().map(str::to_owned).collect();
+    rows.sort();
+    rows
+}
+
+#[test]
+fn parquet_keeps_every_type_and_the_segments_verify() {
+    let folder = unpack("cases/matrix-1.5.1");
+    let columns = "bytes_dict, decimal_dict, string_mv_dict, timestamp_dict, int_dict, long_mv_dict";
+    let sql = format!("SELECT {columns} FROM sample");
+    assert_eq!(run(&folder, &["query", "data", &sql, "--output", "rows.parquet"]).0, 0);
+    let (status, _, log) = import(&folder, "rows.parquet", &["--segment-rows", "1000"]);
+    assert!(status == 0 && log.contains("2,072 rows in 3 segments"), "{log}");
+    assert!(table(&folder, "out", &format!("SELECT {columns} FROM t")) == table(&folder, "data", &sql));
+    assert_eq!(run(&folder, &["verify", "out"]).1.matches("intact").count(), 3);
+}
+
+#[test]
+fn text_files_infer_a_schema_and_cannot_be_imported_twice() {
+    let json = "{\"id\": 1, \"name\": \"a,\\n\"}\n\n{\"id\": 9007199254740993}\n";
+    for (file, text) in [("a.csv", "\u{FEFF}id,name\r\n1,\"a,\n\"\r\n  \r\n9007199254740993,\r\n"), ("a.ndjson", json)]
+    {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join(file), text).unwrap();
+        assert_eq!((import(&folder, file, &[]).0, import(&folder, file, &[]).0), (0, 1));
+        let rows = [r#"{"id":1,"name":"a,\n"}"#, r#"{"id":9007199254740993,"name":null}"#];
+        assert_eq!(table(&folder, "out", "SELECT id, name FROM t"), rows);
+        assert!(folder.path().join("out/t.schema.json").exists() && folder.path().join("out/t.table.json").exists());
+    }
+}
+
+#[test]
+fn a_bad_row_is_named_and_no_segment_appears() {
+    for (file, text, parts) in [
+        ("a.csv", "id,name\n1,a\n2,b\nx,c\n", ["line 4", "id"]),
+        ("a.csv", "id,name\n1,a\n2,b\n3,too long\n", ["line 4", "name"]),
+        ("a.ndjson", "{\"id\": 1}\n\n{\"id\": 1.5}\n", ["line 3", "id"]),
+    ] {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join(file), text)
+            .and_then(|()| fs::write(folder.path().join("s.json"), SCHEMA))
+            .unwrap();
+        let (status, _, log) = import(&folder, file, &["--config", "s.json", "--segment-rows", "1"]);
+        assert!(status == 1 && log.contains(file) && parts.iter().all(|part| log.contains(part)), "{log}");
+        assert_eq!(fs::read_dir(folder.path().join("out/t_OFFLINE")).map_or(0, Iterator::count), 0);
+    }
+}
+
+#[test]
+fn a_transform_is_an_error_and_an_unwritten_index_is_a_notice() {
+    let transform =
+        r#""ingestionConfig": {"transformConfigs": [{"columnName": "name", "transformFunction": "lower(id)"}]}"#;
+    let index = r#""tableIndexConfig": {"jsonIndexColumns": ["name"]}"#;
+    for (item, expected, word) in [(transform, 1, "transform"), (index, 0, "notice")] {
+        let (folder, config) =
+            (TempDir::new().unwrap(), format!(r#"{{"tableName": "t", "tableType": "OFFLINE", {item}}}"#));
+        for (file, text) in [("a.csv", "id,name\n1,a\n"), ("s.json", SCHEMA), ("t.json", &config)] {
+            fs::write(folder.path().join(file), text).unwrap();
+        }
+        let (status, _, log) = import(&folder, "a.csv", &["--config", "s.json", "--config", "t.json"]);
+        assert!(status == expected && log.contains(word), "{log}");
+    }
+}
