@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import Any
 
 JUDGE = Path(__file__).resolve().parent / "pinot" / "pinot-judge"
+IS_OLD = "PINOT_VERSION" in os.environ
 NUMBERS = ["INT", "LONG", "FLOAT", "DOUBLE"]
 LISTABLE = [*NUMBERS, "STRING"]
 TYPES = [*LISTABLE, "BOOLEAN", "TIMESTAMP", "BYTES", "BIG_DECIMAL", "JSON"]
-CODECS = ["PASS_THROUGH", "SNAPPY", "ZSTANDARD", "LZ4"] + ([] if "PINOT_VERSION" in os.environ else ["GZIP"])
+CODECS = ["PASS_THROUGH", "SNAPPY", "ZSTANDARD", "LZ4"] + ([] if IS_OLD else ["GZIP"])
 
 Json = dict[str, Any]
 
@@ -63,6 +64,8 @@ def random_table(rng: random.Random) -> tuple[Json, Json, list[Json], list[str]]
         cells: list[Any] = [rng.choices(pool, k=rng.randint(1, 4)) if is_list else rng.choice(pool) for _ in rows]
         for row, cell in zip(rows, sorted(cells) if is_sorted and not is_list else cells, strict=True):
             row[name] = None if rng.random() < nulls else cell
+        # Old releases cannot dump a raw multi-value column, even one of their own.
+        is_raw &= not (IS_OLD and is_list)
         if is_raw:
             encodings.append({"name": name, "encodingType": "RAW", "compressionCodec": rng.choice(CODECS)})
         allowed = [not is_raw and kind in LISTABLE, kind in NUMBERS and not is_list, kind in ["INT", "LONG", "STRING"]]

@@ -18,7 +18,7 @@ RAW_SUFFIXES = ("comment", "address", "price", "acctbal", "supplycost")
 def write_table(source: Path) -> None:
     table, folder = source.stem, Path(source.stem)
     folder.mkdir()
-    types = {row[0]: row[1] for row in duckdb.sql(f"DESCRIBE FROM '{source}'").fetchall()}
+    types = {row[0]: row[1] for row in duckdb.execute(f"DESCRIBE FROM '{source}'").fetchall()}
     specs: dict[str, list[dict[str, str]]] = {"dimensionFieldSpecs": [], "metricFieldSpecs": []}
     for name, kind in types.items():
         role = "metricFieldSpecs" if kind.startswith("DECIMAL") else "dimensionFieldSpecs"
@@ -32,7 +32,7 @@ def write_table(source: Path) -> None:
 
     columns = ", ".join(f"{name}::{CASTS.get(kind, kind)} {name}" for name, kind in types.items())
     parts = PARTS.get(table, 1) * SCALE
-    [(count,)] = duckdb.sql(f"SELECT COUNT(*) FROM '{source}'").fetchall()
+    [(count,)] = duckdb.execute(f"SELECT COUNT(*) FROM '{source}'").fetchall()
     size = -(-count // parts)
     for part in range(-(-count // size)):
         rows = f"SELECT {columns} FROM '{source}' LIMIT {size} OFFSET {part * size}"

@@ -79,3 +79,11 @@ fn a_transform_is_an_error_and_an_unwritten_index_is_a_notice() {
         assert!(status == expected && log.contains(word), "{log}");
     }
 }
+
+#[test]
+fn the_bounds_of_text_are_in_the_order_of_sql() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("a.csv"), "name\na\n😀\n\u{FF5E}\n").unwrap();
+    assert_eq!(import(&folder, "a.csv", &[]).0, 0);
+    assert_eq!(table(&folder, "out", "SELECT max FROM pinot_columns('t')"), [r#"{"max":"😀"}"#]);
+}

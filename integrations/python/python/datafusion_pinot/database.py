@@ -31,7 +31,7 @@ class ExportSummary:
 def _listed(value: T | Sequence[T] | None) -> list[T]:
     if isinstance(value, Sequence) and not isinstance(value, str):
         return list(value)
-    return [] if value is None else [value]  # type: ignore[list-item]
+    return [] if value is None else [value]
 
 
 def _bound(params: Sequence[object] | Mapping[str, object] | None) -> pa.Table | None:
@@ -39,7 +39,9 @@ def _bound(params: Sequence[object] | Mapping[str, object] | None) -> pa.Table |
     if isinstance(params, str | bytes):
         raise UsageError("params must be a list or a dict")
     named = (
-        params if isinstance(params, Mapping) else {str(number): value for number, value in enumerate(params or (), 1)}
+        params
+        if isinstance(params, Mapping)
+        else {str(number): value for number, value in enumerate(() if params is None else params, 1)}
     )
     columns = {}
     for name, value in named.items():

@@ -76,7 +76,7 @@ class Result:
         if size < 1:
             raise UsageError("a batch needs at least one row")
         if self._outcome is not None:
-            return iter(self._outcome.to_batches(size))
+            return iter(list(self._outcome.to_batches(size)))
         stream = self._start()
         return (batch for batches in iter(lambda: pa.table(stream.read(size)).to_batches(), []) for batch in batches)
 
