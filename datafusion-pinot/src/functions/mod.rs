@@ -29,7 +29,9 @@ use std::sync::{Arc, LazyLock};
 pub(crate) use aggregates::{Empty, find as find_aggregate};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
-pub(crate) use expand::{ExpandFunctions, expand};
+pub(crate) use expand::ExpandFunctions;
+#[cfg(feature = "export")]
+pub(crate) use expand::expand;
 pub(crate) use predicates::is_comparison;
 use scalar::{Function, PinotScalar};
 pub(crate) use scalar::{is_call_of, ordered_argument};

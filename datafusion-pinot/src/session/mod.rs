@@ -1,5 +1,6 @@
 //! What needs more than a table provider: optimizer rules, SQL set-up, and names that ignore case.
 
+mod copy;
 pub(crate) mod names;
 mod rules;
 mod scope;
@@ -19,6 +20,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
+use copy::Replacement;
 use rules::{KeepDistinctCounts, PinotPushdown, YieldInJoins};
 pub use script::Script;
 use simple::{SimplePlanner, is_simple};
@@ -118,6 +120,7 @@ impl Planner {
             logical = logical.with_param_values(parameters)?;
         }
         let is_command = matches!(logical, LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
+        let replacement = Replacement::redirect(&mut logical)?;
         let plan = match (logical, &self.simple) {
             (logical @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)), _) => {
                 return Ok(Planned::Definition(logical));
@@ -125,7 +128,7 @@ impl Planner {
             (logical, Some(simple)) if is_simple(&logical) => simple.plan(logical, &self.state).await?,
             (logical, _) => self.state.create_physical_plan(&logical).await?,
         };
-        Ok(Planned::Query(PreparedQuery { plan, task: Arc::clone(&self.task), is_command }))
+        Ok(Planned::Query(PreparedQuery { plan, task: Arc::clone(&self.task), is_command, replacement }))
     }
 }
 
@@ -217,7 +220,7 @@ impl PinotSession {
             Ok(Planned::Query(query)) => Ok(query),
             Ok(Planned::Definition(logical)) => {
                 let plan = self.context().execute_logical_plan(logical).await?.create_physical_plan().await?;
-                Ok(PreparedQuery { plan, task: self.context.task_ctx(), is_command: true })
+                Ok(PreparedQuery { plan, task: self.context.task_ctx(), is_command: true, replacement: None })
             }
             Err(error) => Err(Box::pin(explained(error, &planner.state, copy)).await),
         }
@@ -230,6 +233,7 @@ pub struct PreparedQuery {
     plan: Arc<dyn ExecutionPlan>,
     task: Arc<TaskContext>,
     is_command: bool,
+    replacement: Option<Replacement>,
 }
 
 impl PreparedQuery {
@@ -245,7 +249,11 @@ impl PreparedQuery {
 
     /// Starts it. Dropping the stream cancels it.
     pub fn execute(self) -> Result<SendableRecordBatchStream> {
-        execute_stream(self.plan, self.task)
+        let rows = execute_stream(self.plan, self.task)?;
+        Ok(match self.replacement {
+            Some(replacement) => replacement.after(rows),
+            None => rows,
+        })
     }
 }
 

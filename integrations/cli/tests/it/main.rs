@@ -218,3 +218,16 @@ fn a_sort_spills_under_a_memory_limit() {
         "{sort}"
     );
 }
+
+#[test]
+fn only_a_copy_that_succeeds_replaces_a_file() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("out.csv");
+    fs::write(&file, "old").unwrap();
+    for (select, status, text) in
+        [("[1] AS a", 1, "old"), ("1 / (hits - 262) FROM baseballStats", 1, "old"), ("1 AS a", 0, "a\n1\n")]
+    {
+        assert_eq!(run(&folder, &["query", TESTDATA, &format!("COPY (SELECT {select}) TO 'out.csv'")]).0, status);
+        assert_eq!(fs::read_to_string(&file).unwrap(), text);
+    }
+}

@@ -1,0 +1,45 @@
+//! Keeps the old file when `COPY … TO` fails. DataFusion would leave the rows so far in its place.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+
+use datafusion::common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{TryStreamExt, stream};
+use tempfile::TempPath;
+
+use crate::PinotError;
+
+#[derive(Debug)]
+pub(super) struct Replacement {
+    staged: TempPath,
+    target: PathBuf,
+}
+
+impl Replacement {
+    /// Points a `COPY` onto an existing local file at a hidden file beside it.
+    pub(super) fn redirect(plan: &mut LogicalPlan) -> Result<Option<Self>> {
+        let LogicalPlan::Copy(copy) = plan else { return Ok(None) };
+        let target = PathBuf::from(&copy.output_url);
+        // With partitions or with no extension, DataFusion takes the path for a folder.
+        let is_file = copy.partition_by.is_empty() && target.extension().is_some() && target.is_file();
+        let Some(name) = target.file_name().filter(|_| is_file) else { return Ok(None) };
+        let unique = RandomState::new().hash_one(std::process::id());
+        let staged = target.with_file_name(format!(".{unique:016x}-{}", name.display()));
+        copy.output_url = staged.display().to_string();
+        Ok(Some(Self { staged: TempPath::try_from_path(staged)?, target }))
+    }
+
+    /// Moves the file into place once `counts`, the statement's result, has ended well.
+    pub(super) fn after(self, counts: SendableRecordBatchStream) -> SendableRecordBatchStream {
+        let schema = counts.schema();
+        let finish = async move {
+            let counts: Vec<_> = counts.try_collect().await?;
+            self.staged.persist(&self.target).map_err(|failure| PinotError::io(&self.target)(failure.error))?;
+            Result::<_>::Ok(stream::iter(counts.into_iter().map(Ok)))
+        };
+        Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(finish).try_flatten()))
+    }
+}
