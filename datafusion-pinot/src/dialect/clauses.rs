@@ -141,10 +141,12 @@ impl Rewriter {
                 return plan_err!("Pinot ignores HAVING unless the query has GROUP BY and selects an aggregate");
             }
             let spelling = |expr: &Expr| expressions::name_of(expr).to_lowercase();
-            let selected: Vec<String> = select.projection.iter().filter_map(item_expr).map(spelling).collect();
-            if !aggregates
-                && keys.iter().any(|key| !matches!(key, Expr::Value(_)) && !selected.contains(&spelling(key)))
-            {
+            let is_selected = |key: &Expr| {
+                let wanted = spelling(key);
+                matches!(key, Expr::Value(_))
+                    || select.projection.iter().filter_map(item_expr).any(|item| spelling(item) == wanted)
+            };
+            if !aggregates && !keys.iter().all(is_selected) {
                 return plan_err!("Pinot ignores GROUP BY unless the query selects an aggregate or every key");
             }
             let takes_offset = query.order_by.is_some() && keys.is_empty() && !aggregates && select.distinct.is_none();

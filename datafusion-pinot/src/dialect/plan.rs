@@ -20,12 +20,14 @@ pub(super) fn rewrite(plan: LogicalPlan, handles_nulls: bool) -> Result<LogicalP
     let (nulls, mut has_changed) = (if handles_nulls { Nulls::Null } else { Nulls::Defaults }, false);
     let rewrite_node = |mut plan: LogicalPlan| {
         if has_changed {
-            plan = with_wide_floats(with_null_tests(plan)?)?.recompute_schema()?;
+            plan = rewrite_expressions(plan)?.recompute_schema()?;
         }
         let rewritten = match &plan {
             LogicalPlan::TableScan(scan) => showing(scan, nulls)?,
             LogicalPlan::Aggregate(aggregate) => by_elements(aggregate)?,
-            LogicalPlan::Distinct(Distinct::All(input)) => {
+            LogicalPlan::Distinct(Distinct::All(input))
+                if input.schema().fields().iter().any(|field| is_list(field.data_type())) =>
+            {
                 let keys = input.schema().columns().into_iter().map(Expr::Column).collect();
                 by_elements(&Aggregate::try_new(Arc::clone(input), keys, Vec::new())?)?
             }
@@ -50,9 +52,20 @@ fn showing(scan: &TableScan, nulls: Nulls) -> Result<Option<LogicalPlan>> {
     LogicalPlanBuilder::scan(scan.table_name.clone(), source, scan.projection.clone())?.build().map(Some)
 }
 
-/// `IS NULL`, `IS DISTINCT FROM` and `COALESCE` see the null vector even while null handling is off.
-fn with_null_tests(plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Applies the rules that need a node's input types, and keeps the names of its expressions.
+fn rewrite_expressions(plan: LogicalPlan) -> Result<LogicalPlan> {
     let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+    let is_filter = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+    let keeping_name = |expr: Expr| {
+        let name = names.save(&expr);
+        let rewritten = with_wide_floats(with_null_tests(expr, &schema)?, is_filter, &schema)?;
+        Ok(Transformed::yes(name.restore(rewritten)))
+    };
+    plan.map_expressions(keeping_name).data()
+}
+
+/// `IS NULL`, `IS DISTINCT FROM` and `COALESCE` see the null vector even while null handling is off.
+fn with_null_tests(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let with_nulls = |expr: &mut Expr| {
         let to_twin = |node: Expr| {
             let twin =
@@ -78,41 +91,29 @@ fn with_null_tests(plan: LogicalPlan) -> Result<LogicalPlan> {
         };
         Ok(Transformed::new_transformed(expr, has_changed))
     };
-    let keeping_name = |expr: Expr| {
-        let name = names.save(&expr);
-        Ok(expr.transform_up(rewrite)?.update_data(|expr| name.restore(expr)))
-    };
-    plan.map_expressions(keeping_name).data()
+    expr.transform_up(rewrite).data()
 }
 
 /// A filter reads its literal as a FLOAT. Any other comparison reads the FLOAT as a DOUBLE.
-fn with_wide_floats(plan: LogicalPlan) -> Result<LogicalPlan> {
-    fn widen(mut expr: Expr, is_filter: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
-        let (mut filter, mut joins_filters) = (None, false);
-        match &mut expr {
-            Expr::ScalarFunction(call) if !is_filter && is_comparison(call.name()) => {
-                for operand in &mut call.args {
-                    if operand.get_type(schema).is_ok_and(|found| found == DataType::Float32) {
-                        *operand = cast(std::mem::take(operand), DataType::Float64);
-                    }
+fn with_wide_floats(mut expr: Expr, is_filter: bool, schema: &DFSchema) -> Result<Expr> {
+    let (mut filter, mut joins_filters) = (None, false);
+    match &mut expr {
+        Expr::ScalarFunction(call) if !is_filter && is_comparison(call.name()) => {
+            for operand in &mut call.args {
+                if operand.get_type(schema).is_ok_and(|found| found == DataType::Float32) {
+                    *operand = cast(std::mem::take(operand), DataType::Float64);
                 }
             }
-            Expr::AggregateFunction(call) => filter = call.params.filter.clone(),
-            Expr::BinaryExpr(_) | Expr::Not(_) | Expr::Alias(_) => joins_filters = is_filter,
-            _ => {}
         }
-        expr.map_children(|child| {
-            let is_filter = joins_filters || filter.as_deref() == Some(&child);
-            widen(child, is_filter, schema)
-        })
+        Expr::AggregateFunction(call) => filter = call.params.filter.clone(),
+        Expr::BinaryExpr(_) | Expr::Not(_) | Expr::Alias(_) => joins_filters = is_filter,
+        _ => {}
     }
-    let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-    let is_filter = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-    let keeping_name = |expr: Expr| {
-        let name = names.save(&expr);
-        Ok(Transformed::yes(name.restore(widen(expr, is_filter, &schema)?.data)))
-    };
-    plan.map_expressions(keeping_name).data()
+    expr.map_children(|child| {
+        let is_filter = joins_filters || filter.as_deref() == Some(&child);
+        with_wide_floats(child, is_filter, schema).map(Transformed::yes)
+    })
+    .data()
 }
 
 /// Groups by each element of the keys that are lists: a row counts once for each combination.

@@ -145,11 +145,10 @@ impl ColumnFacts {
         }
         if let Some(codes) = columns.codes(column)?.filter(|codes| !codes.has_nulls) {
             // Pinot orders text by UTF-16 unit, so the ends of its dictionary may not be SQL's.
-            let ids = match declared.data_type {
-                PinotType::String => (0..codes.cardinality).collect(),
-                _ => vec![0, codes.cardinality.saturating_sub(1)],
+            return match declared.data_type {
+                PinotType::String => codes.all_values().try_for_each(|values| self.widen(values?)),
+                _ => self.widen(codes.values(&[0, codes.cardinality.saturating_sub(1)])?),
             };
-            return ids.chunks(BLOCK_ROWS as usize).try_for_each(|ids| self.widen(codes.values(ids)?));
         }
         let mut next = 0;
         while next < docs {
