@@ -9,6 +9,7 @@
 //! | Run SQL that was written for Pinot | [`Dialect`] |
 //! | Copy a table to files, again and again | `Export`, with the feature `export` |
 //! | Write segments | `INSERT INTO`, [`TableLayout`], or `Import` with the feature `import` |
+//! | Run on many machines | `distributed`, with that feature, or the crate `datafusion-pinot-ballista` |
 //! | See what segments hold, and what they cost | [`PinotCatalog::inspect`] |
 //!
 //! A query gives the rows that Pinot would return, or a [`PinotError`] that says why it cannot.
@@ -19,6 +20,8 @@ mod catalog;
 mod config;
 mod dialect;
 mod discovery;
+#[cfg(feature = "distributed")]
+pub mod distributed;
 mod error;
 #[cfg(feature = "export")]
 mod export;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, UInt32Array};
-use datafusion::arrow::compute::{take, take_arrays};
+use datafusion::arrow::compute::take_arrays;
 use datafusion::common::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
@@ -80,11 +80,19 @@ impl Foreign {
         self.accumulator.merge_batch(&take_arrays(&other.state, &picks, None)?, &numbers, self.seen)
     }
 
-    /// The result for each group. Only the one group of an aggregate with no keys can have had no rows.
-    pub(super) fn finish(mut self) -> Result<ArrayRef> {
+    /// The result for each group, or else the columns of its state. Only the one group of an aggregate with no keys can
+    /// have had no rows.
+    pub(super) fn finish(mut self, gives_state: bool) -> Result<Vec<ArrayRef>> {
         if self.seen == 0 {
-            return self.function.create_accumulator()?.evaluate()?.to_array_of_size(self.numbers.len());
+            let mut empty = self.function.create_accumulator()?;
+            let values = if gives_state { empty.state()? } else { vec![empty.evaluate()?] };
+            return values.iter().map(|value| value.to_array_of_size(self.numbers.len())).collect();
         }
-        Ok(take(&self.accumulator.evaluate(EmitTo::All)?, &UInt32Array::from(self.numbers), None)?)
+        let columns = if gives_state {
+            self.accumulator.state(EmitTo::All)?
+        } else {
+            vec![self.accumulator.evaluate(EmitTo::All)?]
+        };
+        Ok(take_arrays(&columns, &UInt32Array::from(self.numbers), None)?)
     }
 }

@@ -114,7 +114,7 @@ fn to_batch(
     }
     shard.totals.grow(shard.keys.len());
     let mut columns = shard.keys.keys().to_arrays()?;
-    for (result, output) in shard.totals.finish(&plan.measures, &plan.outputs)?.into_iter().zip(&plan.outputs) {
+    for (result, output) in shard.totals.finish(plan)?.into_iter().zip(&plan.outputs) {
         columns.extend(match *output {
             Output::DistinctCount(index) => {
                 Some(Arc::new(Int64Array::from(std::mem::take(&mut distinct_counts[index]))) as ArrayRef)

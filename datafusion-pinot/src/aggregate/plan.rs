@@ -84,6 +84,13 @@ pub(super) enum Output {
     Value(usize),
     Average(usize),
     DistinctCount(usize),
+    /// The count of an average's state, which is NULL where there was no value.
+    CountOrNull(usize),
+    /// One column of the state of DataFusion's own accumulator.
+    State {
+        measure: usize,
+        column: usize,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -93,6 +100,8 @@ pub(super) struct AggregatePlan {
     /// The argument of each `COUNT(DISTINCT …)`.
     pub(super) distincts: Vec<Key>,
     pub(super) outputs: Vec<Output>,
+    /// Whether the outputs are the states that DataFusion's last phase merges, in place of results.
+    pub(super) gives_states: bool,
     pub(super) program: Arc<Program>,
 }
 
@@ -111,12 +120,19 @@ impl AggregatePlan {
         aggregate: &AggregateExec,
         scan: &PinotScan,
         element: Option<&PhysicalExprRef>,
+        gives_states: bool,
     ) -> Result<Option<Self>> {
         // With a limit and no order, DataFusion stops at the first few groups.
         if aggregate.group_expr().has_grouping_set() || aggregate.limit_options().is_some() {
             return Ok(None);
         }
-        let mut builder = Builder { scan, element, exprs: Vec::new(), measures: Vec::new(), plan: Self::default() };
+        let mut builder = Builder {
+            scan,
+            element,
+            exprs: Vec::new(),
+            measures: Vec::new(),
+            plan: Self { gives_states, ..Self::default() },
+        };
         if builder.add_all(aggregate).is_none() {
             return Ok(None);
         }
@@ -161,8 +177,18 @@ impl Builder<'_> {
                 Some(filter) => Some(self.scan.over_table(filter)?),
                 None => None,
             };
-            let output = self.output(function, filter)?;
-            self.plan.outputs.push(output);
+            let is_foreign =
+                |builder: &Self, measure: usize| matches!(builder.measures[measure].operation, Operation::Foreign(_));
+            match (self.output(function, filter)?, self.plan.gives_states) {
+                (Output::Average(measure), true) => {
+                    self.plan.outputs.extend([Output::CountOrNull(measure), Output::Value(measure)])
+                }
+                (Output::Value(measure), true) if is_foreign(self, measure) => {
+                    let columns = 0..function.state_fields().ok()?.len();
+                    self.plan.outputs.extend(columns.map(|column| Output::State { measure, column }));
+                }
+                (output, _) => self.plan.outputs.push(output),
+            }
         }
         Some(())
     }
@@ -220,7 +246,7 @@ impl Builder<'_> {
         };
         if implementation.is::<Count>() && arguments.len() == 1 {
             let argument = Arc::clone(&arguments[0]);
-            if function.is_distinct() && is_key_type(&data_type) {
+            if function.is_distinct() && is_key_type(&data_type) && !self.plan.gives_states {
                 let counted = match filter {
                     Some(filter) => only_where(&filter, &argument)?,
                     None => argument,

@@ -119,8 +119,10 @@ pub(super) fn from_star_tree(
         _ => None,
     };
     let Some(aggregates) = plan.measures.iter().map(stored).collect::<Option<Vec<_>>>() else { return Ok(None) };
-    let needs_counts =
-        plan.outputs.iter().any(|output| matches!(output, Output::Rows | Output::Count(_) | Output::Average(_)));
+    let needs_counts = plan
+        .outputs
+        .iter()
+        .any(|output| matches!(output, Output::Rows | Output::Count(_) | Output::CountOrNull(_) | Output::Average(_)));
     let answers = |tree: &StarTreeMetadata| {
         dimensions.iter().all(|(_, name)| tree.dimensions.contains(name))
             && aggregates.iter().flatten().all(|(function, column)| tree.has_aggregate(*function, column))

@@ -37,10 +37,13 @@ pub(crate) struct PinotAggregate {
     partial: Arc<AggregateExec>,
     schema: datafusion::arrow::datatypes::SchemaRef,
     top: Option<TopRows>,
+    /// `None` for the session's number.
+    threads: Option<usize>,
 }
 
 impl PinotAggregate {
     /// `scan` gives the input of `partial`, which gives the input of `last`.
+    /// If `last` is itself the first phase, the node stands for that alone.
     /// If a list is unnested on the way, `element` stands for its elements in the scan's output.
     pub(crate) fn new(
         last: &AggregateExec,
@@ -48,14 +51,21 @@ impl PinotAggregate {
         scan: PinotScan,
         element: Option<&PhysicalExprRef>,
     ) -> Result<Option<Self>> {
-        let plan = AggregatePlan::new(partial, &scan, element)?;
+        let plan = AggregatePlan::new(partial, &scan, element, *last.mode() == AggregateMode::Partial)?;
         Ok(plan.map(|plan| Self {
             plan: Arc::new(plan),
             scan,
             partial: Arc::new(partial.clone()),
             schema: last.schema(),
             top: None,
+            threads: None,
         }))
+    }
+
+    /// For a task, which has one of a cluster's cores.
+    #[cfg(feature = "distributed")]
+    pub(crate) fn on_one_thread(self) -> Self {
+        Self { threads: Some(1), ..self }
     }
 
     /// Drops the groups that cannot be among the first `limit` of an order.
@@ -94,12 +104,12 @@ impl PinotAggregate {
             }));
         let (keys, functions, filters) =
             (self.partial.group_expr().clone(), self.partial.aggr_expr().to_vec(), self.partial.filter_expr().to_vec());
-        AggregateExec::try_new(AggregateMode::Single, keys, functions, filters, input, self.partial.input_schema())?
-            .execute(0, context)
+        let mode = if self.plan.gives_states { AggregateMode::Partial } else { AggregateMode::Single };
+        AggregateExec::try_new(mode, keys, functions, filters, input, self.partial.input_schema())?.execute(0, context)
     }
 
     async fn aggregate(&self, context: &TaskContext) -> Result<(Vec<RecordBatch>, Arc<MemoryReservation>)> {
-        let threads = context.session_config().target_partitions();
+        let threads = self.threads.unwrap_or_else(|| context.session_config().target_partitions());
         let memory = MemoryConsumer::new("PinotAggregate").register(context.memory_pool());
         let job = Arc::new(Job::new(&self.plan, &self.scan, threads, memory)?);
         let workers = threads.min(job.useful_workers());

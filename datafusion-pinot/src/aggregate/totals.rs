@@ -10,7 +10,7 @@ use datafusion::common::{Result, internal_datafusion_err};
 use pinot_segment::vectorized;
 
 use super::foreign::Foreign;
-use super::plan::{Measure, Operation, Output};
+use super::plan::{AggregatePlan, Measure, Operation, Output};
 use crate::filter::true_rows;
 use crate::words;
 
@@ -321,7 +321,8 @@ impl Totals {
     }
 
     /// The result of each output that is not a distinct count.
-    pub(super) fn finish(mut self, measures: &[Measure], outputs: &[Output]) -> Result<Vec<Option<ArrayRef>>> {
+    pub(super) fn finish(mut self, plan: &AggregatePlan) -> Result<Vec<Option<ArrayRef>>> {
+        let (measures, outputs) = (&*plan.measures, &plan.outputs);
         let mut values = Vec::with_capacity(measures.len());
         for (running, measure) in self.measures.iter_mut().zip(measures) {
             let counted: Vec<i64> = match running.skipped.as_slice() {
@@ -329,21 +330,26 @@ impl Totals {
                 skipped => self.rows.iter().zip(skipped).map(|(rows, skipped)| rows - skipped).collect(),
             };
             let valid = counted.contains(&0).then(|| NullBuffer::from_iter(counted.iter().map(|&rows| rows > 0)));
-            let value: Option<ArrayRef> = match std::mem::replace(&mut running.values, Values::None) {
-                Values::None => None,
-                Values::Words(words) => Some(words::to_array(words, valid, &measure.arguments[0].data_type)?),
-                Values::Floats(floats) => Some(Arc::new(Float64Array::new(floats.into(), valid))),
-                Values::Foreign(foreign) => Some(foreign.finish()?),
+            let value: Vec<ArrayRef> = match std::mem::replace(&mut running.values, Values::None) {
+                Values::None => Vec::new(),
+                Values::Words(words) => vec![words::to_array(words, valid.clone(), &measure.arguments[0].data_type)?],
+                Values::Floats(floats) => vec![Arc::new(Float64Array::new(floats.into(), valid.clone()))],
+                Values::Foreign(foreign) => foreign.finish(plan.gives_states)?,
             };
-            values.push((Int64Array::from(counted), value));
+            values.push((Int64Array::from(counted), value, valid));
         }
         let rows: ArrayRef = Arc::new(Int64Array::from(self.rows));
         let result = |output: &Output| match *output {
             Output::Rows => Some(Arc::clone(&rows)),
             Output::Count(measure) => Some(Arc::new(values[measure].0.clone()) as ArrayRef),
-            Output::Value(measure) => values[measure].1.clone(),
+            Output::CountOrNull(measure) => {
+                let (counts, _, valid) = &values[measure];
+                Some(Arc::new(Int64Array::new(counts.values().clone(), valid.clone())) as ArrayRef)
+            }
+            Output::Value(measure) => values[measure].1.first().cloned(),
+            Output::State { measure, column } => values[measure].1.get(column).cloned(),
             Output::Average(measure) => {
-                let (counts, sums) = (&values[measure].0, values[measure].1.as_ref()?.as_primitive::<Float64Type>());
+                let (counts, sums) = (&values[measure].0, values[measure].1.first()?.as_primitive::<Float64Type>());
                 let means = sums.values().iter().zip(counts.values()).map(|(sum, &count)| sum / count as f64);
                 Some(Arc::new(Float64Array::new(means.collect(), sums.nulls().cloned())) as ArrayRef)
             }

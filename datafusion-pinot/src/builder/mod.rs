@@ -178,6 +178,21 @@ impl PinotCatalogBuilder {
         crate::threads::unblock(move || self.build()).await
     }
 
+    fn opener(&self) -> Arc<Opener> {
+        let default = || dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("datafusion-pinot");
+        let folder = self.cache_dir.clone().unwrap_or_else(default);
+        let archives = ArchiveCache::new(folder, self.cache_bytes.unwrap_or(DEFAULT_CACHE_BYTES));
+        Arc::new(Opener { access: self.options.access, archives })
+    }
+
+    /// A worker with these settings for the cache, the stores and the controller. Tasks bring all else that it needs.
+    /// Its `name` appears in metrics and errors.
+    #[cfg(feature = "distributed")]
+    pub fn build_worker(self, name: impl Into<String>) -> Result<crate::distributed::Worker, PinotError> {
+        let finder = crate::discovery::Finder::new(self.opener(), self.network.connect(&self.progress)?);
+        Ok(crate::distributed::Worker::new(name.into(), finder))
+    }
+
     /// Reads the configs and checks that the locations exist. It blocks, and needs no async runtime.
     pub fn build(self) -> Result<PinotCatalog, PinotError> {
         for (column, data_type) in &self.options.decimal_types {
@@ -206,13 +221,9 @@ impl PinotCatalogBuilder {
             ));
         }
         let network = self.network.connect(&self.progress)?;
-        let folder = self
-            .cache_dir
-            .unwrap_or_else(|| dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("datafusion-pinot"));
-        let archives = ArchiveCache::new(folder, self.cache_bytes.unwrap_or(DEFAULT_CACHE_BYTES));
         let locations = self.locations.iter().map(|location| network.locate(location)).collect::<Result<_, _>>()?;
         let discovery = Discovery {
-            files: Files { locations, opener: Arc::new(Opener { access: self.options.access, archives }) },
+            files: Files { locations, opener: self.opener() },
             configs: Configs::read(&self.configs)?,
             network,
             options: Arc::new(self.options),

@@ -68,12 +68,8 @@ impl Search<'_> {
                 .filter(|(found, _)| found.is_none_or(|found| found == half));
             let mut entries: Vec<&Entry> = copies.map(|(_, entry)| entry).collect();
             entries.sort_by_key(|entry| (!entry.is_folder(), entry.place.as_local().is_none()));
-            // One whose metadata was unknown may have been downloaded since, and would now prune better.
             let is_current = |segment: &&&Arc<Segment>| {
-                segment.record.as_ref() == Some(record)
-                    && segment.metadata().is_some()
-                    && (entries.iter().any(|entry| segment.is_current(entry))
-                        || entries.is_empty() && segment.entry().is_none())
+                segment.record.as_ref() == Some(record) && segment.is_current_among(&entries)
             };
             if let Some(segment) = known.get(record.name.as_str()).filter(is_current) {
                 return Ok(Arc::clone(segment));

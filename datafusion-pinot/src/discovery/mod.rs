@@ -7,7 +7,10 @@
 //! | `doubts` | Finds the signs that files alone would mislead |
 //! | `survey` | Says what became of each copy that was found |
 //! | `segment`, `opener`, `open_set` | Open segments, and bound how many stay open |
+//! | `descriptor` | Tells another machine where a segment is |
 
+#[cfg(feature = "distributed")]
+mod descriptor;
 mod doubts;
 mod files;
 mod layout;
@@ -23,6 +26,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "distributed")]
+pub(crate) use descriptor::Finder;
 pub(crate) use files::{Files, Location};
 use files::{Stamps, TableFolder};
 pub(crate) use live::ClusterTable;

@@ -49,7 +49,7 @@ impl Origin {
 
     fn identity(&self) -> String {
         match self {
-            Self::File(entry) => format!("{} {:?}", entry.place, entry.version),
+            Self::File(entry) => format!("{} {:?} {}", entry.place, entry.version, entry.place.endpoint()),
             #[cfg(feature = "controller")]
             Self::Cluster(segment) => segment.identity(),
         }

@@ -6,6 +6,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
 use crate::PinotError;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -24,12 +26,12 @@ pub(crate) struct Entry {
 }
 
 /// Changes whenever a file's contents do.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Version {
     pub(crate) size: u64,
     pub(crate) tag: Option<String>,
-    /// Anything else that tells this file from others of its name.
-    pub(crate) context: String,
+    /// When a store took it, in seconds.
+    pub(crate) stored_at: Option<i64>,
 }
 
 impl Entry {
@@ -91,7 +93,7 @@ fn local_entry(path: PathBuf) -> std::io::Result<Entry> {
     let version = file.is_file().then(|| Version {
         size: file.len(),
         tag: Some(format!("{inode} {:?}", file.modified().ok())),
-        context: String::new(),
+        stored_at: None,
     });
     Ok(Entry {
         name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
@@ -118,6 +120,15 @@ impl Place {
             Self::Local(path) => Some(path),
             #[cfg(feature = "object-store")]
             Self::Remote(_) => None,
+        }
+    }
+
+    /// Tells a bucket from one of the same name elsewhere. It can hold credentials.
+    pub(super) fn endpoint(&self) -> &str {
+        match self {
+            Self::Local(_) => "",
+            #[cfg(feature = "object-store")]
+            Self::Remote(place) => place.endpoint(),
         }
     }
 

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use pinot_segment::{SegmentMetadata, SegmentReader};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::open_set::{self, SegmentId};
@@ -14,7 +15,7 @@ use crate::config::LiveSegment;
 use crate::threads::unblock;
 
 /// The rows of a consuming segment, as the broker sent them.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ConsumingSegment {
     pub(crate) name: String,
     pub(crate) rows: u32,
@@ -22,7 +23,7 @@ pub(crate) struct ConsumingSegment {
     pub(crate) columns: Vec<ConsumingColumn>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ConsumingColumn {
     pub(crate) name: String,
     /// Null rows have their placeholder.
@@ -43,7 +44,7 @@ pub(crate) struct Segment {
     /// Whether it was looked for in a location, and is not there.
     pub(crate) is_missing_locally: bool,
     metadata: Option<Arc<SegmentMetadata>>,
-    consuming: Option<ConsumingSegment>,
+    pub(super) consuming: Option<ConsumingSegment>,
     opener: Arc<Opener>,
     id: SegmentId,
 }
@@ -135,6 +136,13 @@ impl Segment {
         self.record.as_ref().and_then(|record| record.crc).or_else(|| Some(self.metadata()?.creation?.crc))
     }
 
+    /// Describes the columns that a server has added, which can change while the checksum stays.
+    #[cfg(feature = "export")]
+    pub(crate) fn added_columns(&self) -> Option<String> {
+        let added = self.metadata()?.columns.iter().filter(|column| column.is_auto_generated);
+        Some(added.map(|column| format!("{} {} {:?};", column.name, column.cardinality, column.key_bounds())).collect())
+    }
+
     /// Where it is, for messages.
     pub(crate) fn location(&self) -> String {
         self.origins.first().map_or_else(|| self.name.clone(), ToString::to_string)
@@ -172,6 +180,13 @@ impl Segment {
         is_same && (!entry.is_folder() || self.metadata().is_some_and(SegmentMetadata::is_current))
     }
 
+    /// Whether it is still the one to read among the copies in `entries`. One whose metadata was unknown may have been
+    /// downloaded since, and would now prune better.
+    pub(super) fn is_current_among(&self, entries: &[&Entry]) -> bool {
+        self.metadata.is_some()
+            && (entries.iter().any(|entry| self.is_current(entry)) || entries.is_empty() && self.entry().is_none())
+    }
+
     /// Whether opening it copies its data, as opposed to mapping it.
     pub(crate) fn is_slow_to_open(&self) -> bool {
         self.consuming.is_none() && (!self.is_folder() || !self.opener.maps_files())
@@ -185,9 +200,8 @@ impl Segment {
                     return Ok(reader);
                 }
                 Ok(_) => {
-                    failure = PinotError::Invalid(format!(
-                        "{origin}: this is not the version of the segment that the controller lists"
-                    ))
+                    failure =
+                        PinotError::Invalid(format!("{origin}: this is not the version of the segment that was listed"))
                 }
                 Err(error) => failure = error,
             }

@@ -17,6 +17,8 @@ const JOURNAL_SUFFIX: &str = ".journal";
 const STAGED_PREFIX: &str = "datafusion-pinot-";
 const STAGED_SUFFIX: &str = ".staged";
 
+const STORE_CALLS: usize = 32;
+
 #[derive(Debug)]
 pub(super) struct Destination(pub(super) Place);
 
@@ -175,6 +177,13 @@ impl Destination {
         }
     }
 
+    /// Makes a file that lasts until [`clear_staged`](Self::clear_staged), and gives its path.
+    #[cfg(feature = "distributed")]
+    pub(super) fn lease(&self) -> Result<String, PinotError> {
+        let path = format!("{WORK_FOLDER}/{STAGED_PREFIX}{}{STAGED_SUFFIX}", uuid::Uuid::new_v4().simple());
+        self.write_json(&path, &"lease").map(|()| path)
+    }
+
     /// Deletes what a killed run had staged, and the work folder if that empties it.
     pub(super) fn clear_staged(&self) -> Result<(), PinotError> {
         let is_staged = |name: &String| name.starts_with(STAGED_PREFIX) && name.ends_with(STAGED_SUFFIX);
@@ -193,22 +202,38 @@ impl Destination {
         )
     }
 
-    pub(super) fn forget(&self, part: &Part) -> Result<(), PinotError> {
-        self.delete(&journal_path(&part.id))
+    pub(super) fn forget(&self, id: &str) -> Result<(), PinotError> {
+        self.delete(&journal_path(id))
     }
 
-    pub(super) fn journaled(&self) -> Result<Vec<Part>, PinotError> {
-        let (mut parts, names) = (Vec::new(), self.work_files()?);
-        for id in
-            names.iter().filter_map(|name| name.strip_suffix(JOURNAL_SUFFIX)).filter(|id| manifest::is_part_id(id))
-        {
+    pub(super) fn remove(&self, part: &Part) -> Result<(), PinotError> {
+        part.files.iter().try_for_each(|file| self.delete(&file.path))?;
+        self.forget(&part.id)
+    }
+
+    /// Calls `call` on each item, several at a time in a store, where each waits for the network.
+    pub(super) fn each<T: Sync, U: Send>(
+        &self,
+        items: &[T],
+        call: impl Fn(&T) -> Result<U, PinotError> + Sync,
+    ) -> Result<Vec<U>, PinotError> {
+        crate::threads::try_map(items, if self.0.as_local().is_some() { 1 } else { STORE_CALLS }, call)
+    }
+
+    pub(super) fn journaled_ids(&self) -> Result<Vec<String>, PinotError> {
+        let names = self.work_files()?;
+        let ids = names.iter().filter_map(|name| name.strip_suffix(JOURNAL_SUFFIX));
+        Ok(ids.filter(|id| manifest::is_part_id(id)).map(str::to_owned).collect())
+    }
+
+    /// The parts that are still in the journal, among those with these ids.
+    pub(super) fn journaled(&self, ids: &[String]) -> Result<Vec<Part>, PinotError> {
+        let read = |id: &String| {
             let path = journal_path(id);
-            if let Some(bytes) = self.read(&path)? {
-                let JournalEntry { part, .. } = manifest::parse(&bytes, &self.describe(&path))?;
-                part.check(&self.describe(&path))?;
-                parts.push(part);
-            }
-        }
-        Ok(parts)
+            let Some(bytes) = self.read(&path)? else { return Ok(None) };
+            let JournalEntry { part, .. } = manifest::parse(&bytes, &self.describe(&path))?;
+            part.check(&self.describe(&path)).map(|()| Some(part))
+        };
+        Ok(self.each(ids, read)?.into_iter().flatten().collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder, make_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringBuilder, make_array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
@@ -105,7 +105,16 @@ pub(super) fn push_csv_rows(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()
 }
 
 /// Batches share their dictionary's text, all of which the IPC writer would repeat for each, unselected values too.
-pub(super) fn without_unused_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn without_unused_text(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let columns = batch.columns().iter().map(compacted).collect::<Result<_, _>>()?;
+    RecordBatch::try_new_with_options(
+        batch.schema(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
+    )
+}
+
+fn compacted(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if let Some(views) = array.as_string_view_opt() {
         return Ok(Arc::new(views.gc()));
     }
@@ -113,7 +122,7 @@ pub(super) fn without_unused_text(array: &ArrayRef) -> Result<ArrayRef, ArrowErr
         return Ok(Arc::clone(array));
     }
     let data = array.to_data();
-    let children = data.child_data().iter().map(|child| Ok(without_unused_text(&make_array(child.clone()))?.to_data()));
+    let children = data.child_data().iter().map(|child| Ok(compacted(&make_array(child.clone()))?.to_data()));
     let children = children.collect::<Result<_, ArrowError>>()?;
     Ok(make_array(data.into_builder().child_data(children).build()?))
 }

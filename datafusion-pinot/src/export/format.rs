@@ -122,10 +122,7 @@ impl<W: Write + Send> BatchWriter<W> {
                 sink.write_all(buffer)?;
             }
             Encoder::Ndjson(writer) => writer.write(batch)?,
-            Encoder::Arrow(writer) => {
-                let columns = batch.columns().iter().map(encode::without_unused_text).collect::<Result<_, _>>()?;
-                writer.write(&RecordBatch::try_new(batch.schema(), columns)?)?;
-            }
+            Encoder::Arrow(writer) => writer.write(&encode::without_unused_text(batch)?)?,
         }
         Ok(())
     }

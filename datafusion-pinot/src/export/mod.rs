@@ -6,6 +6,7 @@
 //! | `pieces` | Cuts the rows into stretches, and finds those that earlier runs have covered |
 //! | `part`, `folders`, `format`, `encode` | Write one group of stretches |
 //! | `run`, `manifest`, `destination` | Keep the destination's record true at every moment |
+//! | `tasks` | Has other machines write the parts |
 
 mod destination;
 mod encode;
@@ -17,6 +18,8 @@ mod pieces;
 mod pin;
 mod plan;
 mod run;
+#[cfg(feature = "distributed")]
+mod tasks;
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -24,12 +27,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use destination::Destination;
+#[cfg(feature = "distributed")]
+pub(crate) use encode::without_unused_text;
 pub use format::{BatchWriter, FileFormat};
-use manifest::Request;
+use manifest::{Part, Request};
 use part::PartWriter;
+use pieces::{Grain, Piece};
 use plan::Plan;
 use run::Run;
 use serde::Serialize;
+#[cfg(feature = "distributed")]
+pub(crate) use tasks::ExportTask;
 
 use crate::{PinotError, PinotTable, threads};
 
@@ -83,6 +91,8 @@ pub struct Export {
     request: Request,
     file_bytes: Option<u64>,
     listener: Option<Listener>,
+    #[cfg(feature = "distributed")]
+    runner: Option<tasks::Runner>,
 }
 
 impl Export {
@@ -138,23 +148,36 @@ impl Export {
         let (snapshot, check) = pin::pin(table)?;
         let plan = Plan::new(&self.request, &snapshot, chrono::Utc::now())?;
         let file_bytes = self.file_bytes.unwrap_or(DEFAULT_FILE_BYTES);
-        let writer = PartWriter { plan, destination, format: self.request.format, file_bytes };
+        let writer = PartWriter { plan, destination, format: self.request.format, file_bytes, lease: None };
         let (run, todo) = Run::start(&writer, &self.request, &snapshot, &check)?;
 
-        let rows_to_read = todo.iter().map(|piece| u64::from(piece.source.visible_rows)).sum();
-        let (rows_read, has_failed) = (AtomicU64::new(0), AtomicBool::new(false));
+        let (rows_read, rows_to_read) = (AtomicU64::new(0), todo.iter().map(Piece::visible_rows).sum());
         let advance = |rows| {
             let progress =
                 ExportProgress { rows_read: rows_read.fetch_add(rows, Ordering::Relaxed) + rows, rows_to_read };
             let is_cancelled = self.listener.as_ref().is_some_and(|listener| listener(progress).is_break());
-            if is_cancelled || has_failed.load(Ordering::Relaxed) { Err(PinotError::Cancelled) } else { Ok(()) }
+            if is_cancelled { Err(PinotError::Cancelled) } else { Ok(()) }
         };
-        let groups = pieces::group(todo, file_bytes, threads::cores());
-        let written = threads::try_map(&groups, threads::cores(), |pieces| match writer.write(pieces, &advance) {
-            // Another worker's failure is the one to report.
-            Err(PinotError::Cancelled) if has_failed.load(Ordering::Relaxed) => Ok(None),
-            result => result.map(Some).inspect_err(|_| has_failed.store(true, Ordering::Relaxed)),
-        })?;
-        run.finish(written.into_iter().flatten().collect(), check)
+        #[cfg(feature = "distributed")]
+        if let Some(runner) = &self.runner {
+            return run.finish(runner.write(&writer, &self.request, &snapshot, todo, &advance)?, check);
+        }
+        run.finish(write_on_all_cores(&writer, todo, &advance)?, check)
     }
+}
+
+fn write_on_all_cores(
+    writer: &PartWriter,
+    todo: Vec<Piece>,
+    advance: part::Advance<'_>,
+) -> Result<Vec<Part>, PinotError> {
+    let has_failed = AtomicBool::new(false);
+    let advance = |rows| if has_failed.load(Ordering::Relaxed) { Err(PinotError::Cancelled) } else { advance(rows) };
+    let groups = pieces::group(todo, writer.file_bytes, threads::cores(), Grain::Piece);
+    let written = threads::try_map(&groups, threads::cores(), |pieces| match writer.write(pieces, &advance) {
+        // Another worker's failure is the one to report.
+        Err(PinotError::Cancelled) if has_failed.load(Ordering::Relaxed) => Ok(None),
+        result => result.map(Some).inspect_err(|_| has_failed.store(true, Ordering::Relaxed)),
+    })?;
+    Ok(written.into_iter().flatten().collect())
 }

@@ -29,7 +29,7 @@ const MAX_OPEN_FILES: usize = 512;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// Hears how many more rows have been read, and fails once the run is to stop.
-type Advance<'a> = &'a dyn Fn(u64) -> Result<(), PinotError>;
+pub(super) type Advance<'a> = &'a (dyn Fn(u64) -> Result<(), PinotError> + Sync);
 
 /// A staged file. It keeps no descriptor, since a part can have more folders than a process has of those.
 struct Staged {
@@ -76,6 +76,8 @@ pub(super) struct PartWriter {
     pub(super) destination: Destination,
     pub(super) format: FileFormat,
     pub(super) file_bytes: u64,
+    /// For a task, which can outlive its run: the file that is there for as long as the run wants its parts.
+    pub(super) lease: Option<String>,
 }
 
 struct Files<'a> {
@@ -142,7 +144,7 @@ impl PartWriter {
         let mut files = Files { writer: self, id, schema, open: Default::default(), done: Vec::new() };
         let mut folders = Folders::new(self.plan.schema.fields()[in_files.len()..].into())?;
         for piece in pieces {
-            let mut unread = u64::from(piece.source.visible_rows);
+            let mut unread = piece.visible_rows();
             for batch in self.plan.scan(piece.rows())?.read_blocking() {
                 let batch = batch?;
                 match &batch.columns()[in_files.len()..] {
@@ -168,10 +170,26 @@ impl PartWriter {
         let part = Part { id: files.id, plan: self.plan.digest.clone(), segments, files: written };
         // The journal comes first, so that a later run knows every file that this one may have left.
         self.destination.journal(&part)?;
+        self.withdraw_if_late(&part)?;
         for (staged, file) in staged.into_iter().zip(&part.files) {
             advance(0)?;
             self.destination.publish(staged, &file.path)?;
         }
+        self.withdraw_if_late(&part)?;
         Ok(part)
+    }
+
+    /// A run that has ended has tidied up already, and a part that came later would double some rows.
+    fn withdraw_if_late(&self, part: &Part) -> Result<(), PinotError> {
+        match &self.lease {
+            Some(lease) if self.destination.read(lease)?.is_none() => {
+                self.destination.remove(part)?;
+                Err(PinotError::Invalid(format!(
+                    "{}: the run has ended, or another has taken over",
+                    self.destination.0
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -35,8 +35,12 @@ impl Piece {
         TableSegment::new(Arc::clone(&self.segment.segment), Some(visible))
     }
 
+    pub(super) fn visible_rows(&self) -> u64 {
+        self.source.visible_rows.into()
+    }
+
     fn bytes(&self) -> u64 {
-        let (segment, rows) = (&self.segment.segment, u64::from(self.source.visible_rows));
+        let (segment, rows) = (&self.segment.segment, self.visible_rows());
         let known = |bytes: u64| (u128::from(bytes) * u128::from(rows) / u128::from(segment.total_docs)) as u64;
         segment.metadata().map_or(rows * UNKNOWN_ROW_BYTES, |metadata| known(metadata.size_in_bytes()))
     }
@@ -46,11 +50,7 @@ pub(super) fn cut(snapshot: &Snapshot) -> Vec<Piece> {
     let mut pieces = Vec::new();
     for part in &snapshot.segments {
         let segment = &part.segment;
-        let added = segment.metadata().into_iter().flat_map(|metadata| &metadata.columns);
-        let added: String = added
-            .filter(|column| column.is_auto_generated)
-            .map(|column| format!("{} {} {:?};", column.name, column.cardinality, column.key_bounds()))
-            .collect();
+        let added = segment.added_columns().unwrap_or_default();
         for first_doc in (0..segment.total_docs).step_by(PIECE_DOCS as usize) {
             let docs = PIECE_DOCS.min(segment.total_docs - first_doc);
             let (mut state, mut visible_rows) = (added.clone().into_bytes(), docs);
@@ -94,8 +94,16 @@ pub(super) fn reuse(pieces: &mut Vec<Piece>, earlier: Vec<Part>) -> (Vec<Part>, 
     parts
 }
 
+/// What no two groups share.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Grain {
+    Piece,
+    /// For workers that would each have to fetch a segment.
+    Segment,
+}
+
 /// Groups neighbouring pieces into parts of about `part_bytes` of segments, or fewer if that keeps `workers` busy.
-pub(super) fn group(pieces: Vec<Piece>, part_bytes: u64, workers: usize) -> Vec<Vec<Piece>> {
+pub(super) fn group(pieces: Vec<Piece>, part_bytes: u64, workers: usize, grain: Grain) -> Vec<Vec<Piece>> {
     // What every run must redo is kept apart from what can last.
     let (lasting, passing): (Vec<_>, Vec<_>) = pieces.into_iter().partition(|piece| piece.source.crc.is_some());
     let mut groups: Vec<Vec<Piece>> = Vec::new();
@@ -107,9 +115,16 @@ pub(super) fn group(pieces: Vec<Piece>, part_bytes: u64, workers: usize) -> Vec<
         for piece in pieces {
             let slot = u128::from(before + piece.bytes() / 2) * u128::from(count) / u128::from(total);
             before += piece.bytes();
-            match (current.replace(slot) == Some(slot), groups.last_mut()) {
-                (true, Some(group)) => group.push(piece),
-                _ => groups.push(vec![piece]),
+            let is_same_segment = |last: &Piece| Arc::ptr_eq(&last.segment, &piece.segment);
+            match groups.last_mut() {
+                Some(group) if current == Some(slot) => group.push(piece),
+                Some(group) if grain == Grain::Segment && group.last().is_some_and(is_same_segment) => {
+                    group.push(piece)
+                }
+                _ => {
+                    current = Some(slot);
+                    groups.push(vec![piece]);
+                }
             }
         }
     }

@@ -39,6 +39,9 @@ pub(super) struct Plan {
     pub(super) schema: SchemaRef,
     pub(super) file_columns: usize,
     pub(super) digest: String,
+    /// What `now()` means throughout the run.
+    #[cfg(feature = "distributed")]
+    pub(super) now: DateTime<Utc>,
 }
 
 /// Parses all of `text`, so that it cannot spill into the rest of a statement.
@@ -170,7 +173,16 @@ impl Plan {
             read.sort_unstable();
             meaning.extend(read.into_iter().map(|column| table.describe_column(column)).chain([expr.to_string()]));
         }
-        Ok(Self { table, filters, outputs, schema, file_columns, digest: digest(meaning.as_bytes()) })
+        Ok(Self {
+            table,
+            filters,
+            outputs,
+            schema,
+            file_columns,
+            digest: digest(meaning.as_bytes()),
+            #[cfg(feature = "distributed")]
+            now,
+        })
     }
 
     pub(super) fn is_filtered(&self) -> bool {

@@ -43,8 +43,10 @@ impl<'a> Run<'a> {
             )));
         }
         let listed: foldhash::HashSet<String> = earlier.iter().map(|part| part.id.clone()).collect();
-        earlier.extend(destination.journaled()?.into_iter().filter(|part| !listed.contains(&part.id)));
         destination.clear_staged()?;
+        let mut unlisted = destination.journaled_ids()?;
+        unlisted.retain(|id| !listed.contains(id));
+        earlier.extend(destination.journaled(&unlisted)?);
 
         let (sizes, mut usable) = (destination.sizes()?, Vec::new());
         if listed.is_empty() {
@@ -59,7 +61,8 @@ impl<'a> Run<'a> {
         run.kept = kept;
         run.stale.extend(outdated);
         // What a failed run left and the manifest does not need goes now, which frees its space.
-        run.stale.extract_if(.., |part| !listed.contains(&part.id)).try_for_each(|part| remove(writer, &part))?;
+        let needless: Vec<Part> = run.stale.extract_if(.., |part| !listed.contains(&part.id)).collect();
+        destination.each(&needless, |part| destination.remove(part))?;
         Ok((run, todo))
     }
 
@@ -88,9 +91,10 @@ impl<'a> Run<'a> {
 
     /// The files of an export that has lost its manifest would double the rows.
     fn check_has_no_strays(&self, known: &[Part], sizes: &Sizes<'_>) -> Result<(), PinotError> {
+        let known: foldhash::HashSet<&str> = known.iter().map(|part| part.id.as_str()).collect();
         let is_stray = |path: &String| {
             let id = path.rsplit('/').next().and_then(|name| name.strip_prefix("part-")?.split('-').next());
-            id.is_some_and(|id| manifest::is_part_id(id) && known.iter().all(|part| part.id != id))
+            id.is_some_and(|id| manifest::is_part_id(id) && !known.contains(id))
         };
         match sizes.paths().into_iter().find(is_stray) {
             Some(path) => Err(PinotError::Invalid(format!(
@@ -121,6 +125,8 @@ impl<'a> Run<'a> {
     /// Checks the parts, writes the manifest, and only then deletes what it no longer lists.
     pub(super) fn finish(mut self, mut written: Vec<Part>, check: Check) -> Result<ExportSummary, PinotError> {
         let (destination, plan) = (&self.writer.destination, &self.writer.plan);
+        // This ends the lease of any task that still runs.
+        destination.clear_staged()?;
         let has_no_files = self.kept.iter().chain(&written).all(|part| part.files.is_empty());
         if has_no_files && self.request.partition_by.is_empty() {
             // Readers need one file to learn the columns from.
@@ -146,7 +152,7 @@ impl<'a> Run<'a> {
             }
         }
 
-        self.stale.iter().try_for_each(|part| destination.journal(part))?;
+        destination.each(&self.stale, |part| destination.journal(part))?;
         let column = |field: &FieldRef| Column { name: field.name().clone(), data_type: field.data_type().to_string() };
         let manifest = Manifest {
             manifest_version: MANIFEST_VERSION,
@@ -160,9 +166,10 @@ impl<'a> Run<'a> {
         };
         destination.write_json(MANIFEST_FILE, &manifest)?;
         let listed: foldhash::HashSet<&str> = manifest.parts.iter().map(|part| part.id.as_str()).collect();
-        for part in destination.journaled()? {
-            if listed.contains(part.id.as_str()) { destination.forget(&part)? } else { remove(self.writer, &part)? }
-        }
+        let (done, needless): (Vec<_>, Vec<_>) =
+            destination.journaled_ids()?.into_iter().partition(|id| listed.contains(id.as_str()));
+        destination.each(&destination.journaled(&needless)?, |part| destination.remove(part))?;
+        destination.each(&done, |id| destination.forget(id))?;
         destination.clear_staged()?;
 
         let files = || manifest.parts.iter().flat_map(|part| &part.files);
@@ -179,9 +186,4 @@ impl<'a> Run<'a> {
             },
         })
     }
-}
-
-fn remove(writer: &PartWriter, part: &Part) -> Result<(), PinotError> {
-    part.files.iter().try_for_each(|file| writer.destination.delete(&file.path))?;
-    writer.destination.forget(part)
 }

@@ -29,7 +29,8 @@ pub(crate) struct Cluster {
 #[derive(Debug, Clone)]
 pub(crate) struct ClusterSegment {
     cluster: Arc<Cluster>,
-    table: String,
+    /// It has a half.
+    pub(crate) table: TableName,
     name: String,
     record: SegmentRecord,
 }
@@ -102,7 +103,12 @@ impl Cluster {
                 live.push(live_segment(segment, &record, half));
                 found.downloads.insert(
                     (half, segment.clone()),
-                    ClusterSegment { cluster: Arc::clone(self), table: name.clone(), name: segment.clone(), record },
+                    ClusterSegment {
+                        cluster: Arc::clone(self),
+                        table: table.with_half(Some(half)),
+                        name: segment.clone(),
+                        record,
+                    },
                 );
             }
         }
@@ -168,6 +174,20 @@ impl Cluster {
         result.rows.first()?.first()?.get().trim_matches('"').parse().ok()
     }
 
+    /// One committed segment of a table's half.
+    #[cfg(feature = "distributed")]
+    pub(crate) fn segment(self: &Arc<Self>, table: TableName, name: &str) -> Result<ClusterSegment, PinotError> {
+        let (cluster, names) = (Arc::clone(self), [name.to_owned()]);
+        wait(async move {
+            let (bare, half) = (table.with_half(None).to_string(), table.half.unwrap_or(Half::Offline).to_string());
+            let (mut records, [name]) = (cluster.controller.segment_records(&bare, &half, &names).await?, names);
+            match records.pop().flatten() {
+                Some(record) => Ok(ClusterSegment { cluster, table, name, record }),
+                None => Err(PinotError::refused(&bare, format!("the controller no longer has its segment {name}"))),
+            }
+        })
+    }
+
     /// What the controller knows of `tables`, or of all, as the text of a snapshot file.
     pub(crate) fn snapshot(self: &Arc<Self>, tables: &[&str]) -> Result<String, PinotError> {
         let (all, mut saved) = (self.table_names()?, BTreeMap::new());
@@ -187,7 +207,7 @@ impl Cluster {
 impl ClusterSegment {
     /// Where it is, for messages.
     pub(crate) fn location(&self) -> String {
-        format!("{}/segments/{}/{}", self.cluster.controller.connection(), self.table, self.name)
+        format!("{}/segments/{}/{}", self.cluster.controller.connection(), self.table.with_half(None), self.name)
     }
 
     /// What tells this version of the segment from every other.
@@ -204,7 +224,8 @@ impl ClusterSegment {
                 self.location()
             )));
         }
-        let (controller, table, name) = (self.cluster.controller.clone(), self.table.clone(), self.name.clone());
+        let (controller, table, name) =
+            (self.cluster.controller.clone(), self.table.with_half(None).to_string(), self.name.clone());
         let first = wait(async move { Ok(controller.download(&table, &name).await) })?;
         let is_own = |url: &str| {
             url.contains("/segments/") && url.starts_with(&self.cluster.controller.connection().to_string())

@@ -28,6 +28,8 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 #[cfg(feature = "object-store")]
 pub(crate) use registry::StoreRegistry;
+#[cfg(feature = "distributed")]
+pub(crate) use store::Address;
 #[cfg(feature = "object-store")]
 pub(crate) use store::{RemotePlace, Stores};
 use tokio::runtime::{Builder, Runtime};

@@ -167,6 +167,26 @@ impl std::hash::Hash for RemotePlace {
     }
 }
 
+/// A place as another process can name it. One URL would not do, since a key can hold `?` and `%`.
+#[cfg(feature = "distributed")]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Address {
+    bucket: String,
+    key: String,
+}
+
+#[cfg(feature = "distributed")]
+impl Address {
+    pub(crate) fn of(place: &RemotePlace) -> Self {
+        Self { bucket: place.bucket.root.clone(), key: place.path.to_string() }
+    }
+
+    pub(crate) fn find(&self, stores: &Stores) -> Result<RemotePlace, PinotError> {
+        let path = Path::parse(&self.key).map_err(|error| PinotError::Invalid(error.to_string()))?;
+        Ok(RemotePlace { path, ..stores.place(&self.bucket)? })
+    }
+}
+
 /// A failed request's message has its URL, and Azure's signature is part of that.
 fn without_queries(error: &object_store::Error) -> String {
     let message = error.to_string();
@@ -182,7 +202,7 @@ impl RemotePlace {
         let version = object.map(|object| Version {
             size: object.size,
             tag: object.e_tag.as_deref().map(|tag| tag.trim_matches('"').to_owned()).filter(|tag| !tag.is_empty()),
-            context: format!("{} {}", object.last_modified.timestamp(), self.bucket.endpoint),
+            stored_at: Some(object.last_modified.timestamp()),
         });
         Entry { name: self.path.filename().unwrap_or_default().to_owned(), place: Place::Remote(self.clone()), version }
     }
@@ -203,6 +223,10 @@ impl RemotePlace {
                 .err()
                 .unwrap_or_else(|| PinotError::Invalid(format!("{self}: there is nothing at this location")))),
         }
+    }
+
+    pub(crate) fn endpoint(&self) -> &str {
+        &self.bucket.endpoint
     }
 
     pub(super) fn store(&self) -> &Arc<dyn ObjectStore> {

@@ -15,11 +15,16 @@ pub(crate) struct ScanMetrics {
     pub(crate) rows_decoded: Count,
 }
 
+impl Default for ScanMetrics {
+    fn default() -> Self {
+        Self::new(ExecutionPlanMetricsSet::new())
+    }
+}
+
 impl ScanMetrics {
-    pub(crate) fn new() -> Self {
-        let set = ExecutionPlanMetricsSet::new();
+    pub(super) fn new(set: ExecutionPlanMetricsSet) -> Self {
         let builder = || MetricBuilder::new(&set).with_type(MetricType::Summary);
-        let counter = |name: &'static str| builder().global_counter(name);
+        let counter = |name: &'static str| builder().counter(name, 0);
         Self {
             segments: builder().pruning_metrics("segments_pruned", 0),
             pruned_by_dictionary: counter("dictionary_prunes"),

@@ -8,6 +8,7 @@
 //! | `hints` | Follows the dynamic filters of joins and sorts |
 //! | `top` | Keeps the rows that can be among the first of an `ORDER BY … LIMIT` |
 //! | `statistics` | Row counts and bounds for the optimizer |
+//! | `wire` | Sends a scan to another machine, and runs it there on some segments |
 
 mod columns;
 mod hints;
@@ -16,6 +17,8 @@ mod pieces;
 mod statistics;
 mod stream;
 mod top;
+#[cfg(feature = "distributed")]
+mod wire;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -40,6 +43,8 @@ pub(crate) use hints::{Hint, Hints};
 pub(crate) use metrics::ScanMetrics;
 pub(crate) use pieces::Piece;
 pub(crate) use top::TopRows;
+#[cfg(feature = "distributed")]
+pub(crate) use wire::ScanMessage;
 
 use crate::expr::{Program, as_column, is_movable, substitute};
 use crate::filter::Predicate;
@@ -72,7 +77,7 @@ impl PinotScan {
         filters: Vec<PhysicalExprRef>,
         threads: usize,
     ) -> Result<Self> {
-        let (predicate, metrics) = (Predicate::new(&filters, &snapshot), ScanMetrics::new());
+        let (predicate, metrics) = (Predicate::new(&filters, &snapshot), ScanMetrics::default());
         let pieces = pieces::prune(&snapshot, &predicate, &metrics)?;
         let output = |&column: &usize| Arc::new(Column::new(snapshot.schema.field(column).name(), column)) as _;
         Ok(Self {

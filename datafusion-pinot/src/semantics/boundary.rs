@@ -60,7 +60,7 @@ impl Boundary {
                 return Ok((verdict, None));
             }
             let mut columns = SegmentColumns::open_blocking(table, segment)?;
-            let mut selection = Selection::new(&predicate, &mut columns, &ScanMetrics::new())?;
+            let mut selection = Selection::new(&predicate, &mut columns, &ScanMetrics::default())?;
             let (mut inside, mut todo) = (DocSet::empty(0..columns.total_docs()), 0..columns.total_docs());
             while let Some(docs) = selection.next_docs(&mut todo, &mut columns)? {
                 inside.unite(&docs);

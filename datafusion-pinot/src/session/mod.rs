@@ -2,7 +2,7 @@
 
 mod copy;
 pub(crate) mod names;
-mod rules;
+pub(crate) mod rules;
 mod scope;
 mod script;
 mod simple;
@@ -53,7 +53,7 @@ pub fn install(context: &SessionContext) -> PinotSession {
     if !is_installed(&state) {
         let mut physical = state.physical_optimizers().to_vec();
         let before_exchanges = physical.iter().position(|rule| rule.name() == "EnsureRequirements").unwrap_or(0);
-        physical.insert(before_exchanges, Arc::new(PinotPushdown));
+        physical.insert(before_exchanges, Arc::new(PinotPushdown { moves_aggregates: true }));
         physical.push(Arc::new(YieldInJoins));
         let logical = state.optimizers().iter().cloned().map(|rule| match rule.name() {
             "single_distinct_aggregation_to_group_by" => Arc::new(KeepDistinctCounts(rule)),

@@ -26,19 +26,24 @@ use crate::aggregate::PinotAggregate;
 use crate::expr::{as_column, unwrap_cast};
 use crate::scan::{Piece, PinotScan};
 
-pub(super) const PUSHDOWN_NAME: &str = "pinot_pushdown";
+pub(crate) const PUSHDOWN_NAME: &str = "pinot_pushdown";
 
 /// Moves aggregates, and the limits of sorts, into Pinot scans. It runs before exchanges are added to the plan.
 #[derive(Debug)]
-pub(super) struct PinotPushdown;
+pub(crate) struct PinotPushdown {
+    pub(crate) moves_aggregates: bool,
+}
 
-fn source<T: DataSource>(plan: &Arc<dyn ExecutionPlan>) -> Option<&T> {
+pub(crate) fn source<T: DataSource>(plan: &Arc<dyn ExecutionPlan>) -> Option<&T> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 
 /// A scan with the same output as `plan`, if that is only projections of one, and at most one unnesting. What stands for
 /// the elements of that goes in `element`.
-fn as_scan(plan: &Arc<dyn ExecutionPlan>, element: &mut Option<PhysicalExprRef>) -> Result<Option<PinotScan>> {
+pub(crate) fn as_scan(
+    plan: &Arc<dyn ExecutionPlan>,
+    element: &mut Option<PhysicalExprRef>,
+) -> Result<Option<PinotScan>> {
     if let Some(unnest) = plan.downcast_ref::<UnnestExec>() {
         let scan = as_scan(unnest.input(), element)?.filter(|_| element.is_none());
         return Ok(scan.and_then(|scan| unnested(&scan, unnest, element)));
@@ -111,7 +116,7 @@ impl PhysicalOptimizerRule for PinotPushdown {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         plan.transform_up(|plan| {
             let mut rewritten = None;
-            if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+            if let Some(aggregate) = plan.downcast_ref::<AggregateExec>().filter(|_| self.moves_aggregates) {
                 rewritten = with_aggregate(aggregate)?;
             } else if let Some(sort) = plan.downcast_ref::<SortExec>()
                 && let Some(limit) = sort.fetch()

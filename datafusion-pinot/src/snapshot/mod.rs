@@ -6,6 +6,8 @@ mod column;
 mod derive;
 mod json;
 mod schema;
+#[cfg(feature = "distributed")]
+mod wire;
 
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
@@ -14,6 +16,8 @@ pub(crate) use column::{ColumnSource, TableColumn};
 use datafusion::arrow::datatypes::SchemaRef;
 pub(crate) use derive::nullable_twin;
 use pinot_segment::{DocSet, IndexKind};
+#[cfg(feature = "distributed")]
+pub(crate) use wire::TableMessage;
 
 use crate::PinotError;
 use crate::config::TableFacts;

@@ -11,7 +11,9 @@ use crate::Result;
 use crate::output::note;
 use crate::source::Tables;
 
+/// The flags of `export`.
 #[derive(Args)]
+#[group(skip)]
 pub struct Export {
     #[command(flatten)]
     tables: Tables,
@@ -46,7 +48,8 @@ pub struct Export {
 }
 
 impl Export {
-    pub fn run(self) -> Result<()> {
+    /// Runs what `adjust` makes of the export.
+    pub fn run(self, adjust: impl FnOnce(datafusion_pinot::Export) -> datafusion_pinot::Export) -> Result<()> {
         use datafusion_pinot::Export;
         let (started, table) = (Instant::now(), self.tables.catalog()?.table(&self.table)?);
         let export =
@@ -55,7 +58,7 @@ impl Export {
         let export = self.partition_by.iter().fold(export, Export::with_partition_by);
         let (export, bar) = (self.file_size.into_iter().fold(export, Export::with_file_size), crate::progress::rows());
         let shown = bar.clone();
-        let result = export
+        let result = adjust(export)
             .with_listener(move |progress| {
                 shown.set_length(progress.rows_to_read);
                 shown.set_position(progress.rows_read);

@@ -4,13 +4,16 @@ use std::time::Instant;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use datafusion::prelude::SessionContext;
 use datafusion_pinot::{Dialect, PinotSession, SessionSettings, parse_size};
 
 use crate::Result;
 use crate::output::{Format, Output, note};
 use crate::source::Tables;
 
+/// The flags of `query`.
 #[derive(Args)]
+#[group(skip)]
 pub struct Query {
     #[command(flatten)]
     tables: Tables,
@@ -53,11 +56,13 @@ pub fn note_time(started: Instant) {
 }
 
 impl Query {
-    pub fn run(self) -> Result<()> {
+    /// Runs the statements, once `set_up` has had the session's context.
+    pub fn run(self, set_up: impl FnOnce(&SessionContext)) -> Result<()> {
         let (script, catalog) = (self.script()?, self.tables.catalog()?);
         let mut settings = SessionSettings::default();
         (settings.memory_limit, settings.no_rules, settings.dialect) = (self.memory_limit, self.no_rules, self.dialect);
         let mut session = PinotSession::standalone(&catalog, &settings)?;
+        set_up(session.context());
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let result = match script {
             Some(script) => runtime.block_on(self.run_script(&script, &mut session)),

@@ -17,6 +17,13 @@ pub struct Source {
     #[arg(long, value_name = "LOCATION")]
     also: Vec<PathBuf>,
 
+    #[command(flatten)]
+    cache: Cache,
+}
+
+/// The flags that say how this machine holds segments.
+#[derive(Args)]
+pub struct Cache {
     /// Read files into memory, for network file systems
     #[arg(long)]
     no_mmap: bool,
@@ -30,6 +37,7 @@ pub struct Source {
     cache_size: Option<u64>,
 }
 
+/// The flags that say how to reach a Pinot cluster.
 #[derive(Args)]
 pub struct Cluster {
     /// Take tables, schemas and live segments from the cluster. For Basic credentials, put user:password@ in the URL
@@ -103,20 +111,27 @@ enum NullMode {
 impl Source {
     pub fn builder(&self) -> PinotCatalogBuilder {
         let locations = std::iter::once(&self.location).chain(&self.also);
-        let builder = locations
-            .fold(PinotCatalog::builder(), PinotCatalogBuilder::filesystem)
-            .with_mmap(!self.no_mmap)
-            .with_download_listener(crate::progress::downloads());
+        locations
+            .fold(self.cache.builder(), PinotCatalogBuilder::filesystem)
+            .with_download_listener(crate::progress::downloads())
+    }
+}
+
+impl Cache {
+    /// A builder with these settings.
+    pub fn builder(&self) -> PinotCatalogBuilder {
+        let builder = PinotCatalog::builder().with_mmap(!self.no_mmap);
         let builder = self.cache_dir.iter().fold(builder, PinotCatalogBuilder::with_cache_dir);
         self.cache_size.into_iter().fold(builder, PinotCatalogBuilder::with_cache_size)
     }
 }
 
 impl Cluster {
-    pub fn has_controller(&self) -> bool {
+    pub(crate) fn has_controller(&self) -> bool {
         self.controller.is_some()
     }
 
+    /// Adds these settings to `builder`.
     pub fn apply(&self, builder: PinotCatalogBuilder) -> crate::Result<PinotCatalogBuilder> {
         let builder = self
             .controller
