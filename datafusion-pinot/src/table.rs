@@ -1,5 +1,6 @@
+use std::cell::RefCell;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -36,6 +37,13 @@ pub struct PinotTable {
     as_of: SystemTime,
     /// What null rows show, if a query has overruled the catalog.
     nulls: Option<Nulls>,
+    /// The table as a later query found it, for that query's other scans.
+    latest: Arc<Mutex<Option<Self>>>,
+}
+
+tokio::task_local! {
+    /// The tables that the statement being planned has opened.
+    static OPENED: RefCell<Vec<PinotTable>>;
 }
 
 impl PinotTable {
@@ -46,23 +54,39 @@ impl PinotTable {
         PinotCatalog::new(location)?.only_table()
     }
 
-    pub(crate) fn find(discovery: &Arc<Discovery>, name: TableName) -> Result<Option<Self>, PinotError> {
-        let snapshot = discovery.snapshot(&name)?;
-        Ok(snapshot.map(|snapshot| Self {
+    fn new(discovery: &Arc<Discovery>, name: TableName, snapshot: Arc<Snapshot>) -> Self {
+        Self {
             discovery: Arc::clone(discovery),
             name,
             snapshot,
             as_of: SystemTime::now(),
             nulls: None,
-        }))
+            latest: Arc::default(),
+        }
+    }
+
+    pub(crate) fn find(discovery: &Arc<Discovery>, name: TableName) -> Result<Option<Self>, PinotError> {
+        Ok(discovery.snapshot(&name)?.map(|snapshot| Self::new(discovery, name, snapshot)))
     }
 
     pub(crate) async fn find_async(discovery: &Arc<Discovery>, name: TableName) -> Result<Option<Self>, PinotError> {
-        let discovery = Arc::clone(discovery);
-        match discovery.snapshot_if_current(&name) {
-            Some(snapshot) => Ok(Some(Self { discovery, name, snapshot, as_of: SystemTime::now(), nulls: None })),
-            None => unblock(move || Self::find(&discovery, name)).await,
+        if let Some(snapshot) = discovery.snapshot_if_current(&name) {
+            return Ok(Some(Self::new(discovery, name, snapshot)));
         }
+        let is_it = |table: &&Self| Arc::ptr_eq(&table.discovery, discovery) && table.name == name;
+        if let Ok(Some(table)) = OPENED.try_with(|opened| opened.borrow().iter().find(is_it).cloned()) {
+            return Ok(Some(table));
+        }
+        let discovery = Arc::clone(discovery);
+        let found = unblock(move || Self::find(&discovery, name)).await?;
+        let _ = OPENED.try_with(|opened| opened.borrow_mut().extend(found.clone()));
+        Ok(found)
+    }
+
+    /// Runs `planning`, which asks for each table several times, with one look at each. A look can list a store or fetch
+    /// a broker's rows.
+    pub(crate) async fn opened_once<T>(planning: impl Future<Output = T>) -> T {
+        OPENED.scope(RefCell::default(), planning).await
     }
 
     /// It is `None` for a table inside a view whose own query has settled this.
@@ -91,17 +115,26 @@ impl PinotTable {
 
     /// A table that was opened for this very query is not looked at again, so all its scans see the same rows.
     async fn snapshot_for(&self, session: &dyn Session) -> Result<Arc<Snapshot>, PinotError> {
-        if session
-            .execution_props()
-            .query_execution_start_time
-            .is_some_and(|start| SystemTime::from(start) <= self.as_of)
-        {
+        let start = session.execution_props().query_execution_start_time.map(SystemTime::from);
+        let is_current = |table: &Self| start.is_some_and(|start| start <= table.as_of);
+        if is_current(self) {
             return Ok(Arc::clone(&self.snapshot));
         }
-        let table = Self::find_async(&self.discovery, self.name.clone()).await?;
-        table
-            .map(|table| self.nulls.map_or(Arc::clone(&table.snapshot), |nulls| table.snapshot.showing(nulls)))
-            .ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = latest().clone().filter(is_current);
+        let table = match known {
+            Some(table) => table,
+            None => {
+                let found = Self::find_async(&self.discovery, self.name.clone()).await?;
+                let found =
+                    found.ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))?;
+                // Scans are planned side by side, and the first to look decides.
+                let mut latest = latest();
+                let first = latest.take().filter(is_current).unwrap_or(found);
+                latest.insert(first).clone()
+            }
+        };
+        Ok(self.nulls.map_or(Arc::clone(&table.snapshot), |nulls| table.snapshot.showing(nulls)))
     }
 
     /// The place in `snapshot` of one of this table's columns.

@@ -1,5 +1,6 @@
 //! Adds segments to a table's OFFLINE half, singly or as one atomic replacement.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,23 @@ impl Controller {
         let connection = self.connection_for(table)?;
         let timeout = connection.timeout().max(PATIENCE);
         Ok(connection.with_timeout(timeout))
+    }
+
+    /// A table with none gets an empty reply.
+    async fn lineage(&self, table: &str) -> Result<Value> {
+        let path = format!("/segments/{}/lineage?type=OFFLINE", escape(table)?);
+        Ok(serde_json::from_slice(&self.connection_for(table)?.send(Request::get(&path)).await?).unwrap_or_default())
+    }
+
+    /// The names under which an upload would stay unseen, because a replacement has them on its losing side. A new
+    /// replacement takes over those of one that was reverted.
+    pub async fn hidden_segments(&self, table: &str, is_replacing: bool) -> Result<HashSet<String>> {
+        let lineage = unless_not_found(self.lineage(table).await)?.unwrap_or_default();
+        let entries = lineage["lineageEntries"].as_object().into_iter().flat_map(|entries| entries.values());
+        let names = entries.filter(|entry| !is_replacing || entry["state"] != "REVERTED").filter_map(|entry| {
+            entry[if entry["state"] == "COMPLETED" { "segmentsFrom" } else { "segmentsTo" }].as_array()
+        });
+        Ok(names.flatten().filter_map(|name| Some(name.as_str()?.to_owned())).collect())
     }
 
     /// Uploads one segment. A segment of the same name is an error, and stays as it is. Servers load it afterwards.
@@ -73,9 +91,7 @@ impl Controller {
 
         // A reply may have been lost, and reverting a replacement that completed could lose both sets of segments.
         let settle = async {
-            let lineage =
-                connection.send(Request::get(&format!("/segments/{}/lineage?type=OFFLINE", escape(table)?))).await?;
-            let lineage: Value = serde_json::from_slice(&lineage).unwrap_or_default();
+            let lineage = self.lineage(table).await?;
             let is_ours = |(key, entry): &(&String, &Value)| match &id {
                 Some(id) => *key == id,
                 None => entry["segmentsTo"] == names && entry["state"] == "IN_PROGRESS",

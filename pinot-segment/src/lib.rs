@@ -30,12 +30,12 @@ mod verify;
 mod wire;
 mod write;
 
-pub use archive::{ArchiveCache, MAX_UNPACKED_BYTES, is_archive, pack};
+pub use archive::{ArchiveCache, is_archive, pack};
 pub use column::{Column, ColumnCursor};
 pub use error::{Error, ErrorKind, Result};
 pub use files::Access;
 pub use forward::PackedInts;
-pub use index::{Candidates, DimensionUse, StarTree, StarTreeFunction, StarTreeMetadata};
+pub use index::{Candidates, DimensionUse, JsonValues, StarTree, StarTreeFunction, StarTreeMetadata};
 pub use java::{java_hash, java_text};
 pub use metadata::{ColumnMetadata, Creation, IndexKind, PinotType, SegmentMetadata, to_millis};
 pub use reader::{BLOCK_ROWS, SegmentBatches, SegmentReader};

@@ -100,7 +100,9 @@ class Tables:
         values = ", ".join(f"(hash(i, {column}) % 5000)::INT AS c{column}" for column in range(1000))
         duckdb.sql(f"COPY (SELECT {values} FROM range({self.wide_rows}) numbers(i)) TO '{self.file('wide.parquet')}'")
         self.load("wide")
-        duckdb.sql(f"COPY (SELECT i AS id, 'v' || i % 9 AS v FROM range(100) numbers(i)) TO '{self.file('one.parquet')}'")
+        duckdb.sql(
+            f"COPY (SELECT i AS id, 'v' || i % 9 AS v FROM range(100) numbers(i)) TO '{self.file('one.parquet')}'"
+        )
         self.load("one")
         (segment,) = (self.server / "one_OFFLINE").glob("one_*")
         (self.home / "many").mkdir()

@@ -58,7 +58,9 @@ SCALARS = {
     },
     "Number and list": {
         **{f"{name}(x)": f"{name}(x)" for name in SAME_MATH},
-        **{f"{name}(x, ms)": f"x {sign} ms" for name, sign in {"add": "+", "sub": "-", "mult": "*", "div": "/"}.items()},
+        **{
+            f"{name}(x, ms)": f"x {sign} ms" for name, sign in {"add": "+", "sub": "-", "mult": "*", "div": "/"}.items()
+        },
         "mod(ms, 7)": "ms % 7",
         "power(x, 1.5)": "power(x, 1.5)",
         "round(ms, 1000)": "ms // 1000 * 1000",

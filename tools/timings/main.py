@@ -74,7 +74,9 @@ class Jobs:
     def __init__(self, tables: Tables, scratch: Path, cluster: Cluster) -> None:
         self.tables, self.scratch, self.cluster = tables, scratch, cluster
         self.server = str(tables.server)
-        self.db, self.pinot = (datafusion_pinot.connect(tables.server, dialect=name) for name in ("datafusion", "pinot"))
+        self.db, self.pinot = (
+            datafusion_pinot.connect(tables.server, dialect=name) for name in ("datafusion", "pinot")
+        )
         self.duck = duckdb.connect()
         for table in ("things", "wide"):
             self.duck.execute(f"CREATE VIEW {table} AS FROM '{tables.home}/{table}.parquet'")
@@ -148,7 +150,9 @@ def rows_out(jobs: Jobs) -> Iterator[Case]:
     yield Case(name, "Rust", partial(jobs.rust, ALL), arrow)
     yield Case(name, "CLI", partial(jobs.cli, "query", jobs.server, ALL, "--format", "arrow"), arrow)
     yield Case(name, "Python", partial(jobs.rows, ALL), arrow)
-    yield Case(name, "Ballista", lambda: jobs.ballista("query", ALL, "--format", "arrow", "--output", os.devnull), arrow)
+    yield Case(
+        name, "Ballista", lambda: jobs.ballista("query", ALL, "--format", "arrow", "--output", os.devnull), arrow
+    )
     ours = f"datafusion_pinot.connect({jobs.server!r}).sql({ALL!r}).to_arrow()"
     theirs = f"duckdb.read_parquet({jobs.tables.file('things.parquet')!r}).to_arrow_table()"
     firsts = partial(jobs.first_call, "datafusion_pinot", ours), partial(jobs.first_call, "duckdb", theirs)
@@ -182,7 +186,9 @@ def sources(jobs: Jobs) -> Iterator[Case]:
 
     def untar() -> None:
         command = "ls | xargs -P 2 -I {} tar xzf {} -C $0"
-        subprocess.run(["sh", "-c", command, tempfile.mkdtemp(dir=jobs.scratch)], cwd=tables.archives / "things", check=True)
+        subprocess.run(
+            ["sh", "-c", command, tempfile.mkdtemp(dir=jobs.scratch)], cwd=tables.archives / "things", check=True
+        )
 
     archives, warm = partial(jobs.cli_value, str(tables.archives), total, "--cache-dir"), jobs.fresh("cache")
     yield Case("Archives, cold", "CLI", lambda: archives(jobs.fresh("cache")), untar, "Two `tar` at once")
@@ -221,7 +227,9 @@ def broker(jobs: Jobs) -> Iterator[Case]:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"url=http://127.0.0.1:{server.server_port}"
         ours = partial(jobs.rows, f"SELECT * FROM pinot_query('SELECT * FROM things LIMIT 9999999', '{url}')")
-        yield Case("`pinot_query`", "Python", ours, lambda: len(json.loads(reply)["resultTable"]["rows"]), "`json.loads`")
+        yield Case(
+            "`pinot_query`", "Python", ours, lambda: len(json.loads(reply)["resultTable"]["rows"]), "`json.loads`"
+        )
         server.shutdown()
 
 

@@ -56,7 +56,7 @@ impl Job {
     ) -> Result<Self> {
         // Hints count as filters here, as they stand now: applying one to only some rows would leave groups half summed.
         // One that can fail might do so on a row that an operator in between would have dropped.
-        let mut hints = Hints::new(&scan.hints).expressions()?;
+        let mut hints = Hints::new(&scan.hints).expressions(&scan.snapshot.schema)?;
         hints.retain(|hint| !crate::expr::can_fail(hint, &scan.snapshot.schema));
         let filters: Vec<_> = scan.filters.iter().chain(&hints).cloned().collect();
         let predicate = if filters.len() == scan.filters.len() {

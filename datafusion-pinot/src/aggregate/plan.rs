@@ -12,10 +12,10 @@ use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{CaseExpr, Column, IsNotNullExpr};
+use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Column, IsNotNullExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 
-use crate::expr::{Function, Program, as_column, as_literal, can_fail, is_monotonic, only_column};
+use crate::expr::{Function, Program, as_column, as_literal, can_fail, is_monotonic, largest_value, only_column};
 use crate::scan::PinotScan;
 use crate::words;
 
@@ -102,6 +102,8 @@ pub(super) struct AggregatePlan {
     pub(super) outputs: Vec<Output>,
     /// Whether the outputs are the states that DataFusion's last phase merges, in place of results.
     pub(super) gives_states: bool,
+    /// The same sums as floats, for those sums of integers that could overflow, each with its name.
+    pub(super) overflow_checks: Vec<(usize, String)>,
     pub(super) program: Arc<Program>,
 }
 
@@ -277,6 +279,13 @@ impl Builder<'_> {
             _ if is_plain && words::fits(&data_type) && implementation.is::<Max>() => Operation::Max,
             _ => Operation::Foreign(Arc::clone(function)),
         };
+        if operation == Operation::SumIntegers
+            && largest_value(&arguments[0], snapshot) * snapshot.rows as f64 >= i64::MAX as f64
+        {
+            let wide = Arc::new(CastExpr::new(Arc::clone(&arguments[0]), DataType::Float64, None));
+            let check = self.measure(Operation::SumFloats, vec![wide], filter.clone())?;
+            self.plan.overflow_checks.push((check, function.name().to_owned()));
+        }
         let is_average = operation == Operation::SumFloats && implementation.is::<Avg>();
         self.measure(operation, arguments, filter).map(if is_average { Output::Average } else { Output::Value })
     }

@@ -177,13 +177,13 @@ impl DataSource for PinotAggregate {
     fn try_pushdown_filters(
         &self,
         filters: Vec<PhysicalExprRef>,
-        _: &ConfigOptions,
+        config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
         let keys = self.plan.keys.iter().map(|key| key.elements_of.is_none().then(|| Arc::clone(&key.value.expr)));
         let columns = keys.chain(self.plan.outputs.iter().map(|_| None)).collect();
         // A sort's own filter says nothing until the sort has seen the groups.
         let filters_are_early = self.top.is_none() && !self.plan.keys.is_empty();
-        Ok(self.scan.with_hints(filters, columns, |scan| {
+        Ok(self.scan.with_hints(filters, columns, config, |scan| {
             filters_are_early.then(|| Arc::new(Self { scan, ..self.clone() }) as _)
         }))
     }

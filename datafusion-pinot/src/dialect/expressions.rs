@@ -6,7 +6,7 @@ use bigdecimal::BigDecimal;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentList, FunctionArguments, Ident, ObjectName, UnaryOperator, Value, Visit, Visitor,
+    FunctionArgumentList, FunctionArguments, Ident, ObjectName, UnaryOperator, Value, ValueWithSpan, Visit, Visitor,
 };
 
 use crate::functions::convert::decimal_text;
@@ -192,6 +192,11 @@ pub(super) fn rewrite(expr: Expr, context: Context) -> Result<Expr> {
     match expr {
         // Pinot ignores case even inside quotes.
         Expr::Identifier(name) => Ok(Expr::Identifier(Ident { quote_style: None, ..name })),
+        Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. })
+            if ["$docId", "$segmentName"].contains(&name.as_str()) =>
+        {
+            Ok(Expr::Identifier(Ident::with_quote('"', name)))
+        }
         Expr::CompoundIdentifier(mut parts) => {
             parts.last_mut().into_iter().for_each(|column| column.quote_style = None);
             Ok(Expr::CompoundIdentifier(parts))

@@ -20,9 +20,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 pub(crate) use options::Options;
 
-use crate::PinotError;
 use crate::session::names::{self, Matching};
 use crate::write::guard_casts;
+use crate::{PinotError, PinotTable};
 
 /// Whose meanings SQL has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -47,17 +47,21 @@ impl FromStr for Dialect {
 }
 
 impl Dialect {
-    pub(crate) async fn plan(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+    pub(crate) async fn plan(self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
+        PinotTable::opened_once(self.plan_statement(state, statement)).await
+    }
+
+    async fn plan_statement(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
         if self == Self::DataFusion {
             names::match_case(state, &mut statement, Matching::UnquotedPinotNames).await?;
-            return guard_casts(state.statement_to_plan(statement).await?);
+            return guard_casts(state.statement_to_plan(statement).await?, self);
         }
         let mut rewriter = clauses::Rewriter::new(options::handles_nulls(&mut statement)?);
         if let ControlFlow::Break(error) = names::visit(&mut statement, &mut rewriter) {
             return Err(error);
         }
         names::match_case(state, &mut statement, Matching::AllNames).await?;
-        plan::rewrite(guard_casts(state.statement_to_plan(statement).await?)?, rewriter.handles_nulls)
+        plan::rewrite(guard_casts(state.statement_to_plan(statement).await?, self)?, rewriter.handles_nulls)
     }
 }
 

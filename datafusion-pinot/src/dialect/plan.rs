@@ -6,14 +6,13 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, TableScan, cast,
 };
 
+use crate::expr::map_keeping_names;
 use crate::functions::is_comparison;
-use crate::snapshot::nullable_twin;
+use crate::snapshot::twin_name;
 use crate::{Nulls, PinotTable};
 
 pub(super) fn rewrite(plan: LogicalPlan, handles_nulls: bool) -> Result<LogicalPlan> {
@@ -29,7 +28,11 @@ pub(super) fn rewrite(plan: LogicalPlan, handles_nulls: bool) -> Result<LogicalP
                 if input.schema().fields().iter().any(|field| is_list(field.data_type())) =>
             {
                 let keys = input.schema().columns().into_iter().map(Expr::Column).collect();
-                by_elements(&Aggregate::try_new(Arc::clone(input), keys, Vec::new())?)?
+                let input = map_keeping_names(LogicalPlan::clone(input), |mut key, schema| {
+                    let is_shown = is_list(&key.get_type(schema)?) && show(&mut key, Nulls::Defaults, schema)?;
+                    Ok(Transformed::new_transformed(key, is_shown))
+                })?;
+                by_elements(&Aggregate::try_new(Arc::new(input.data), keys, Vec::new())?)?
             }
             _ => None,
         };
@@ -54,30 +57,34 @@ fn showing(scan: &TableScan, nulls: Nulls) -> Result<Option<LogicalPlan>> {
 
 /// Applies the rules that need a node's input types, and keeps the names of its expressions.
 fn rewrite_expressions(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
     let is_filter = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-    let keeping_name = |expr: Expr| {
-        let name = names.save(&expr);
-        let rewritten = with_wide_floats(with_null_tests(expr, &schema)?, is_filter, &schema)?;
-        Ok(Transformed::yes(name.restore(rewritten)))
-    };
-    plan.map_expressions(keeping_name).data()
+    let rewrite = |expr, schema: &DFSchema| with_wide_floats(with_twins(expr, schema)?, is_filter, schema);
+    map_keeping_names(plan, |expr, schema| rewrite(expr, schema).map(Transformed::yes)).data()
 }
 
-/// `IS NULL`, `IS DISTINCT FROM` and `COALESCE` see the null vector even while null handling is off.
-fn with_null_tests(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let with_nulls = |expr: &mut Expr| {
-        let to_twin = |node: Expr| {
-            let twin =
-                node.try_as_col().map(|column| Column::new(column.relation.clone(), nullable_twin(&column.name)));
-            Ok(twin
-                .filter(|twin| schema.has_column(twin))
-                .map_or(Transformed::no(node), |twin| Transformed::yes(twin.into())))
-        };
-        let rewritten = std::mem::take(expr).transform_up(to_twin)?;
-        *expr = rewritten.data;
-        Result::<bool>::Ok(rewritten.transformed)
+/// Makes `expr` read the columns in which null rows show `nulls`, and says whether that changed it.
+fn show(expr: &mut Expr, nulls: Nulls, schema: &DFSchema) -> Result<bool> {
+    let to_twin = |node: Expr| {
+        let twin = node.try_as_col().map(|column| Column::new(column.relation.clone(), twin_name(&column.name, nulls)));
+        Ok(twin
+            .filter(|twin| schema.has_column(twin))
+            .map_or(Transformed::no(node), |twin| Transformed::yes(twin.into())))
     };
+    let rewritten = std::mem::take(expr).transform_up(to_twin)?;
+    *expr = rewritten.data;
+    Ok(rewritten.transformed)
+}
+
+/// Whether Pinot's aggregate of this name takes placeholders for values even while null handling is on.
+fn ignores_nulls(name: &str) -> bool {
+    name.strip_prefix("distinctcount").is_some_and(|kind| !kind.is_empty())
+        || name.starts_with("percentile") && name.ends_with("mv")
+        || name.starts_with("covar_")
+}
+
+/// `IS NULL`, `IS DISTINCT FROM` and `COALESCE` always see the null vector, and some aggregates never do.
+fn with_twins(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let with_nulls = |expr: &mut Expr| show(expr, Nulls::Null, schema);
     let rewrite = |mut expr: Expr| {
         let has_changed = match &mut expr {
             Expr::IsNull(operand) | Expr::IsNotNull(operand) => with_nulls(operand)?,
@@ -86,6 +93,10 @@ fn with_null_tests(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             }
             Expr::ScalarFunction(call) if call.name() == "pinot_coalesceorzero" => {
                 call.args.iter_mut().map(with_nulls).collect::<Result<Vec<_>>>()?.contains(&true)
+            }
+            Expr::AggregateFunction(call) if ignores_nulls(call.func.name()) => {
+                let shown = call.params.args.iter_mut().map(|argument| show(argument, Nulls::Defaults, schema));
+                shown.collect::<Result<Vec<_>>>()?.contains(&true)
             }
             _ => false,
         };
@@ -116,15 +127,17 @@ fn with_wide_floats(mut expr: Expr, is_filter: bool, schema: &DFSchema) -> Resul
     .data()
 }
 
-/// Groups by each element of the keys that are lists: a row counts once for each combination.
+/// Groups by each element of the keys that are lists: a row counts once for each combination, and a null row as its
+/// placeholder.
 fn by_elements(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let (schema, mut keys, mut lists) = (aggregate.input.schema(), Vec::new(), Vec::new());
     for key in &aggregate.group_expr {
         if !matches!(key, Expr::GroupingSet(_)) && is_list(&key.get_type(schema)?) {
             // The aggregates still see the whole list, under its own name.
-            let (element, (relation, name)) = (format!("element {}", lists.len() + 1), key.qualified_name());
-            keys.push(Expr::Column(Column::new_unqualified(&element)).alias_qualified(relation, name));
-            lists.push((key.clone().unalias().alias(&element), Column::new_unqualified(element)));
+            let (element, mut list) = (format!("element {}", lists.len() + 1), key.clone().unalias());
+            show(&mut list, Nulls::Defaults, schema)?;
+            keys.push(Expr::Column(Column::new_unqualified(&element)));
+            lists.push((list.alias(&element), Column::new_unqualified(element)));
         } else {
             keys.push(key.clone());
         }
@@ -135,5 +148,12 @@ fn by_elements(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let columns = schema.columns().into_iter().map(Expr::Column).chain(lists.iter().map(|(list, _)| list.clone()));
     let rows = LogicalPlanBuilder::from(Arc::clone(&aggregate.input)).project(columns)?;
     let rows = lists.into_iter().try_fold(rows, |rows, (_, element)| rows.unnest_column(element))?.build()?;
-    Aggregate::try_new(Arc::new(rows), keys, aggregate.aggr_expr.clone()).map(LogicalPlan::Aggregate).map(Some)
+    let groups = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(rows), keys, aggregate.aggr_expr.clone())?);
+    let named = groups.schema().columns().into_iter().zip(aggregate.schema.columns()).map(|(own, wanted)| {
+        match own == wanted {
+            true => Expr::Column(own),
+            false => Expr::Column(own).alias_qualified(wanted.relation, wanted.name),
+        }
+    });
+    LogicalPlanBuilder::from(groups.clone()).project(named)?.build().map(Some)
 }

@@ -78,7 +78,7 @@ impl Destination {
         format!("{}/{relative}", self.0.to_string().trim_end_matches('/'))
     }
 
-    /// Makes the folder, and keeps other runs out of it for as long as the result lives. A store has no such lock.
+    /// Makes the folder, and keeps other runs out of it for as long as the result lives.
     pub(super) fn lock(&self) -> Result<Option<File>, PinotError> {
         let Some(root) = self.0.as_local() else { return Ok(None) };
         fs::create_dir_all(root).map_err(PinotError::io(root))?;
@@ -177,11 +177,9 @@ impl Destination {
         }
     }
 
-    /// Makes a file that lasts until [`clear_staged`](Self::clear_staged), and gives its path.
-    #[cfg(feature = "distributed")]
-    pub(super) fn lease(&self) -> Result<String, PinotError> {
-        let path = format!("{WORK_FOLDER}/{STAGED_PREFIX}{}{STAGED_SUFFIX}", uuid::Uuid::new_v4().simple());
-        self.write_json(&path, &"lease").map(|()| path)
+    /// The path for a file that lasts until [`clear_staged`](Self::clear_staged).
+    pub(super) fn new_lease() -> String {
+        format!("{WORK_FOLDER}/{STAGED_PREFIX}{}{STAGED_SUFFIX}", uuid::Uuid::new_v4().simple())
     }
 
     /// Deletes what a killed run had staged, and the work folder if that empties it.

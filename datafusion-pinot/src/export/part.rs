@@ -76,8 +76,8 @@ pub(super) struct PartWriter {
     pub(super) destination: Destination,
     pub(super) format: FileFormat,
     pub(super) file_bytes: u64,
-    /// For a task, which can outlive its run: the file that is there for as long as the run wants its parts.
-    pub(super) lease: Option<String>,
+    /// The file that is there for as long as the run wants its parts. A store has no lock, and a task can outlive its run.
+    pub(super) lease: String,
 }
 
 struct Files<'a> {
@@ -179,17 +179,18 @@ impl PartWriter {
         Ok(part)
     }
 
+    pub(super) fn check_lease(&self) -> Result<(), PinotError> {
+        let lost = || {
+            PinotError::Invalid(format!(
+                "{}: another run has taken over, or this one has ended or was begun on another disk",
+                self.destination.0
+            ))
+        };
+        self.destination.read(&self.lease)?.map(drop).ok_or_else(lost)
+    }
+
     /// A run that has ended has tidied up already, and a part that came later would double some rows.
     fn withdraw_if_late(&self, part: &Part) -> Result<(), PinotError> {
-        match &self.lease {
-            Some(lease) if self.destination.read(lease)?.is_none() => {
-                self.destination.remove(part)?;
-                Err(PinotError::Invalid(format!(
-                    "{}: the run has ended, or another has taken over",
-                    self.destination.0
-                )))
-            }
-            _ => Ok(()),
-        }
+        self.check_lease().inspect_err(|_| _ = self.destination.remove(part))
     }
 }

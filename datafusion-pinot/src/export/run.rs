@@ -63,6 +63,7 @@ impl<'a> Run<'a> {
         // What a failed run left and the manifest does not need goes now, which frees its space.
         let needless: Vec<Part> = run.stale.extract_if(.., |part| !listed.contains(&part.id)).collect();
         destination.each(&needless, |part| destination.remove(part))?;
+        destination.write_json(&writer.lease, &"lease")?;
         Ok((run, todo))
     }
 
@@ -125,13 +126,14 @@ impl<'a> Run<'a> {
     /// Checks the parts, writes the manifest, and only then deletes what it no longer lists.
     pub(super) fn finish(mut self, mut written: Vec<Part>, check: Check) -> Result<ExportSummary, PinotError> {
         let (destination, plan) = (&self.writer.destination, &self.writer.plan);
-        // This ends the lease of any task that still runs.
-        destination.clear_staged()?;
         let has_no_files = self.kept.iter().chain(&written).all(|part| part.files.is_empty());
         if has_no_files && self.request.partition_by.is_empty() {
             // Readers need one file to learn the columns from.
             written.push(self.writer.write(&[], &|_| Ok(()))?);
         }
+        self.writer.check_lease()?;
+        // This ends the lease of any task that still runs.
+        destination.clear_staged()?;
         let (rows_kept, rows_written): (u64, u64) =
             (self.kept.iter().map(Part::rows).sum(), written.iter().map(Part::rows).sum());
         let mut parts = std::mem::take(&mut self.kept);

@@ -100,7 +100,7 @@ impl Runner {
             },
             file_bytes: writer.file_bytes,
             now_nanos: writer.plan.now.timestamp_nanos_opt().unwrap_or_default(),
-            lease: writer.destination.lease()?,
+            lease: writer.lease.clone(),
         };
         let task = Arc::new(ExportTask { table: TableMessage::of(table)?, settings: to_json(&settings)? });
         let describe = |pieces: &Vec<Piece>| {
@@ -155,14 +155,9 @@ impl ExportTask {
             Target::Local(path) => Place::Local(path),
             Target::Stored(address) => Place::Remote(address.find(&network.stores)?),
         });
-        if destination.read(&lease)?.is_none() {
-            return Err(PinotError::Invalid(format!(
-                "{}: the run has ended, or the client sees another folder at this path",
-                destination.0
-            )));
-        }
         let plan = Plan::new(&request, &self.table.clone().read()?, DateTime::from_timestamp_nanos(now_nanos))?;
-        let writer = PartWriter { plan, destination, format: request.format, file_bytes, lease: Some(lease) };
+        let writer = PartWriter { plan, destination, format: request.format, file_bytes, lease };
+        writer.check_lease()?;
         let pieces =
             assigned.into_iter().map(|Assigned { segment, note }| Ok(Piece { segment, source: from_json(&note)? }));
         let groups = pieces::group(pieces.collect::<Result<_, PinotError>>()?, file_bytes, 1, Grain::Piece);

@@ -5,12 +5,16 @@
 
 mod evaluator;
 mod inspect;
+mod magnitude;
 mod monotonic;
+mod named;
 mod program;
 
 pub(crate) use evaluator::Evaluator;
 pub(crate) use inspect::{
     as_column, as_literal, can_fail, collect_columns, is_movable, is_subquery, only_column, substitute, unwrap_cast,
 };
+pub(crate) use magnitude::largest_value;
 pub(crate) use monotonic::is_monotonic;
+pub(crate) use named::map_keeping_names;
 pub(crate) use program::{Function, Program};

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
+use datafusion::physical_expr::expressions::NotExpr;
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use pinot_segment::{DocSet, IdSet, PinotType, ValueSet};
 
 use super::node::{Conjunct, Conjunction, Node, StoredTest, settle, true_rows};
 use super::predicate::{Leaf, Predicate, Shape, Test};
 use super::prune::Verdict;
 use crate::error::IntoQueryResult;
-use crate::expr::{Evaluator, Function};
+use crate::expr::{Evaluator, Function, as_column, as_literal};
+use crate::functions::is_call_of;
+use crate::functions::json::indexed_matches;
 use crate::scan::{Codes, Input, ScanMetrics, SegmentColumns, StoredColumn};
 
 /// Roughly the nanoseconds that each kind of test takes for one row. Only their proportions matter.
@@ -115,6 +119,10 @@ impl Compiler<'_> {
             {
                 return Ok(self.constant(as_boolean_array(&result)?.true_count() == 1));
             }
+            if let Some(docs) = self.json_matches(&leaf.expr, column)? {
+                self.metrics.json_index.add(1);
+                return Ok(self.of_docs(docs));
+            }
             if let Some(shape) = &leaf.shape
                 && let Some(compiled) = self.shaped(leaf, column, shape, rows, share)?
             {
@@ -128,6 +136,19 @@ impl Compiler<'_> {
         }
         let node = Node::Expr(Evaluator::new(leaf.program(&snapshot.schema)?));
         Ok(Conjunct { can_fail: leaf.can_fail, ..conjunct(node, cost::EXPRESSION, share) })
+    }
+
+    /// The rows of a `JSON_MATCH` on `column`, or of its negation, if the column's index gives them.
+    fn json_matches(&mut self, expr: &PhysicalExprRef, column: usize) -> Result<Option<DocSet>> {
+        if let Some(negation) = expr.downcast_ref::<NotExpr>() {
+            let mut docs = self.json_matches(negation.arg(), column)?;
+            docs.iter_mut().for_each(DocSet::invert);
+            return Ok(docs);
+        }
+        let call = expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| is_call_of(call, "json_match"));
+        let filter = call.filter(|call| self.has_metadata && as_column(&call.args()[0]).is_some());
+        let Some(filter) = filter.and_then(|call| as_literal(&call.args()[1])?.try_as_str()?) else { return Ok(None) };
+        self.columns.stored(column)?.map_or(Ok(None), |stored| indexed_matches(filter, stored.column()))
     }
 
     /// `None` if the column is not stored in a form that the test runs on.

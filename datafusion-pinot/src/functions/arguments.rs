@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, Float64Array, Int64Array, ListArray, PrimitiveArray, StringViewArray,
 };
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, FieldRef};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, cast, lit};
@@ -174,14 +175,20 @@ impl Arguments {
         &self,
         mut map: impl FnMut(usize) -> Fallible<T>,
     ) -> Fallible<ArrayRef> {
-        let mut nulls = Vec::new();
+        let nulls = self.nulls()?;
+        let rows = (0..self.rows)
+            .map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| map(row)).transpose());
+        Ok(Arc::new(rows.collect::<Fallible<Vec<_>>>()?.into_iter().collect::<A>()))
+    }
+
+    /// The rows in which some argument is null.
+    pub(super) fn nulls(&self) -> Fallible<Option<NullBuffer>> {
+        let mut nulls = None;
         for (at, value) in self.values.iter().enumerate() {
             if !matches!(value, ColumnarValue::Scalar(value) if !value.is_null()) {
-                nulls.extend(self.array(at)?.logical_nulls());
+                nulls = NullBuffer::union(nulls.as_ref(), self.array(at)?.logical_nulls().as_ref());
             }
         }
-        let rows =
-            (0..self.rows).map(|row| nulls.iter().all(|nulls| nulls.is_valid(row)).then(|| map(row)).transpose());
-        Ok(Arc::new(rows.collect::<Fallible<Vec<_>>>()?.into_iter().collect::<A>()))
+        Ok(nulls)
     }
 }

@@ -191,14 +191,44 @@ pub(super) fn to_stored(values: &ArrayRef, target: &DataType) -> Fallible<ArrayR
     })
 }
 
-/// DataFusion's cast, unless that would round or cut a value on its way to an integer, a decimal or a time.
+/// DataFusion's cast, unless that would round or cut a value, or take a time for a number.
 pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<ArrayRef> {
     let (converted, from) = (cast(values, target)?, values.data_type());
-    let witness = match from {
-        _ if !(target.is_integer() || target.is_decimal() || target.is_temporal()) => return Ok(converted),
+    let is_counted = target.is_integer() || target.is_decimal();
+    let witness = match (from, target) {
+        (DataType::List(_), DataType::List(element)) => {
+            return exact_cast(values.as_list::<i32>().values(), element.data_type()).map(|_| converted);
+        }
+        (DataType::Map(..), DataType::Map(..)) => {
+            return exact_cast(values.as_map().values(), converted.as_map().value_type()).map(|_| converted);
+        }
+        _ if from.is_temporal() && target.is_numeric() => {
+            return Err("a time has no unit as a number: convert it first".into());
+        }
+        _ if from.is_floating() && (is_counted || *target == DataType::Float32) => {
+            // Past this, a DOUBLE has lost digits of the number that was written.
+            let largest = if is_counted { (1_u64 << f64::MANTISSA_DIGITS) as f64 } else { f32::MAX.into() };
+            let wide = cast(values, &DataType::Float64)?;
+            match wide
+                .as_primitive::<Float64Type>()
+                .iter()
+                .flatten()
+                .find(|value| value.is_finite() && value.abs() > largest)
+            {
+                Some(value) if is_counted => {
+                    return Err(format!("{value:e} is too large to be exact: give it as text").into());
+                }
+                Some(value) => return Err(format!("{value:e} is too large for a FLOAT").into()),
+                None if is_counted => from.clone(),
+                None => return Ok(converted),
+            }
+        }
         _ if from.is_string() && target.is_decimal() => DataType::Decimal256(76, 38),
-        DataType::Timestamp(..) => from.clone(),
-        _ if from.is_numeric() && target.is_numeric() => from.clone(),
+        (_, DataType::Timestamp(_, zone)) if from.is_string() => {
+            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+        }
+        (DataType::Timestamp(..), _) if target.is_temporal() => from.clone(),
+        _ if from.is_numeric() && is_counted => from.clone(),
         _ => return Ok(converted),
     };
     let changed = distinct(&cast(values, &witness)?, &cast(&converted, &witness)?)?.values().set_indices().next();

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::utils::{find_aggregate_exprs, merge_schema};
+use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Volatility};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::aggregates;
 use super::scalar::{Body, PinotScalar};
+use crate::expr::map_keeping_names;
 
 #[derive(Debug)]
 pub(crate) struct ExpandFunctions;
@@ -87,12 +87,7 @@ impl AnalyzerRule for ExpandFunctions {
                 Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
             })?;
             if has_rewrite {
-                let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-                let keeping_name = |expr: Expr| {
-                    let name = names.save(&expr);
-                    Ok(expand(expr, &schema)?.update_data(|expr| name.restore(expr)))
-                };
-                plan = plan.map_expressions(keeping_name)?.data;
+                plan = map_keeping_names(plan, expand)?.data;
             }
             match plan {
                 LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.iter().any(aggregates::is_rewrite) => {

@@ -1,8 +1,11 @@
 //! Functions of text. Positions count UTF-16 units from 0, as Java's do.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, ListBuilder, StringViewArray, StringViewBuilder};
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, Int32Array, ListBuilder, StringViewArray, StringViewBuilder,
+};
 use regex::Regex;
 
 use super::arguments::Arguments;
@@ -17,9 +20,11 @@ pub(super) const FREE: &[Function] = &[
     Function::kernel(&["regexp_extract"], 2..=4, TEXT, |arguments| {
         let (regex, groups) = (Regex::new(&patterns::from_java(&arguments.fixed(1)?)?)?, arguments.longs_or(2, 0)?);
         let default = arguments.optional(3)?.unwrap_or_default();
+        let mut places = regex.capture_locations();
         map_text(arguments, |text, row| {
-            let found = regex.captures(text).and_then(|found| found.get(groups.value(row).try_into().ok()?));
-            Ok(found.map_or(default.as_str(), |found| found.as_str()).to_owned())
+            let found =
+                regex.captures_read(&mut places, text).and_then(|_| places.get(groups.value(row).try_into().ok()?));
+            Ok(found.map_or_else(|| default.clone().into(), |(start, end)| text[start..end].into()))
         })
     }),
 ];
@@ -46,7 +51,7 @@ pub(super) const RESERVED: &[Function] = &[
         let counts = arguments.longs(1)?;
         map_text(arguments, |text, row| {
             Ok(match (counts.value(row), arguments.name) {
-                (..=0, _) => String::new(),
+                (..=0, _) => "".into(),
                 (count, "left") => slice(text, 0, Some(count)),
                 (count, _) => slice(text, -count, None),
             })
@@ -83,7 +88,7 @@ pub(super) const RESERVED: &[Function] = &[
         map_text(arguments, |text, row| {
             let (parts, index) = (split(text, delimiters.value(row), limits.value(row)), indexes.value(row));
             let at = usize::try_from(if index < 0 { parts.len() as i64 + index } else { index }).ok();
-            Ok(at.and_then(|at| parts.get(at)).map_or("null", |part| part).to_owned())
+            Ok(at.and_then(|at| parts.get(at)).map_or("null", |part| part).into())
         })
     }),
     Function::kernel(&["ltrim", "rtrim"], 1..=1, TEXT, |arguments| {
@@ -94,7 +99,7 @@ pub(super) const RESERVED: &[Function] = &[
             } else {
                 text.trim_end_matches(is_space)
             }
-            .to_owned())
+            .into())
         })
     }),
     Function::kernel(&["lpad", "rpad"], 3..=3, TEXT, |arguments| {
@@ -102,8 +107,11 @@ pub(super) const RESERVED: &[Function] = &[
         map_text(arguments, |text, row| {
             let missing = i32::try_from(widths.value(row).saturating_sub(length(text)).max(0))? as usize;
             let pad = Some(pads.value(row)).filter(|pad| !pad.is_empty()).unwrap_or(" ");
-            let padding = from_units(pad.encode_utf16().cycle().take(missing));
-            Ok(if arguments.name == "lpad" { padding + text } else { text.to_owned() + &padding })
+            let padding = match pad.len() {
+                1 => pad.repeat(missing),
+                _ => from_units(pad.encode_utf16().cycle().take(missing)),
+            };
+            Ok(if arguments.name == "lpad" { [&padding, text] } else { [text, &padding] }.concat().into())
         })
     }),
     Function::kernel(&["repeat"], 2..=3, TEXT, |arguments| {
@@ -116,16 +124,16 @@ pub(super) const RESERVED: &[Function] = &[
             }
             let mut repeated = [text, between].concat().repeat(count);
             repeated.truncate(repeated.len().saturating_sub(between.len()));
-            Ok(repeated)
+            Ok(repeated.into())
         })
     }),
     Function::kernel(&["replace"], 3..=3, TEXT, |arguments| {
         let (olds, news) = (arguments.texts(1)?, arguments.texts(2)?);
         map_text(arguments, |text, row| {
             Ok(if olds.value(row).is_empty() {
-                text.to_owned()
+                text.into()
             } else {
-                text.replace(olds.value(row), news.value(row))
+                text.replace(olds.value(row), news.value(row)).into()
             })
         })
     }),
@@ -137,7 +145,7 @@ pub(super) const RESERVED: &[Function] = &[
                 Some(escaped) => escaped.as_str().replace('$', "$$"),
                 None => format!("${{{}}}", &found[2]),
             });
-        map_text(arguments, |text, _| Ok(regex.replace_all(text, &*replacement).into_owned()))
+        map_text(arguments, |text, _| Ok(regex.replace_all(text, &*replacement)))
     }),
     Function::kernel(&["startswith", "endswith", "contains"], 2..=2, BOOLEAN, |arguments| {
         use datafusion::arrow::compute::kernels::comparison::{contains, ends_with, starts_with};
@@ -155,13 +163,20 @@ pub(super) const RESERVED: &[Function] = &[
             "upper" => str::to_uppercase,
             _ => |text| text.chars().rev().collect(),
         };
-        map_text(arguments, |text, _| Ok(change(text)))
+        map_text(arguments, |text, _| Ok(change(text).into()))
     }),
 ];
 
-fn map_text(arguments: &Arguments, map: impl Fn(&str, usize) -> Fallible<String>) -> Fallible<ArrayRef> {
-    let texts = arguments.texts(0)?;
-    arguments.map_rows::<StringViewArray, _>(|row| map(texts.value(row), row))
+fn map_text(arguments: &Arguments, mut map: impl FnMut(&str, usize) -> Fallible<Cow<'_, str>>) -> Fallible<ArrayRef> {
+    let (texts, nulls) = (arguments.texts(0)?, arguments.nulls()?);
+    let mut results = StringViewBuilder::with_capacity(texts.len());
+    for row in 0..texts.len() {
+        match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            true => results.append_null(),
+            false => results.try_append_value(map(texts.value(row), row)?)?,
+        }
+    }
+    Ok(Arc::new(results.finish()))
 }
 
 fn length(text: &str) -> i64 {
@@ -174,13 +189,13 @@ fn from_units(units: impl Iterator<Item = u16>) -> String {
 }
 
 /// Negative positions count from the end.
-fn slice(text: &str, start: i64, end: Option<i64>) -> String {
+fn slice(text: &str, start: i64, end: Option<i64>) -> Cow<'_, str> {
     let length = length(text);
     let position = |at: i64| (if at < 0 { at.saturating_add(length) } else { at }).clamp(0, length) as usize;
     let (start, end) = (position(start), position(end.unwrap_or(length)));
-    match text.get(start..end).filter(|_| text.is_ascii()) {
-        Some(part) => part.to_owned(),
-        None => from_units(text.encode_utf16().take(end).skip(start)),
+    match text.get(start..end).filter(|_| length as usize == text.len()) {
+        Some(part) => part.into(),
+        None => from_units(text.encode_utf16().take(end).skip(start)).into(),
     }
 }
 
@@ -190,9 +205,11 @@ fn split<'a>(mut text: &'a str, delimiter: &str, limit: i64) -> Vec<&'a str> {
         return Vec::new();
     }
     let mut parts = Vec::new();
-    while let Some((part, rest)) =
-        if delimiter.is_empty() { text.split_once(char::is_whitespace) } else { text.split_once(delimiter) }
-    {
+    while let Some((part, rest)) = match delimiter.as_bytes() {
+        [] => text.split_once(char::is_whitespace),
+        &[only] => text.split_once(char::from(only)),
+        _ => text.split_once(delimiter),
+    } {
         if !part.is_empty() && parts.len() as i64 + 1 == limit {
             break;
         }

@@ -29,12 +29,12 @@ impl std::fmt::Debug for BrokerQuery {
 }
 
 fn fetch(sql: &str, options: &[(&str, &str)], mut broker: Option<Broker>) -> Result<MemTable, PinotError> {
-    let mut query = Query::new(sql)?;
+    let (mut query, mut zone) = (Query::new(sql)?, None);
     for &(name, value) in options {
         let invalid = || PinotError::Invalid(format!("the option {name} of {PINOT_QUERY} does not take {value:?}"));
         match name {
             "url" => broker = Some(Broker::from_url(value)?),
-            "time_zone" => broker = broker.map(|broker| broker.with_time_zone(value)),
+            "time_zone" => zone = Some(value),
             "cursor_rows" => query = query.with_cursor(value.parse().map_err(|_| invalid())?),
             "allow_incomplete" if value.parse().map_err(|_| invalid())? => query = query.allowing_incomplete_results(),
             "allow_incomplete" => {}
@@ -49,6 +49,7 @@ fn fetch(sql: &str, options: &[(&str, &str)], mut broker: Option<Broker>) -> Res
         }
         other => other.map_or_else(Broker::from_env, Ok)?,
     };
+    let broker = zone.into_iter().fold(broker, Broker::with_time_zone);
     wait(async move {
         let rows = broker.execute(&query).await?;
         Ok(MemTable::try_new(rows.schema(), vec![rows.into_stream().try_collect().await?])?)

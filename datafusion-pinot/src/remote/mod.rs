@@ -10,6 +10,8 @@ mod cluster;
 #[cfg(feature = "controller")]
 mod consuming;
 #[cfg(feature = "object-store")]
+mod place;
+#[cfg(feature = "object-store")]
 mod registry;
 #[cfg(feature = "object-store")]
 mod store;
@@ -26,12 +28,14 @@ use bytes::Bytes;
 pub(crate) use cluster::{Cluster, ClusterSegment};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+#[cfg(feature = "distributed")]
+pub(crate) use place::Address;
+#[cfg(feature = "object-store")]
+pub(crate) use place::RemotePlace;
 #[cfg(feature = "object-store")]
 pub(crate) use registry::StoreRegistry;
-#[cfg(feature = "distributed")]
-pub(crate) use store::Address;
 #[cfg(feature = "object-store")]
-pub(crate) use store::{RemotePlace, Stores};
+pub(crate) use store::Stores;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 

@@ -1,25 +1,36 @@
-//! S3, Google Cloud Storage, Azure and HTTP, through `object_store`.
+//! Connections to S3, Google Cloud Storage, Azure and HTTP, through `object_store`.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Read;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::http::HttpBuilder;
-use object_store::path::Path;
-use object_store::{
-    ClientOptions, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, ObjectStoreScheme, RetryConfig,
-};
+use object_store::{ClientOptions, ObjectStore, ObjectStoreScheme, RetryConfig};
 use url::Url;
 
-use super::{Body, aws_profile, wait};
-use crate::discovery::{Entry, Place, Version};
+use super::{RemotePlace, aws_profile};
 use crate::{PinotError, Progress};
+
+const ENDPOINTS: &[&str] = &["aws_endpoint", "aws_endpoint_url", "aws_endpoint_url_s3"];
+
+/// Options, and the environment's settings that they overrule under other names.
+const OVERRULED: [(&[&str], &[&str]); 2] =
+    [(ENDPOINTS, ENDPOINTS), (&["aws_access_key_id"], &["aws_session_token", "aws_token"])];
+
+fn with_options(
+    mut environment: BTreeMap<String, String>,
+    options: &BTreeMap<String, String>,
+) -> BTreeMap<String, String> {
+    for (_, overruled) in OVERRULED.iter().filter(|(given, _)| given.iter().any(|name| options.contains_key(*name))) {
+        environment.retain(|name, _| !overruled.contains(&name.as_str()));
+    }
+    environment.extend(options.clone());
+    environment
+}
 
 /// Opens each bucket once.
 #[derive(Default)]
@@ -30,16 +41,16 @@ pub(crate) struct Stores {
     open: Mutex<BTreeMap<String, Arc<Bucket>>>,
 }
 
-struct Bucket {
+pub(super) struct Bucket {
     /// Its URL, with no credentials.
-    root: String,
+    pub(super) root: String,
     /// Tells this bucket from one of the same name at another endpoint.
-    endpoint: String,
+    pub(super) endpoint: String,
     /// For downloads, which can rightly take long.
-    store: Arc<dyn ObjectStore>,
+    pub(super) store: Arc<dyn ObjectStore>,
     /// For listings, which give up sooner on a silent server.
-    lister: Arc<dyn ObjectStore>,
-    progress: Progress,
+    pub(super) lister: Arc<dyn ObjectStore>,
+    pub(super) progress: Progress,
 }
 
 impl fmt::Debug for Stores {
@@ -97,8 +108,8 @@ impl Stores {
         let environment =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let environment = environment.filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)));
-        let mut settings: BTreeMap<String, String> =
-            environment.map(|(name, value)| (name.to_lowercase(), value)).chain(self.options.clone()).collect();
+        let mut settings =
+            with_options(environment.map(|(name, value)| (name.to_lowercase(), value)).collect(), &self.options);
         if *scheme == ObjectStoreScheme::AmazonS3 {
             aws_profile::apply(&mut settings)?;
         }
@@ -135,135 +146,16 @@ impl Stores {
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct RemotePlace {
-    bucket: Arc<Bucket>,
-    pub(super) path: Path,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl fmt::Display for RemotePlace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.bucket.root, self.path)
-    }
-}
-
-impl fmt::Debug for RemotePlace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl PartialEq for RemotePlace {
-    fn eq(&self, other: &Self) -> bool {
-        self.bucket.root == other.bucket.root && self.path == other.path
-    }
-}
-
-impl Eq for RemotePlace {}
-
-impl std::hash::Hash for RemotePlace {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.path.hash(state);
-    }
-}
-
-/// A place as another process can name it. One URL would not do, since a key can hold `?` and `%`.
-#[cfg(feature = "distributed")]
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Address {
-    bucket: String,
-    key: String,
-}
-
-#[cfg(feature = "distributed")]
-impl Address {
-    pub(crate) fn of(place: &RemotePlace) -> Self {
-        Self { bucket: place.bucket.root.clone(), key: place.path.to_string() }
-    }
-
-    pub(crate) fn find(&self, stores: &Stores) -> Result<RemotePlace, PinotError> {
-        let path = Path::parse(&self.key).map_err(|error| PinotError::Invalid(error.to_string()))?;
-        Ok(RemotePlace { path, ..stores.place(&self.bucket)? })
-    }
-}
-
-/// A failed request's message has its URL, and Azure's signature is part of that.
-fn without_queries(error: &object_store::Error) -> String {
-    let message = error.to_string();
-    message
-        .split(' ')
-        .map(|word| if word.contains("://") { word.split('?').next().unwrap_or(word) } else { word })
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
-impl RemotePlace {
-    fn entry(&self, object: Option<&ObjectMeta>) -> Entry {
-        let version = object.map(|object| Version {
-            size: object.size,
-            tag: object.e_tag.as_deref().map(|tag| tag.trim_matches('"').to_owned()).filter(|tag| !tag.is_empty()),
-            stored_at: Some(object.last_modified.timestamp()),
-        });
-        Entry { name: self.path.filename().unwrap_or_default().to_owned(), place: Place::Remote(self.clone()), version }
-    }
-
-    /// The object that is here, or else the prefix.
-    pub(crate) fn locate(&self, is_prefix: bool) -> Result<Entry, PinotError> {
-        let (store, path) = (Arc::clone(&self.bucket.lister), self.path.clone());
-        let is_prefix = is_prefix || path.is_root();
-        let object = if is_prefix { None } else { wait(async move { Ok(store.head(&path).await) })?.ok() };
-        // Some servers answer for a folder as for a file.
-        match (object.filter(|object| object.size > 0), self.list()) {
-            (_, Ok(entries)) if entries.iter().any(|entry| entry.place != Place::Remote(self.clone())) => {
-                Ok(self.entry(None))
-            }
-            (Some(object), _) => Ok(self.entry(Some(&object))),
-            (None, Ok(_)) if self.path.is_root() => Ok(self.entry(None)),
-            (None, listed) => Err(listed
-                .err()
-                .unwrap_or_else(|| PinotError::Invalid(format!("{self}: there is nothing at this location")))),
-        }
-    }
-
-    pub(crate) fn endpoint(&self) -> &str {
-        &self.bucket.endpoint
-    }
-
-    pub(super) fn store(&self) -> &Arc<dyn ObjectStore> {
-        &self.bucket.store
-    }
-
-    pub(super) fn failure(&self, error: &object_store::Error) -> PinotError {
-        PinotError::io(self.to_string())(std::io::Error::other(without_queries(error)))
-    }
-
-    pub(crate) fn parent(&self) -> Option<Entry> {
-        Some(Self { path: self.path.parent()?, ..self.clone() }.entry(None))
-    }
-
-    pub(crate) fn list(&self) -> Result<Vec<Entry>, PinotError> {
-        let place = self.clone();
-        let listed = wait(async move {
-            place.bucket.lister.list_with_delimiter(Some(&place.path)).await.map_err(|error| place.failure(&error))
-        })?;
-        let at = |path: &Path| Self { path: path.clone(), ..self.clone() };
-        // Tools mark a folder with an empty object of the folder's own name.
-        let objects = listed
-            .objects
-            .iter()
-            .filter(|object| object.location != self.path)
-            .map(|object| at(&object.location).entry(Some(object)));
-        Ok(listed.common_prefixes.iter().map(|prefix| at(prefix).entry(None)).chain(objects).collect())
-    }
-
-    /// The object's contents, and its entry as it is now.
-    pub(crate) fn read(&self) -> Result<(Box<dyn Read + Send>, Entry), PinotError> {
-        let place = self.clone();
-        let object = wait(async move {
-            place.bucket.store.get_opts(&place.path, GetOptions::default()).await.map_err(|error| place.failure(&error))
-        })?;
-        let (entry, size) = (self.entry(Some(&object.meta)), object.meta.size);
-        let parts = object.into_stream().map_err(|error| std::io::Error::other(without_queries(&error)));
-        Ok((Body::start(parts.boxed(), Some(size), &self.bucket.progress)?, entry))
+    #[test]
+    fn an_option_overrules_the_environment_under_any_name() {
+        let settings = |names: &[&str], value: &str| {
+            names.iter().map(|name| ((*name).into(), value.into())).collect::<BTreeMap<_, _>>()
+        };
+        let options = settings(&["aws_endpoint", "aws_access_key_id"], "given");
+        assert_eq!(with_options(settings(&["aws_endpoint_url_s3", "aws_session_token"], "found"), &options), options);
     }
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_expr::expressions::NoOp;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, NoOp};
 use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExprRef, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 
@@ -17,6 +19,22 @@ pub(crate) struct Hint {
     pub(crate) filter: PhysicalExprRef,
     /// What each of the filter's columns is in terms of the table, if anything.
     pub(crate) columns: Arc<[Option<PhysicalExprRef>]>,
+    /// Whether it could be the filter that DataFusion makes for MIN and MAX. That one drops rows which the aggregate's
+    /// other functions need.
+    pub(crate) may_bound_extremes: bool,
+}
+
+/// The form of that filter. A join's has `<=`, `>=` and `IN`.
+fn is_strict_bound(expr: &PhysicalExprRef) -> bool {
+    expr.downcast_ref::<BinaryExpr>().is_some_and(|binary| match binary.op() {
+        Operator::Or => is_strict_bound(binary.left()) && is_strict_bound(binary.right()),
+        other => matches!(other, Operator::Lt | Operator::Gt),
+    })
+}
+
+/// A join takes `-0.0` for `0.0`, and its filter does not. Only on a stored column do we test both.
+fn computes_floats(expr: &PhysicalExprRef, schema: &Schema) -> Result<bool> {
+    expr.exists(|node| Ok(!node.children().is_empty() && node.data_type(schema)?.is_floating()))
 }
 
 /// The current state of some hints.
@@ -38,13 +56,17 @@ impl Hints {
     }
 
     /// The conjuncts that the hints have now, over the table's columns.
-    pub(crate) fn expressions(&self) -> Result<Vec<PhysicalExprRef>> {
+    pub(crate) fn expressions(&self, schema: &Schema) -> Result<Vec<PhysicalExprRef>> {
         let mut exprs = Vec::new();
         for (hint, _) in &self.watched {
             for conjunct in split_conjunction(&snapshot_physical_expr(Arc::clone(&hint.filter))?) {
+                if hint.may_bound_extremes && is_strict_bound(conjunct) {
+                    continue;
+                }
                 let expr =
                     substitute(conjunct, |index| hint.columns[index].clone().unwrap_or_else(|| Arc::new(NoOp::new())))?;
-                if is_movable(&expr) && !expr.exists(|node| Ok(node.is::<NoOp>()))? {
+                if is_movable(&expr) && !expr.exists(|node| Ok(node.is::<NoOp>()))? && !computes_floats(&expr, schema)?
+                {
                     exprs.push(expr);
                 }
             }
@@ -59,7 +81,7 @@ impl Hints {
         let changed = changes.filter(|changed| *changed).count() > 0;
         let (predicate, is_new) = match self.current.take() {
             Some(predicate) if !changed => (predicate, false),
-            _ => (Predicate::new(&self.expressions()?, snapshot).with_implied_sets(snapshot), true),
+            _ => (Predicate::new(&self.expressions(&snapshot.schema)?, snapshot).with_implied_sets(snapshot), true),
         };
         Ok((self.current.insert(predicate), is_new))
     }

@@ -10,6 +10,7 @@ pub(crate) struct ScanMetrics {
     pub(crate) sorted_index: Count,
     pub(crate) inverted_index: Count,
     pub(crate) range_index: Count,
+    pub(crate) json_index: Count,
     pub(crate) star_tree: Count,
     /// Rows that passed the filters, and so had their other columns read.
     pub(crate) rows_decoded: Count,
@@ -32,6 +33,7 @@ impl ScanMetrics {
             sorted_index: counter("sorted_index_uses"),
             inverted_index: counter("inverted_index_uses"),
             range_index: counter("range_index_uses"),
+            json_index: counter("json_index_uses"),
             star_tree: counter("star_tree_uses"),
             rows_decoded: counter("rows_decoded"),
             set,

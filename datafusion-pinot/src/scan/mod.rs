@@ -156,12 +156,15 @@ impl PinotScan {
         &self,
         filters: Vec<PhysicalExprRef>,
         columns: Arc<[Option<PhysicalExprRef>]>,
+        config: &ConfigOptions,
         wrap: impl FnOnce(Self) -> Option<Arc<dyn DataSource>>,
     ) -> FilterPushdownPropagation<Arc<dyn DataSource>> {
         let mut answer = FilterPushdownPropagation::with_parent_pushdown_result(vec![PushedDown::No; filters.len()]);
         let dynamic =
             filters.into_iter().filter(|filter| DynamicFilterTracking::classify(filter).contains_dynamic_filter());
-        let hints: Vec<Hint> = dynamic.map(|filter| Hint { filter, columns: Arc::clone(&columns) }).collect();
+        let may_bound_extremes = config.optimizer.enable_aggregate_dynamic_filter_pushdown && self.top.is_none();
+        let hints: Vec<Hint> =
+            dynamic.map(|filter| Hint { filter, columns: Arc::clone(&columns), may_bound_extremes }).collect();
         if !hints.is_empty() && self.fetch.is_none() {
             answer.updated_node = wrap(Self { hints: [self.hints.clone(), hints].concat(), ..self.clone() });
         }
@@ -270,9 +273,10 @@ impl DataSource for PinotScan {
     fn try_pushdown_filters(
         &self,
         filters: Vec<PhysicalExprRef>,
-        _: &ConfigOptions,
+        config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
-        Ok(self.with_hints(filters, self.outputs.iter().cloned().map(Some).collect(), |scan| Some(Arc::new(scan))))
+        Ok(self
+            .with_hints(filters, self.outputs.iter().cloned().map(Some).collect(), config, |scan| Some(Arc::new(scan))))
     }
 
     fn try_pushdown_sort(&self, order: &[PhysicalSortExpr]) -> Result<SortOrderPushdownResult<Arc<dyn DataSource>>> {

@@ -5,6 +5,7 @@ mod upsert;
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use pinot_segment::DocSet;
 
 use crate::PinotError;
@@ -29,10 +30,13 @@ pub(crate) fn visible_rows(
     let mut visible = Vec::new();
     for (half, segments) in halves {
         // Servers compare stored values, whatever a query would show in their place.
-        let every_row = |nulls| {
+        let every_row = |nulls, keys: &[&str]| {
+            let mut options = Options { nulls, utf8: false, ..options.clone() };
+            options.decimal_types.retain(|_, data_type| !data_type.is_string());
+            // To Java, 1.0 and 1.00 are two keys.
+            options.decimal_types.extend(keys.iter().map(|&key| (key.to_owned(), DataType::Utf8View)));
             let segments = segments.iter().map(|segment| TableSegment::new(Arc::clone(segment), None)).collect();
-            Snapshot::new(table, segments, facts, &Arc::new(Options { nulls, utf8: false, ..options.clone() }))
-                .map(Arc::new)
+            Snapshot::new(table, segments, facts, &Arc::new(options)).map(Arc::new)
         };
         let mut rows: Vec<Option<DocSet>> = vec![None; segments.len()];
         if let Some(config) = facts.configs.get(&half)
@@ -40,12 +44,13 @@ pub(crate) fn visible_rows(
         {
             let rule =
                 upsert::Rule::new(upserts, config, facts).map_err(|reason| PinotError::refused(table, reason))?;
-            rows =
-                rule.winners(&every_row(Nulls::Defaults)?, &every_row(Nulls::Null)?)?.into_iter().map(Some).collect();
+            let stored = every_row(Nulls::Defaults, &rule.keys)?;
+            let compared = if rule.ranks_nulls() { every_row(Nulls::Null, &rule.keys)? } else { Arc::clone(&stored) };
+            rows = rule.winners(&stored, &compared)?.into_iter().map(Some).collect();
         }
         let mut is_kept = vec![true; segments.len()];
         if let Some(boundary) = &boundary {
-            boundary.apply(half, &every_row(Nulls::Defaults)?, &mut rows, &mut is_kept)?;
+            boundary.apply(half, &every_row(Nulls::Defaults, &[])?, &mut rows, &mut is_kept)?;
         }
         let kept = segments.iter().zip(rows).zip(is_kept).filter(|(_, is_kept)| *is_kept);
         visible.extend(kept.map(|((segment, rows), _)| TableSegment::new(Arc::clone(segment), rows)));

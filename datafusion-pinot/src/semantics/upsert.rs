@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, StringArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
@@ -13,6 +13,7 @@ use pinot_segment::{BLOCK_ROWS, DocSet, Rows};
 
 use crate::config::{TableConfig, TableFacts, UpsertConfig};
 use crate::discovery::{RealtimeName, Segment};
+use crate::functions::convert::parse_boolean;
 use crate::keys::{KeyTable, Keys};
 use crate::scan::{Block, SegmentColumns};
 use crate::snapshot::Snapshot;
@@ -23,7 +24,7 @@ const ROWS_PER_PASS: usize = 1 << 20;
 const MAX_PASSES: usize = 16;
 
 pub(super) struct Rule<'a> {
-    keys: Vec<&'a str>,
+    pub(super) keys: Vec<&'a str>,
     comparisons: Vec<&'a str>,
     delete_marker: Option<&'a str>,
 }
@@ -80,8 +81,14 @@ impl<'a> Rule<'a> {
         Ok(rule)
     }
 
-    /// The visible rows of each segment. Both tables have every row: `stored` with placeholders, `nullable` with nulls.
-    pub(super) fn winners(&self, stored: &Arc<Snapshot>, nullable: &Arc<Snapshot>) -> Result<Vec<DocSet>, PinotError> {
+    /// Only where several columns are compared does Pinot put null below every value.
+    pub(super) fn ranks_nulls(&self) -> bool {
+        self.comparisons.len() > 1
+    }
+
+    /// The visible rows of each segment. Both tables have every row: `stored` with placeholders, and `compared` with
+    /// nulls if the rule ranks those.
+    pub(super) fn winners(&self, stored: &Arc<Snapshot>, compared: &Arc<Snapshot>) -> Result<Vec<DocSet>, PinotError> {
         let partition_ids =
             threads::try_map(&stored.segments, threads::cores().max(8), |part| self.partition_of(&part.segment))?;
         let mut partitions: BTreeMap<Option<i64>, Vec<usize>> = BTreeMap::new();
@@ -106,8 +113,6 @@ impl<'a> Rule<'a> {
             .values()
             .flat_map(|segments| (0..passes_over(segments)).map(move |number| Pass { segments, number, shares }));
 
-        // Only where several columns are compared does Pinot put null below every value.
-        let compared = if self.comparisons.len() > 1 { nullable } else { stored };
         let types = self
             .comparisons
             .iter()
@@ -245,9 +250,8 @@ fn read(block: &mut Block<'_, '_>, names: &[&str]) -> Result<Vec<ArrayRef>> {
 
 /// The rows that a delete marker of any type marks: Pinot's `BooleanUtils.toBoolean`.
 fn deletions(markers: &ArrayRef) -> Result<Vec<bool>> {
-    let is_true = |text: &str| text.eq_ignore_ascii_case("true") || text == "1";
     Ok(match markers.as_string_view_opt() {
-        Some(texts) => texts.iter().map(|text| text.is_some_and(is_true)).collect(),
+        Some(texts) => texts.iter().map(|text| text.is_some_and(parse_boolean)).collect(),
         None => {
             let numbers = cast(markers, &DataType::Int64)?;
             numbers.as_primitive::<Int64Type>().iter().map(|number| number.is_some_and(|n| n as i32 == 1)).collect()
@@ -259,6 +263,10 @@ fn deletions(markers: &ArrayRef) -> Result<Vec<bool>> {
 fn as_key(values: ArrayRef) -> Result<ArrayRef> {
     Ok(match values.as_binary_opt::<i32>() {
         Some(bytes) => Arc::new(bytes.iter().map(|value| value.map(hex::encode)).collect::<StringArray>()),
+        // To Java, -0.0 and 0.0 are two keys.
+        None if values.data_type().is_floating() => {
+            words::ordered(&values).map_or(values, |bits| Arc::new(Int64Array::new(bits, None)))
+        }
         None => values,
     })
 }

@@ -1,6 +1,5 @@
 //! Keeps the old file when `COPY … TO` fails. DataFusion would leave the rows so far in its place.
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 use datafusion::common::Result;
@@ -19,15 +18,23 @@ pub(super) struct Replacement {
 }
 
 impl Replacement {
-    /// Points a `COPY` onto an existing local file at a hidden file beside it.
+    /// Points a `COPY` to a local file at a hidden file beside it.
     pub(super) fn redirect(plan: &mut LogicalPlan) -> Result<Option<Self>> {
         let LogicalPlan::Copy(copy) = plan else { return Ok(None) };
-        let target = PathBuf::from(&copy.output_url);
+        let path = match copy.output_url.split_once("://") {
+            Some(("file", path)) => percent_encoding::percent_decode_str(path).decode_utf8_lossy(),
+            Some(_) => return Ok(None),
+            None => copy.output_url.as_str().into(),
+        };
+        let target = PathBuf::from(&*path);
         // With partitions or with no extension, DataFusion takes the path for a folder.
-        let is_file = copy.partition_by.is_empty() && target.extension().is_some() && target.is_file();
+        let is_file = copy.partition_by.is_empty()
+            && target.extension().is_some()
+            && !path.ends_with('/')
+            && (target.is_file() || !target.exists());
         let Some(name) = target.file_name().filter(|_| is_file) else { return Ok(None) };
-        let unique = RandomState::new().hash_one(std::process::id());
-        let staged = target.with_file_name(format!(".{unique:016x}-{}", name.display()));
+
+        let staged = target.with_file_name(format!(".{}-{}", uuid::Uuid::new_v4().simple(), name.display()));
         copy.output_url = staged.display().to_string();
         Ok(Some(Self { staged: TempPath::try_from_path(staged)?, target }))
     }
@@ -37,7 +44,10 @@ impl Replacement {
         let schema = counts.schema();
         let finish = async move {
             let counts: Vec<_> = counts.try_collect().await?;
-            self.staged.persist(&self.target).map_err(|failure| PinotError::io(&self.target)(failure.error))?;
+            // With no rows, DataFusion may write no file.
+            if self.staged.exists() || self.target.exists() {
+                self.staged.persist(&self.target).map_err(|failure| PinotError::io(&self.target)(failure.error))?;
+            }
             Result::<_>::Ok(stream::iter(counts.into_iter().map(Ok)))
         };
         Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(finish).try_flatten()))

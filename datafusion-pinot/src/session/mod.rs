@@ -1,7 +1,9 @@
 //! What needs more than a table provider: optimizer rules, SQL set-up, and names that ignore case.
 
 mod copy;
+mod install;
 pub(crate) mod names;
+mod prepared;
 pub(crate) mod rules;
 mod scope;
 mod script;
@@ -11,84 +13,23 @@ mod standalone;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{DataFusionError, ParamValues, Result};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
-
-use copy::Replacement;
-use rules::{KeepDistinctCounts, PinotPushdown, YieldInJoins};
+use install::add_functions;
+pub use install::install;
+pub use prepared::PreparedQuery;
+use prepared::{Planned, Planner};
 pub use script::Script;
-use simple::{SimplePlanner, is_simple};
 #[cfg(feature = "controller")]
 pub(crate) use sql_setup::{PINOT_QUERY, text_arguments};
 pub use standalone::SessionSettings;
 
 use crate::dialect::with_hint;
-use crate::functions::{self, ExpandFunctions};
 use crate::{Dialect, PinotCatalog, PinotError};
-
-/// Installs aggregate and top-rows pushdown, Pinot's functions, `STORED AS PINOT` and the table functions on `context`, and returns a session
-/// whose SQL also ignores the case of Pinot's column names.
-///
-/// ```
-/// # use std::sync::Arc;
-/// # use datafusion::prelude::SessionContext;
-/// # use datafusion_pinot::PinotCatalog;
-/// # #[tokio::main] async fn main() -> datafusion::error::Result<()> {
-/// # let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../testdata");
-/// let context = SessionContext::new();
-/// context.register_catalog("pinot", Arc::new(PinotCatalog::new(directory)?));
-/// let session = datafusion_pinot::install(&context);
-/// session.sql("SELECT teamID, SUM(hits) FROM pinot.default.baseballStats GROUP BY teamID").await?.show().await?;
-/// # Ok(()) }
-/// ```
-pub fn install(context: &SessionContext) -> PinotSession {
-    let shared = context.state_ref();
-    let mut state = shared.write();
-    if !is_installed(&state) {
-        let mut physical = state.physical_optimizers().to_vec();
-        let before_exchanges = physical.iter().position(|rule| rule.name() == "EnsureRequirements").unwrap_or(0);
-        physical.insert(before_exchanges, Arc::new(PinotPushdown { moves_aggregates: true }));
-        physical.push(Arc::new(YieldInJoins));
-        let logical = state.optimizers().iter().cloned().map(|rule| match rule.name() {
-            "single_distinct_aggregation_to_group_by" => Arc::new(KeepDistinctCounts(rule)),
-            _ => rule,
-        });
-        let builder =
-            SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
-        *state = builder.with_optimizer_rules(logical.collect()).with_physical_optimizer_rules(physical).build();
-        state.table_factories_mut().insert("PINOT".into(), Arc::new(sql_setup::PinotTableFactory));
-        state.register_udtf(sql_setup::READ_PINOT, Arc::new(sql_setup::ReadPinot::default()));
-        #[cfg(feature = "controller")]
-        state.register_udtf(PINOT_QUERY, Arc::new(crate::remote::BrokerQuery::default()));
-        crate::inspect::register_functions(&mut state);
-        add_functions(&mut state);
-    }
-    PinotSession::new(context.clone())
-}
-
-fn add_functions(state: &mut SessionState) {
-    let mut rules = state.analyzer().rules.clone();
-    if !rules.iter().any(|rule| rule.name() == ExpandFunctions::NAME) {
-        rules.insert(
-            rules.iter().position(|rule| rule.name() == "type_coercion").unwrap_or(0),
-            Arc::new(ExpandFunctions),
-        );
-        let mut builder =
-            SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
-        functions::register(state, &mut builder);
-        *state = builder.with_analyzer_rules(rules).build();
-    }
-}
-
-fn is_installed(state: &SessionState) -> bool {
-    state.physical_optimizers().iter().any(|rule| rule.name() == rules::PUSHDOWN_NAME)
-}
 
 /// Runs SQL on a [`SessionContext`], matching unquoted names to Pinot's columns whatever their case.
 ///
@@ -99,37 +40,6 @@ pub struct PinotSession {
     dialect: Dialect,
     /// Copying a context's state takes as long as running a small query, so [`execute`](Self::execute) keeps one copy.
     prepared: Option<Planner>,
-}
-
-struct Planner {
-    state: SessionState,
-    task: Arc<TaskContext>,
-    simple: Option<SimplePlanner>,
-}
-
-enum Planned {
-    /// A statement that the context itself carries out.
-    Definition(LogicalPlan),
-    Query(PreparedQuery),
-}
-
-impl Planner {
-    async fn plan(&self, statement: Statement, dialect: Dialect, parameters: Option<ParamValues>) -> Result<Planned> {
-        let mut logical = dialect.plan(&self.state, statement).await?;
-        if let Some(parameters) = parameters {
-            logical = logical.with_param_values(parameters)?;
-        }
-        let is_command = matches!(logical, LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
-        let replacement = Replacement::redirect(&mut logical)?;
-        let plan = match (logical, &self.simple) {
-            (logical @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)), _) => {
-                return Ok(Planned::Definition(logical));
-            }
-            (logical, Some(simple)) if is_simple(&logical) => simple.plan(logical, &self.state).await?,
-            (logical, _) => self.state.create_physical_plan(&logical).await?,
-        };
-        Ok(Planned::Query(PreparedQuery { plan, task: Arc::clone(&self.task), is_command, replacement }))
-    }
 }
 
 /// Says so if Pinot's dialect would avoid the error.
@@ -203,14 +113,7 @@ impl PinotSession {
     /// A statement that defines or sets something takes effect here.
     pub async fn prepare(&mut self, statement: Statement, parameters: Option<ParamValues>) -> Result<PreparedQuery> {
         let copy = self.for_hint(&statement);
-        let planner = self.prepared.get_or_insert_with(|| {
-            let state = self.context.state();
-            Planner {
-                simple: is_installed(&state).then(|| SimplePlanner::new(&state)),
-                task: self.context.task_ctx(),
-                state,
-            }
-        });
+        let planner = self.prepared.get_or_insert_with(|| Planner::new(&self.context));
         planner.state.mark_start_execution();
         if matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::ShowTables { .. })) {
             // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
@@ -220,40 +123,10 @@ impl PinotSession {
             Ok(Planned::Query(query)) => Ok(query),
             Ok(Planned::Definition(logical)) => {
                 let plan = self.context().execute_logical_plan(logical).await?.create_physical_plan().await?;
-                Ok(PreparedQuery { plan, task: self.context.task_ctx(), is_command: true, replacement: None })
+                Ok(PreparedQuery::command(plan, self.context.task_ctx()))
             }
             Err(error) => Err(Box::pin(explained(error, &planner.state, copy)).await),
         }
-    }
-}
-
-/// A statement that is ready to run, on the segments that its tables had when it was planned.
-#[derive(Debug)]
-pub struct PreparedQuery {
-    plan: Arc<dyn ExecutionPlan>,
-    task: Arc<TaskContext>,
-    is_command: bool,
-    replacement: Option<Replacement>,
-}
-
-impl PreparedQuery {
-    /// The columns of its result.
-    pub fn schema(&self) -> SchemaRef {
-        self.plan.schema()
-    }
-
-    /// Whether it changes something, as `COPY` and `CREATE VIEW` do, so that it should run exactly once.
-    pub fn is_command(&self) -> bool {
-        self.is_command
-    }
-
-    /// Starts it. Dropping the stream cancels it.
-    pub fn execute(self) -> Result<SendableRecordBatchStream> {
-        let rows = execute_stream(self.plan, self.task)?;
-        Ok(match self.replacement {
-            Some(replacement) => replacement.after(rows),
-            None => rows,
-        })
     }
 }
 

@@ -2,15 +2,26 @@
 
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::Schema;
 
 use super::column::{Absent, UNKNOWN_DEFAULT};
 use super::{Snapshot, TableColumn, TableSegment};
 use crate::Nulls;
 
-/// The name of the column that keeps a column's NULLs where that shows placeholders.
-pub(crate) fn nullable_twin(column: &str) -> String {
-    format!("{column} or NULL")
+/// The name of the column that shows `nulls` for the null rows of a column which shows them the other way.
+pub(crate) fn twin_name(column: &str, nulls: Nulls) -> String {
+    format!("{column} or {}", if nulls == Nulls::Null { "NULL" } else { "placeholder" })
+}
+
+impl TableColumn {
+    fn showing(&self, nulls: Nulls) -> Self {
+        let mut column =
+            Self { shows_nulls: self.is_nullable && nulls == Nulls::Null, summary: OnceLock::new(), ..self.clone() };
+        if nulls == Nulls::Defaults && matches!(&column.absent, Absent::Value(value) if value.is_null()) {
+            column.absent = Absent::Unknown(UNKNOWN_DEFAULT.into());
+        }
+        column
+    }
 }
 
 impl Snapshot {
@@ -31,31 +42,20 @@ impl Snapshot {
         }
     }
 
-    fn add_column(&mut self, column: TableColumn, field: Field) {
-        self.columns.push(column);
-        self.schema = Arc::new(Schema::new([&self.schema.fields()[..], &[Arc::new(field)]].concat()));
-    }
-
-    /// The table with its null rows showing `nulls`. With placeholders, each column that has nulls gets a
-    /// [`nullable_twin`].
+    /// The table with its null rows showing `nulls`. Each column that has any gets a [twin](twin_name).
     pub(crate) fn showing(&self, nulls: Nulls) -> Arc<Self> {
         let derive = || {
             let mut table = self.with_segments(self.segments.clone());
-            table.columns.iter_mut().for_each(|column| column.shows_nulls = column.is_nullable);
-            for at in (0..self.columns.len()).filter(|_| nulls == Nulls::Defaults) {
-                let twin = table.columns[at].clone();
-                if twin.is_nullable && !table.summarize(&twin).has_no_nulls {
-                    table.add_column(
-                        twin,
-                        self.schema.field(at).clone().with_name(nullable_twin(self.schema.field(at).name())),
-                    );
-                }
-                let column = &mut table.columns[at];
-                column.shows_nulls = false;
-                if matches!(&column.absent, Absent::Value(value) if value.is_null()) {
-                    column.absent = Absent::Unknown(UNKNOWN_DEFAULT.into());
+            let other = if nulls == Nulls::Null { Nulls::Defaults } else { Nulls::Null };
+            let mut fields = self.schema.fields().to_vec();
+            for (at, (column, field)) in self.columns.iter().zip(self.schema.fields()).enumerate() {
+                table.columns[at] = column.showing(nulls);
+                if column.is_nullable && !self.summarize(&column.showing(Nulls::Null)).has_no_nulls {
+                    table.columns.push(column.showing(other));
+                    fields.push(Arc::new(field.as_ref().clone().with_name(twin_name(field.name(), other))));
                 }
             }
+            table.schema = Arc::new(Schema::new(fields));
             Arc::new(table)
         };
         Arc::clone(self.by_nulls[nulls as usize].get_or_init(derive))
@@ -65,12 +65,17 @@ impl Snapshot {
 #[cfg(feature = "export")]
 impl Snapshot {
     /// Adds a column that reads the same stored values as `column`, in the type of `field`. It gives its position.
-    pub(crate) fn add_reading(&mut self, column: usize, field: Field) -> Result<usize, crate::PinotError> {
+    pub(crate) fn add_reading(
+        &mut self,
+        column: usize,
+        field: datafusion::arrow::datatypes::Field,
+    ) -> Result<usize, crate::PinotError> {
         let mut reading = self.columns[column].clone();
         if let Absent::Value(value) = &mut reading.absent {
             *value = value.cast_to(field.data_type())?;
         }
-        self.add_column(reading, field);
+        self.columns.push(reading);
+        self.schema = Arc::new(Schema::new([&self.schema.fields()[..], &[Arc::new(field)]].concat()));
         Ok(self.columns.len() - 1)
     }
 

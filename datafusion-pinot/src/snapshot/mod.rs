@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use column::{ColumnSource, TableColumn};
 use datafusion::arrow::datatypes::SchemaRef;
-pub(crate) use derive::nullable_twin;
+pub(crate) use derive::twin_name;
 use pinot_segment::{DocSet, IndexKind};
 #[cfg(feature = "distributed")]
 pub(crate) use wire::TableMessage;

@@ -3,7 +3,7 @@
 use pinot_segment::{ColumnRole, ColumnSpec, Compression, PartitionSpec};
 use serde_json::Value;
 
-const DEFAULT_FALSE_SHARE: f64 = 0.05;
+pub(super) const DEFAULT_FALSE_SHARE: f64 = 0.05;
 
 /// The keys of `tableIndexConfig` for indexes that only a server builds.
 const LEFT_TO_SERVERS: [(&str, &str); 6] = [

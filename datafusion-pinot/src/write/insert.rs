@@ -1,20 +1,17 @@
 //! `INSERT INTO` a server's directory, or through a controller.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, internal_datafusion_err};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 use futures::TryStreamExt;
@@ -23,36 +20,37 @@ use pinot_segment::{BufferLimits, ColumnSpec, Compression, IndexKind, PinotType,
 use super::layout::{self, TableLayout};
 use super::sink::SegmentSink;
 use crate::discovery::{Half, TableName};
+use crate::expr::map_keeping_names;
 use crate::threads::unblock;
-use crate::{PinotError, PinotTable};
+use crate::{Dialect, PinotError, PinotTable};
 
 /// Makes the casts that DataFusion adds to an `INSERT` fail where they would round or cut a value.
-pub(crate) fn guard_casts(plan: LogicalPlan) -> Result<LogicalPlan> {
-    fn guard(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-        match (expr, crate::functions::find_scalar("exactcast")) {
-            (Expr::Alias(alias), _) => Expr::Alias(alias).map_children(|inner| guard(inner, schema)),
-            (Expr::Cast(cast), Some(exact))
-                if !cast.expr.get_type(schema)?.is_null() && !cast.field.data_type().is_nested() =>
-            {
-                Ok(Transformed::yes(exact.call(vec![*cast.expr, lit(cast.field.data_type().to_string())])))
-            }
-            (other, _) => Ok(Transformed::no(other)),
-        }
+pub(crate) fn guard_casts(plan: LogicalPlan, dialect: Dialect) -> Result<LogicalPlan> {
+    fn guard(expr: Expr, schema: &DFSchema, dialect: Dialect) -> Result<Transformed<Expr>> {
+        let cast = match expr {
+            Expr::Alias(_) => return expr.map_children(|inner| guard(inner, schema, dialect)),
+            Expr::Cast(cast) if !cast.expr.get_type(schema)?.is_null() => cast,
+            other => return Ok(Transformed::no(other)),
+        };
+        let target = cast.field.data_type();
+        // Pinot reads text as the hex digits of BYTES.
+        let name = if dialect == Dialect::Pinot && target.is_binary() { "convert" } else { "exactcast" };
+        let function =
+            crate::functions::find_scalar(name).ok_or_else(|| internal_datafusion_err!("there is no {name}"))?;
+        Ok(Transformed::yes(function.call(vec![*cast.expr, lit(target.to_string())])))
     }
-    fn guard_node(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-        let is_values = matches!(plan, LogicalPlan::Values(_));
-        let guarded = plan.map_expressions(|expr| {
-            let name = (!is_values).then(|| names.save(&expr));
-            Ok(guard(expr, &schema)?.update_data(|expr| name.into_iter().fold(expr, |expr, name| name.restore(expr))))
-        })?;
-        guarded.data.map_children(|input| {
-            if matches!(input, LogicalPlan::Values(_)) { guard_node(input) } else { Ok(Transformed::no(input)) }
+    fn guard_node(plan: LogicalPlan, dialect: Dialect) -> Result<Transformed<LogicalPlan>> {
+        map_keeping_names(plan, |expr, schema| guard(expr, schema, dialect))?.data.map_children(|input| {
+            if matches!(input, LogicalPlan::Values(_)) {
+                guard_node(input, dialect)
+            } else {
+                Ok(Transformed::no(input))
+            }
         })
     }
     match &plan {
         LogicalPlan::Dml(insert) if source_as_provider(&insert.target).is_ok_and(|table| table.is::<PinotTable>()) => {
-            Ok(plan.map_children(guard_node)?.data)
+            Ok(plan.map_children(|input| guard_node(input, dialect))?.data)
         }
         _ => Ok(plan),
     }
@@ -76,7 +74,7 @@ fn like_newest_segment(table: &PinotTable, name: &str) -> Result<SegmentSpec, Pi
             column.raw = (!stored.is_dictionary_encoded).then_some(Compression::Lz4);
             (column.inverted, column.range) =
                 (stored.has_index(IndexKind::Inverted), stored.has_index(IndexKind::Range));
-            column.bloom = stored.has_index(IndexKind::Bloom).then_some(0.05);
+            column.bloom = stored.has_index(IndexKind::Bloom).then_some(super::indexes::DEFAULT_FALSE_SHARE);
         }
         columns.push(column);
     }
@@ -117,12 +115,9 @@ impl Insert {
         let folder = folder.ok_or_else(|| {
             refuse("INSERT needs --controller, or a server's directory with one OFFLINE folder of it and no snapshot")
         })?;
-        let mut configs = discovery.configs.whole(table.name());
-        if configs.schema.is_null() && configs.config.is_null() {
-            configs =
-                folder.parent().map(|server| layout::read_saved(server, &name.table)).transpose()?.unwrap_or(configs);
-        }
-        let spec = match configs.schema.is_null() && configs.config.is_null() {
+        let saved = folder.parent().map(|server| layout::read_saved(server, &name.table)).transpose()?;
+        let configs = discovery.configs.whole(table.name()).or(saved.unwrap_or_default());
+        let spec = match configs.schema.is_null() {
             true => like_newest_segment(&table, &name.table)?,
             false => TableLayout::new(&name.table, &configs)?.spec,
         };
@@ -167,7 +162,7 @@ impl DataSink for Insert {
         let folder =
             scratch.as_ref().map(|scratch| scratch.path().to_owned()).or(self.folder.clone()).unwrap_or_default();
         // The same rows can rightly be inserted twice.
-        let prefix = format!("{:08x}_", RandomState::new().hash_one(std::process::id()) as u32);
+        let prefix = format!("{:08x}_", uuid::Uuid::new_v4().as_fields().0);
         let (mut sink, mut count) = (SegmentSink::new(self.spec.clone(), &folder, BufferLimits::default(), prefix)?, 0);
         while let Some(batch) = batches.try_next().await? {
             // The table can show a column that no segment is written with, which an INSERT can only leave out.

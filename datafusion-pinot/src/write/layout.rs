@@ -23,8 +23,9 @@ const DEFAULT_MAX_LENGTH: usize = 512;
 /// # use datafusion_pinot::TableLayout;
 /// # use datafusion_pinot::pinot_segment::{BufferLimits, BufferedWriter};
 /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let (configs, folder) = (concat!(env!("CARGO_MANIFEST_DIR"), "/../testdata/dialect"), tempfile::tempdir()?);
-/// let layout = TableLayout::read("t", &[format!("{configs}/schema.json"), format!("{configs}/table.json")])?;
+/// # let folder = tempfile::tempdir()?;
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
+/// let layout = TableLayout::read("t", &["testdata/dialect/schema.json", "testdata/dialect/table.json"])?;
 /// let writer = BufferedWriter::new(layout.spec, folder.path().join("t_OFFLINE"), BufferLimits::default())?;
 /// writer.write_structs(&[serde_json::json!({"id": 1, "tags": ["a", "b"]})])?;
 /// assert_eq!(writer.close()?.len(), 1);

@@ -7,7 +7,7 @@ use pinot_segment::SegmentMetadata;
 use serde_json::Value;
 
 use crate::config::WholeConfigs;
-use crate::discovery::TableName;
+use crate::discovery::{Half, TableName};
 use crate::remote::{Cluster, wait};
 use crate::{PinotCatalog, PinotError, threads};
 
@@ -65,6 +65,14 @@ impl Cluster {
             if let Some(taken) = archives.iter().find(|archive| live.binary_search(&archive.segment).is_ok()) {
                 return Err(PinotError::refused(&table, format!("it already has the segment {}", taken.segment)));
             }
+            let hidden = controller.hidden_segments(&table, replace != Replace::Nothing).await?;
+            if let Some(taken) = archives.iter().find(|archive| hidden.contains(&archive.segment)) {
+                let reason = format!(
+                    "its lineage would hide the segment {} and then delete it. Wait until Pinot has removed that entry",
+                    taken.segment
+                );
+                return Err(PinotError::refused(&table, reason));
+            }
             match replace {
                 Replace::Nothing => {
                     for archive in &archives {
@@ -89,7 +97,10 @@ impl PinotCatalog {
             .cluster
             .as_ref()
             .ok_or_else(|| PinotError::Invalid("an upload needs a controller".into()))?;
-        let mut folders = Vec::new();
+        if wanted.half == Some(Half::Realtime) {
+            return Err(PinotError::refused(table, "only an OFFLINE table takes uploads"));
+        }
+        let (mut folders, mut of_stream) = (Vec::new(), Vec::new());
         for entry in discovery.files.all_entries()? {
             let folder = entry.place.as_local().filter(|_| entry.is_folder()).map(Path::to_owned);
             let folder = folder.ok_or_else(|| {
@@ -97,7 +108,13 @@ impl PinotCatalog {
             })?;
             // A server's directory can hold other tables.
             let own = TableName::parse(&SegmentMetadata::read(&folder)?.table_name);
-            folders.extend(own.table.eq_ignore_ascii_case(&wanted.table).then_some(folder));
+            let half = entry.place.parent().and_then(|parent| TableName::parse(&parent.name).half);
+            let found = if half == Some(Half::Realtime) { &mut of_stream } else { &mut folders };
+            found.extend(own.table.eq_ignore_ascii_case(&wanted.table).then_some(folder));
+        }
+        // The halves of a hybrid table overlap, so the REALTIME one goes only where it is all that was named.
+        if folders.is_empty() {
+            folders = of_stream;
         }
         if folders.is_empty() {
             return Err(PinotError::Invalid(format!("no segment of the table {table:?} was found")));

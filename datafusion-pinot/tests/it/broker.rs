@@ -47,6 +47,7 @@ async fn an_incomplete_result_is_an_error_unless_it_is_allowed() {
     for (sql, extra, cause) in [
         ("SELECT n FROM t", json!({}), "no LIMIT"),
         ("SELECT n FROM t LIMIT 99", json!({"numGroupsLimitReached": true}), "numGroupsLimitReached"),
+        ("SELECT n FROM t LIMIT 99", json!({"partialResult": true}), "partial"),
         ("SELECT n FROM t LIMIT 99", json!({"numServersQueried": 2, "numServersResponded": 1}), "did not answer"),
         ("SELECT n FROM t LIMIT 99", json!({"exceptions": [{"errorCode": 305, "message": "unavailable"}]}), "305"),
     ] {
@@ -108,5 +109,42 @@ async fn a_failed_replacement_is_reverted_unless_it_completed() {
         let controller = Controller::new(Connection::new(&server.url).unwrap());
         assert_eq!(controller.replace_segments("t", &["old".into()], &new).await.is_err(), is_reverted);
         assert_eq!(server.requests().iter().any(|request| request.path.contains("/revertReplace")), is_reverted);
+    }
+}
+
+#[tokio::test]
+async fn a_lineage_entry_hides_its_losing_side() {
+    let entry = |state: &str| json!({"state": state, "segmentsFrom": [format!("from {state}")], "segmentsTo": [format!("to {state}")]});
+    let lineage = json!({"lineageEntries": {"a": entry("COMPLETED"), "b": entry("REVERTED")}});
+    let controller = Controller::new(Connection::new(&Server::start(move |_| ok(&lineage)).url).unwrap());
+    assert_eq!(controller.hidden_segments("t", true).await.unwrap(), ["from COMPLETED".into()].into());
+    assert!(controller.hidden_segments("t", false).await.unwrap().contains("to REVERTED"));
+}
+
+#[tokio::test]
+async fn a_querys_own_timeout_takes_the_place_of_the_connections() {
+    let server = Server::start(|_| longs([1], json!({})));
+    let slow = query("SELECT n FROM t LIMIT 1").with_option("timeoutMs", "60000").unwrap();
+    batches(&Broker::from_url(&server.url).unwrap(), slow).await.unwrap();
+    assert_mentions(&server.requests()[0].body, &[r#""queryOptions":"timeoutMs=60000""#]);
+}
+
+/// Both brokers are in Tokyo. Pinot 0.11 prints constant times as text, and 1.5 as numbers.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_broker_in_another_zone_is_an_error_until_that_is_stated() {
+    let old =
+        json!(["2024-01-15 21:00:00.0", "2024-01-15 12:00:00.0", "2024-07-15 21:00:00.0", "2024-07-15 12:00:00.0"]);
+    let new = json!([1_705_320_000_000_i64, 1_705_287_600_000_i64, 1_721_044_800_000_i64, 1_721_012_400_000_i64]);
+    for probe in [old, new] {
+        let server = Server::start(move |request| {
+            let row = if request.body.contains("CAST") { probe.clone() } else { json!(["1970-01-01 09:00:01.0"]) };
+            let schema = json!({"columnNames": ["t"], "columnDataTypes": ["TIMESTAMP"]});
+            ok(&json!({"resultTable": {"dataSchema": schema, "rows": [row]}, "exceptions": []}))
+        });
+        let mut session = session(PinotCatalog::builder().filesystem(testdata()), true);
+        let sql =
+            |zone| format!("SELECT * FROM pinot_query('SELECT t FROM t', 'time_zone={zone}', 'url={}')", server.url);
+        assert_mentions(&rows(&mut session, &sql("UTC")).await.unwrap_err().to_string(), &["time zone is not UTC"]);
+        assert_eq!(rows(&mut session, &sql("Asia/Tokyo")).await.unwrap(), [json!([1000])]);
     }
 }

@@ -287,3 +287,16 @@ async fn consuming_rows_come_from_the_broker_whole_or_not_at_all() {
     let failure = error(&mut session(catalog.with_broker(&lossy.url), true), "SELECT COUNT(*) FROM sales").await;
     assert_mentions(&failure, &["consuming rows", "the broker sent", "--committed-only"]);
 }
+
+#[tokio::test]
+async fn a_statement_looks_at_its_table_once() {
+    let state = state("offline");
+    let server = controller(&state);
+    let looks = || server.requests().iter().filter(|request| request.path.ends_with("/schema")).count();
+    let mut session = session(remote(&state, &server), true);
+    let join = "SELECT COUNT(*) FROM (SELECT * FROM v UNION ALL SELECT * FROM v)";
+    rows(&mut session, "CREATE VIEW v AS SELECT * FROM orders").await.unwrap();
+    assert_eq!(looks(), 1);
+    value(&mut session, join).await;
+    assert_eq!(looks(), 2);
+}

@@ -187,3 +187,19 @@ async fn compare_paths(name: &str) -> String {
     }
     queries.concat()
 }
+
+#[tokio::test]
+async fn the_json_index_gives_what_parsing_does() {
+    let folder = testdata().join("dialect");
+    let (mut session, queries) = (
+        open(&folder, Dialect::DataFusion, Nulls::Null, true),
+        std::fs::read_to_string(folder.join("both.sql")).unwrap(),
+    );
+    let queries: Vec<_> = queries.lines().filter(|sql| sql.contains("JSON_MATCH(doc")).collect();
+    assert!(queries.len() > 10);
+    for sql in queries.into_iter().flat_map(|sql| [sql.to_owned(), sql.replacen("JSON_MATCH", "NOT JSON_MATCH", 1)]) {
+        let parsed = sql.replace("JSON_MATCH(doc", "JSON_MATCH(doc || ''");
+        assert_eq!(rows(&mut session, &sql).await.unwrap(), rows(&mut session, &parsed).await.unwrap(), "{sql}");
+        assert!(!explain_analyze(&mut session, &sql).await.contains("json_index_uses=0"), "{sql}");
+    }
+}

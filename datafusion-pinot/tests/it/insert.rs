@@ -1,8 +1,9 @@
 //! `INSERT INTO` a server's directory.
 
+use datafusion_pinot::Dialect;
 use serde_json::json;
 
-use crate::support::{assert_mentions, builder, error, session, state, value};
+use crate::support::{assert_mentions, builder, copy_folder, error, session, state, testdata, value};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn inserted_rows_join_the_table_and_a_failure_adds_none() {
@@ -18,4 +19,24 @@ async fn inserted_rows_join_the_table_and_a_failure_adds_none() {
     assert_mentions(&error(&mut session, "INSERT INTO orders (quantity) VALUES (1.5)").await, &["1.5"]);
     assert_mentions(&error(&mut session, "INSERT OVERWRITE orders SELECT * FROM orders").await, &["--controller"]);
     assert_eq!(value(&mut session, count).await, after);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_insert_never_changes_a_value() {
+    let (folder, dialect) = (tempfile::TempDir::new().unwrap(), testdata().join("dialect"));
+    copy_folder(&dialect.join("data"), folder.path());
+    let mut own = session(builder(&folder, ""), true);
+    for (column, given, cause) in [
+        ("ms", "now()", "no unit"),
+        ("i", "DATE '2024-01-01'", "no unit"),
+        ("ints", "[1.9, 2.0]", "1.9"),
+        ("ts", "'2024-01-01 00:00:00.123456'", "would change"),
+        ("f", "1e300", "too large"),
+        ("price", "12345678901234567890123", "as text"),
+    ] {
+        assert_mentions(&error(&mut own, &format!("INSERT INTO t ({column}) VALUES ({given})")).await, &[cause]);
+    }
+    let mut pinot = own.with_dialect(Dialect::Pinot);
+    assert_eq!(value(&mut pinot, "INSERT INTO t (id, bin, ints) VALUES (40, 'beef', [1.0, 2.0])").await, 1);
+    assert_eq!(value(&mut pinot, "SELECT ints FROM t WHERE bin = 'beef'").await, json!([1, 2]));
 }

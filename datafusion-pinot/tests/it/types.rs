@@ -135,3 +135,11 @@ async fn an_entry_that_no_selected_row_has_raises_no_error() {
     );
     assert_mentions(&error(&mut session, "SELECT COUNT(*) FROM sample WHERE 10 / id > 1").await, &["Divide by zero"]);
 }
+
+#[tokio::test]
+async fn a_sum_of_integers_is_exact_or_an_error() {
+    let mut session = session(datafusion_pinot::PinotCatalog::builder().filesystem(crate::support::testdata()), true);
+    let sum = |terms| format!("SELECT SUM(hits::BIGINT * {terms}) FROM baseballStatsSplit");
+    assert_eq!(value(&mut session, &sum(2_000_000_000_001_i64)).await, 3_692_601 * 2_000_000_000_001_i64);
+    assert_mentions(&error(&mut session, &sum(3_000_000_000_000)).await, &["overflows a LONG"]);
+}

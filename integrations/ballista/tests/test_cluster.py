@@ -4,7 +4,6 @@ import contextlib
 import http.server
 import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -131,7 +130,7 @@ def brokers_queries(state):
         *json.loads((state / "answers.json").read_text()),
         json.loads((state / "rows-by-segment.json").read_text()),
     ]
-    return [re.sub(r"\$\w+", r'"\g<0>"', answer["sql"]) for answer in answers]
+    return [answer["sql"] for answer in answers]
 
 
 @pytest.mark.parametrize("name", STATES)

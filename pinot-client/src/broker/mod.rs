@@ -8,11 +8,12 @@ mod sql;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::AsArray;
-use arrow::datatypes::TimestampMillisecondType;
+use arrow::datatypes::{DataType, TimeUnit, TimestampMillisecondType};
 pub(crate) use discovery::Routes;
 use discovery::{Discovery, Source};
 use reply::Reply;
@@ -20,6 +21,7 @@ pub use reply::{QueryResult, Statistics};
 use rows::Cursor;
 pub use rows::QueryRows;
 use serde_json::json;
+use serde_json::value::RawValue;
 pub use sql::{Parameter, Statement};
 use tokio::sync::OnceCell;
 
@@ -31,8 +33,13 @@ use crate::retry::with_retries;
 /// The rows that the single-stage engine gives a query that has no LIMIT.
 const IMPLICIT_LIMIT: u64 = 10;
 
+const DAY_MILLIS: u64 = 86_400_000;
+
+const TIMEOUT_OPTION: &str = "timeoutMs";
+
 /// Noon in a January and in a July, which between them show any time zone.
-const ZONE_PROBES: [i64; 2] = [1_705_320_000_000, 1_721_044_800_000];
+const ZONE_PROBES: [(i64, &str); 2] =
+    [(1_705_320_000_000, "2024-01-15 12:00:00"), (1_721_044_800_000, "2024-07-15 12:00:00")];
 
 /// A statement with its parameters, and how to run it.
 #[derive(Debug, Clone)]
@@ -192,10 +199,19 @@ impl Broker {
             };
             let mut failure = Error::Invalid("no broker is online".into());
             for broker in brokers.into_iter().take(if statement.only_reads() { usize::MAX } else { 1 }) {
-                let options =
-                    [format!("timeoutMs={}", broker.timeout().as_millis())].into_iter().chain(query.options.clone());
-                let body = json!({"sql": sql, "queryOptions": options.collect::<Vec<_>>().join(";")});
-                match broker.attempt_json::<Reply>(&Request::post(path, Some(&body))).await {
+                // Pinot rejects an option that is given twice.
+                let limit = broker.timeout().as_millis().to_string();
+                let given = query.options.iter().filter_map(|option| option.split_once('='));
+                let options: BTreeMap<_, _> = [(TIMEOUT_OPTION, limit.as_str())].into_iter().chain(given).collect();
+                let asked = options[TIMEOUT_OPTION].parse().map_or(Duration::ZERO, Duration::from_millis);
+                let options: Vec<_> = options.iter().map(|(name, value)| format!("{name}={value}")).collect();
+                let body = json!({"sql": sql, "queryOptions": options.join(";")});
+                match broker
+                    .clone()
+                    .with_timeout(asked.max(broker.timeout()))
+                    .attempt_json::<Reply>(&Request::post(path, Some(&body)))
+                    .await
+                {
                     Err(error) if error.is_passing() => failure = error,
                     reply => return Ok((reply?, broker)),
                 }
@@ -209,22 +225,38 @@ impl Broker {
 
     /// Fails if the broker shows that it is in another zone than was stated.
     async fn check_zone(&self) -> Result<()> {
-        let [january, july] = ZONE_PROBES;
-        let probe = Query::new(&format!("SELECT CAST({january} AS TIMESTAMP), CAST({july} AS TIMESTAMP)"))?;
-        let Ok((Reply { table: Some(table), .. }, _)) = self.submit(&probe).await else { return Ok(()) };
-        let cells: Vec<_> = table.rows.iter().flatten().map(AsRef::as_ref).collect();
-        let data_type =
-            arrow::datatypes::DataType::Timestamp(arrow::datatypes::TimeUnit::Millisecond, Some("UTC".into()));
-        let Ok(times) = reply::to_array(&cells, &data_type, &self.zone) else { return Ok(()) };
-        match **times.as_primitive::<TimestampMillisecondType>().values() {
-            [first, second] if [first, second] != ZONE_PROBES && first.abs_diff(january) <= 86_400_000 => {
-                Err(Error::Query(format!(
-                    "the broker's time zone is not {}: state it with time_zone, or cast timestamps to LONG",
-                    self.zone
-                )))
+        // Older brokers print a constant time as text, which shows their zone for a number. Newer ones print it as a
+        // number, which shows it for text.
+        let casts =
+            ZONE_PROBES.map(|(millis, text)| format!("CAST({millis} AS TIMESTAMP), CAST('{text}' AS TIMESTAMP)"));
+        let table = match self.submit(&Query::new(&format!("SELECT {}", casts.join(", ")))?).await {
+            Err(error) if error.is_passing() => return Err(error),
+            reply => reply.ok().and_then(|(reply, _)| reply.table).unwrap_or_default(),
+        };
+        let data_type = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
+        let instant = |cell: &RawValue| {
+            Some(
+                reply::to_array(&[cell], &data_type, &self.zone)
+                    .ok()?
+                    .as_primitive::<TimestampMillisecondType>()
+                    .value(0),
+            )
+        };
+        for ((millis, text), cells) in ZONE_PROBES.into_iter().zip(table.rows.iter().flat_map(|row| row.chunks(2))) {
+            let local = serde_json::value::to_raw_value(text).ok().and_then(|text| instant(&text));
+            let is_off = |(cell, expected): (&RawValue, Option<i64>)| {
+                instant(cell)
+                    .zip(expected)
+                    .is_some_and(|(found, expected)| (1..=DAY_MILLIS).contains(&found.abs_diff(expected)))
+            };
+            if cells.iter().map(AsRef::as_ref).zip([Some(millis), local]).any(is_off) {
+                let zone = &self.zone;
+                return Err(Error::Query(format!(
+                    "the broker's time zone is not {zone}: state it with time_zone, or cast timestamps to LONG"
+                )));
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 
     /// Runs a query. A partial, trimmed or implicitly limited result is an error, unless the query allows it.

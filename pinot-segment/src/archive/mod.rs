@@ -8,4 +8,4 @@ mod unpack;
 
 pub use cache::ArchiveCache;
 pub use pack::pack;
-pub use unpack::{MAX_UNPACKED_BYTES, is_archive};
+pub use unpack::is_archive;

@@ -7,7 +7,7 @@ use tar::EntryType;
 use crate::error::{Context, Result, ensure, error};
 
 /// The most that one archive may unpack to.
-pub const MAX_UNPACKED_BYTES: u64 = 64 << 30;
+const MAX_UNPACKED_BYTES: u64 = 64 << 30;
 
 /// The v1 layout has a few files for each column.
 const MAX_ENTRIES: usize = 100_000;

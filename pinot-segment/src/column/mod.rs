@@ -20,7 +20,7 @@ use crate::dictionary::Dictionary;
 use crate::error::{Context, Result, ensure, error};
 use crate::files::Storage;
 use crate::forward::ForwardIndex;
-use crate::index::{Bitmap, BloomFilter, InvertedIndex, RangeIndex};
+use crate::index::{Bitmap, BloomFilter, InvertedIndex, JsonIndex, RangeIndex};
 use crate::metadata::{ColumnMetadata, IndexKind, PinotType, SegmentMetadata};
 use crate::select::{DocSet, Rows};
 
@@ -40,6 +40,7 @@ pub struct Column {
     inverted: OnceLock<Result<Option<InvertedIndex>>>,
     range: OnceLock<Result<Option<RangeIndex>>>,
     bloom: OnceLock<Result<Option<BloomFilter>>>,
+    json: OnceLock<Result<Option<JsonIndex>>>,
 }
 
 impl Column {
@@ -74,6 +75,7 @@ impl Column {
             inverted: OnceLock::new(),
             range: OnceLock::new(),
             bloom: OnceLock::new(),
+            json: OnceLock::new(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Column, ColumnCursor};
 use crate::error::Result;
 use crate::forward::ForwardIndex;
-use crate::index::{BloomFilter, Candidates, InvertedIndex, RangeIndex};
+use crate::index::{BloomFilter, Candidates, InvertedIndex, JsonIndex, JsonValues, RangeIndex};
 use crate::metadata::{IndexKind, Number};
 use crate::select::{DocSet, IdSet, Pattern, ValueSet};
 
@@ -37,6 +37,21 @@ impl Column {
 
     pub(crate) fn bloom_filter(&self) -> Result<Option<&BloomFilter>> {
         cached(&self.bloom, || Ok(self.parse_index(IndexKind::Bloom, |data| BloomFilter::new(&data))?.flatten()))
+    }
+
+    fn json_index(&self) -> Result<Option<&JsonIndex>> {
+        cached(&self.json, || Ok(self.parse_index(IndexKind::Json, |data| JsonIndex::new(&data, self.docs))?.flatten()))
+    }
+
+    /// The records of the JSON index, if there is one, in which `key` has such a value. A document has a record for each
+    /// element of its arrays. The key of `a.b[0].c` is `.a.b..c`, in a record where `.a.b.$index` is 0.
+    pub fn json_records(&self, key: &str, values: JsonValues<'_>) -> Result<Option<DocSet>> {
+        self.locate_in(IndexKind::Json, self.json_index()?.map(|index| index.records(key, values)).transpose())
+    }
+
+    /// The rows that some [records](Self::json_records) belong to.
+    pub fn docs_of_json_records(&self, records: DocSet) -> Result<Option<DocSet>> {
+        self.locate_in(IndexKind::Json, self.json_index()?.map(|index| index.docs(records, self.docs)).transpose())
     }
 
     /// Whether ids ascend as the values that they stand for do, in DataFusion's order.

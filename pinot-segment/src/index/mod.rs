@@ -3,6 +3,7 @@
 mod bitmap;
 mod bloom;
 mod inverted;
+mod json;
 mod partition;
 mod range;
 mod star_tree;
@@ -10,6 +11,8 @@ mod star_tree;
 pub(crate) use bitmap::{Bitmap, encode as encode_bitmap};
 pub(crate) use bloom::{BloomFilter, encode as encode_bloom};
 pub(crate) use inverted::{InvertedIndex, encode as encode_inverted};
+pub(crate) use json::JsonIndex;
+pub use json::JsonValues;
 pub(crate) use partition::{Partitioner, Partitions};
 pub use range::Candidates;
 pub(crate) use range::{RangeIndex, RangeKeys, encode as encode_range};

@@ -19,6 +19,7 @@ pub(crate) const MARKER: [u8; 8] = 0xDEAD_BEEF_DEAF_BEAD_u64.to_be_bytes();
 
 /// The indexes that this reader uses. Others never affect stored values and are passed over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum IndexKind {
     /// The distinct values, in order.
     Dictionary,
@@ -32,11 +33,13 @@ pub enum IndexKind {
     Range,
     /// A filter that proves a value absent.
     Bloom,
+    /// The rows of each path and value in JSON documents.
+    Json,
 }
 
 impl IndexKind {
-    const ALL: [Self; 6] =
-        [Self::Dictionary, Self::Forward, Self::NullVector, Self::Inverted, Self::Range, Self::Bloom];
+    const ALL: [Self; 7] =
+        [Self::Dictionary, Self::Forward, Self::NullVector, Self::Inverted, Self::Range, Self::Bloom, Self::Json];
 
     /// Pinot's id for the index, from `StandardIndexes`.
     pub(crate) fn id(self) -> &'static str {
@@ -47,6 +50,7 @@ impl IndexKind {
             Self::Inverted => "inverted_index",
             Self::Range => "range_index",
             Self::Bloom => "bloom_filter",
+            Self::Json => "json_index",
         }
     }
 
@@ -65,6 +69,7 @@ impl IndexKind {
             Self::Inverted => ".bitmap.inv",
             Self::Range => ".bitmap.range",
             Self::Bloom => ".bloom",
+            Self::Json => ".json.idx",
         };
         format!("{}{extension}", column.name)
     }

@@ -214,7 +214,7 @@ impl SegmentMetadata {
     }
 
     /// The position in [`columns`](Self::columns) of the column called `name`.
-    pub fn column_position(&self, name: &str) -> Option<usize> {
+    pub(crate) fn column_position(&self, name: &str) -> Option<usize> {
         self.columns.binary_search_by(|column| column.name.as_str().cmp(name)).ok()
     }
 

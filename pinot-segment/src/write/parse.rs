@@ -17,9 +17,7 @@ pub(super) type Parsed<T> = Result<T, &'static str>;
 const MAX_DECIMAL_DIGITS: usize = 10_000;
 
 pub(super) fn decimal(text: &str) -> Parsed<BigDecimal> {
-    let number = text
-        .trim()
-        .get(..)
+    let number = Some(text.trim())
         .filter(|text| text.len() <= MAX_DECIMAL_DIGITS && !text.contains('_'))
         .and_then(|text| text.parse().ok());
     let number: BigDecimal = number.ok_or("is not a number")?;
@@ -94,7 +92,6 @@ pub(super) fn map(text: &str) -> Parsed<BTreeMap<String, &RawValue>> {
 /// Pinot stores any value in a map, and fails only when a query reads it.
 pub(super) fn check_map(text: &str, value_type: PinotType) -> Parsed<()> {
     let check = |value: &str| match value_type {
-        _ if value == "null" => Ok(()),
         PinotType::Int => value.parse::<i32>().map(drop).map_err(drop),
         PinotType::Long | PinotType::Timestamp => value.parse::<i64>().map(drop).map_err(drop),
         PinotType::Float | PinotType::Double => value.parse::<f64>().map(drop).map_err(drop),
@@ -102,6 +99,7 @@ pub(super) fn check_map(text: &str, value_type: PinotType) -> Parsed<()> {
     };
     map(text)?
         .values()
+        .filter(|value| value.get() != "null")
         .try_for_each(|value| check(value.get().trim_matches('"')))
         .map_err(|()| "has a value that is not of the map's type")
 }

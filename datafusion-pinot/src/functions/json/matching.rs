@@ -24,19 +24,19 @@ const MAX_RECORDS: usize = 100_000;
 
 type Record = u128;
 
-struct Literal {
+pub(super) struct Literal {
     text: String,
     number: Option<f64>,
 }
 
-enum Test {
+pub(super) enum Test {
     In(Vec<String>, bool),
     Range(Bound<Literal>, Bound<Literal>),
     Matches(Regex),
     Exists,
 }
 
-enum Node {
+pub(super) enum Node {
     Test(usize),
     And(Box<Node>, Box<Node>),
     Or(Box<Node>, Box<Node>),
@@ -44,10 +44,10 @@ enum Node {
 
 pub(super) struct Filter {
     /// Each with its path, less the `$`.
-    tests: Vec<(String, Test)>,
-    root: Node,
+    pub(super) tests: Vec<(String, Test)>,
+    pub(super) root: Node,
     /// Whether it is a lone `IS NULL`, which holds if no record has the path.
-    is_negated: bool,
+    pub(super) is_negated: bool,
 }
 
 /// A number as the index spells it.
@@ -70,7 +70,7 @@ fn literal(expr: &Expr) -> Fallible<Literal> {
 }
 
 impl Test {
-    fn passes(&self, value: &str) -> Fallible<bool> {
+    pub(super) fn passes(&self, value: &str) -> Fallible<bool> {
         let order = |literal: &Literal| match literal.number {
             Some(number) => crate::functions::convert::parse_float::<f64>(value).map(|value| value.total_cmp(&number)),
             None => Ok(value.encode_utf16().cmp(literal.text.encode_utf16())),
@@ -218,7 +218,33 @@ impl Filter {
         Ok(records)
     }
 
+    /// Most filters are one test of a path with no arrays, which needs no records. `None` if the path is too deep.
+    fn meets_lone_test(&self, json: &str, path: &str, depth: usize) -> Option<Fallible<bool>> {
+        let Some(path) = path.strip_prefix('.') else {
+            let is_value = path.is_empty() && json != "null" && !json.starts_with(['{', '[']);
+            return Some(if is_value {
+                self.tests[0].1.passes(&string(json).unwrap_or_else(|| number_text(json).into()))
+            } else {
+                Ok(false)
+            });
+        };
+        let mut found = Some(Ok(false));
+        members(json, |key, value| {
+            if let (Some(rest), Some(Ok(false))) = (path.strip_prefix(key), &found) {
+                found = (depth < MAX_DEPTH).then(|| self.meets_lone_test(value, rest, depth + 1)).flatten();
+            }
+        })
+        .map_or(Some(Ok(false)), |()| found)
+    }
+
     pub(super) fn matches(&self, text: &str) -> Fallible<bool> {
+        if let [(path, _)] = self.tests.as_slice()
+            && path.starts_with('.')
+            && !path.contains('[')
+            && let Some(is_met) = self.meets_lone_test(text.trim_start(), path, 0)
+        {
+            return Ok(is_met? != self.is_negated);
+        }
         let open: Vec<_> = self.tests.iter().map(|(path, _)| path.as_str()).enumerate().collect();
         let records = self.records(document(text).unwrap_or("null"), &open, 0)?;
         Ok(records.into_iter().any(|record| self.root.holds(record)) != self.is_negated)

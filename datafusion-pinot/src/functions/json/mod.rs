@@ -1,5 +1,6 @@
 //! Functions of JSON text.
 
+mod indexed;
 mod matching;
 pub(crate) mod path;
 
@@ -10,6 +11,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, ListArray, Strin
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field};
+pub(crate) use indexed::indexed_matches;
 use path::{MAX_DEPTH, Path, elements, members, string};
 use pinot_segment::java_text;
 

@@ -20,11 +20,13 @@ const SHORT_IDS: [(&str, &str); 8] = [
     ("AET", "Australia/Sydney"),
 ];
 
+const REMEMBERED_DAYS: usize = 512;
+
 #[derive(Debug)]
 pub(crate) enum Zone {
     Fixed(i64),
-    /// With the last hour that had one offset throughout in the high half, and that offset in the low half.
-    Region(Tz, AtomicI64),
+    /// With some days that had one offset throughout, each in the high half of a word whose low half is that offset.
+    Region(Tz, Box<[AtomicI64; REMEMBERED_DAYS]>),
 }
 
 pub(super) fn civil(local: i64) -> Fallible<NaiveDateTime> {
@@ -58,7 +60,7 @@ impl Zone {
             (_, Some(offset)) => Ok(Self::Fixed(offset)),
             _ => Ok(Self::Region(
                 name.parse().map_err(|_| format!("there is no time zone {name:?}"))?,
-                AtomicI64::new(i64::MIN),
+                Box::new([const { AtomicI64::new(i64::MIN) }; REMEMBERED_DAYS]),
             )),
         }
     }
@@ -77,21 +79,22 @@ impl Zone {
 
     #[inline]
     pub(super) fn offset_at(&self, instant: i64) -> Fallible<i64> {
-        let (region, last) = match self {
+        let (region, days) = match self {
             Self::Fixed(offset) => return Ok(*offset),
-            Self::Region(region, last) => (region, last),
+            Self::Region(region, days) => (region, days),
         };
-        let hour = instant.div_euclid(HOUR);
-        let known = last.load(Relaxed);
-        if known >> 32 == hour {
+        let day = instant.div_euclid(DAY);
+        let slot = &days[day as usize % REMEMBERED_DAYS];
+        let known = slot.load(Relaxed);
+        if known >> 32 == day && known != i64::MIN {
             return Ok((known as i32).into());
         }
         let look_up = |instant| {
             Fallible::Ok(i64::from(region.offset_from_utc_datetime(&civil(instant)?).fix().local_minus_utc()) * 1000)
         };
         let offset = look_up(instant)?;
-        if i32::try_from(hour).is_ok() && look_up(hour * HOUR)? == look_up(hour * HOUR + HOUR - 1)? {
-            last.store(hour << 32 | i64::from(offset as u32), Relaxed);
+        if [day * DAY, day * DAY + DAY - 1].into_iter().all(|end| look_up(end).is_ok_and(|other| other == offset)) {
+            slot.store(day << 32 | i64::from(offset as u32), Relaxed);
         }
         Ok(offset)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use csv::{ErrorKind, ReaderBuilder, StringRecord};
 
 use super::cells::{CHUNK_BYTES, Cell, Chunk, Failure, MAX_ROW_BYTES, Visitor};
+use super::quotes::StrictQuotes;
 
 /// A row that is added after the file. An unclosed quote would swallow it, as it silently does every row after itself.
 const LAST_ROW: &str = "\u{1}end of the file\u{1}";
@@ -44,7 +45,9 @@ pub(super) fn chunks(
     input: impl Read + Send,
     delimiter: u8,
 ) -> Result<impl Iterator<Item = Result<Box<dyn Chunk>, Failure>> + Send, Failure> {
-    let input = input.chain(std::io::Cursor::new(format!("\n{LAST_ROW}"))).take(MAX_ROW_BYTES as u64);
+    let input = StrictQuotes::new(input, delimiter)
+        .chain(std::io::Cursor::new(format!("\n{LAST_ROW}")))
+        .take(MAX_ROW_BYTES as u64);
     let mut reader =
         ReaderBuilder::new().delimiter(delimiter).flexible(true).buffer_capacity(64 << 10).from_reader(input);
     let header: Arc<[String]> = reader.headers().map_err(describe)?.iter().map(|name| name.trim().to_owned()).collect();

@@ -1,12 +1,13 @@
 //! The narrowest types that keep every value as it was written.
 
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 use pinot_segment::{ColumnSpec, PinotType};
 
 use super::cells::{Cell, Failure, Fields, Visitor};
 use crate::functions::json::path::elements;
 
-/// Any decimal of this many digits survives a DOUBLE, and programs print no DOUBLE with more than the second.
-const DOUBLE_DIGITS: [usize; 2] = [15, 17];
+/// Any decimal of this many digits survives a DOUBLE.
+const DOUBLE_DIGITS: usize = 15;
 
 #[derive(Clone, Copy, Default)]
 struct Kind {
@@ -58,11 +59,20 @@ impl Kind {
                 .filter(u8::is_ascii_digit)
                 .count()
         };
+        // Programs print a DOUBLE with the fewest digits that read back, or with 17.
+        let is_kept = || match digits() {
+            0 => true,
+            _ if !value.is_normal() => false,
+            1..=DOUBLE_DIGITS => true,
+            _ => [format!("{value:e}"), format!("{value:.16e}")]
+                .iter()
+                .any(|shown| shown.parse::<bigdecimal::BigDecimal>().ok() == text.parse().ok()),
+        };
         Some(match text.contains(['.', 'e', 'E']) {
             false if text.parse::<i64>().is_ok() => {
-                Self { has_long_integers: unsigned.len() > DOUBLE_DIGITS[0], ..Self::of(PinotType::Long) }
+                Self { has_long_integers: unsigned.len() > DOUBLE_DIGITS, ..Self::of(PinotType::Long) }
             }
-            true if value.is_finite() && digits() <= DOUBLE_DIGITS[1] => Self::of(PinotType::Double),
+            true if is_kept() => Self::of(PinotType::Double),
             _ => Self::of(PinotType::BigDecimal),
         })
     }
@@ -75,6 +85,7 @@ impl Kind {
             text.contains(':')
                 && fraction.trim_end_matches('0').len() <= 3
                 && crate::functions::time::parse_timestamp(text).is_ok()
+                && string_to_datetime(&chrono::Utc, text).is_ok()
         };
         match cell {
             _ if cell.is_null() => Self::default(),

@@ -7,55 +7,23 @@ mod cells;
 mod csv;
 mod infer;
 mod ndjson;
+mod quotes;
+mod source;
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
 
-use cells::{Cells, Chunk, Failure};
-use datafusion::arrow::array::RecordBatch;
-use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use cells::{Cells, Failure};
 use pinot_segment::{BufferLimits, CheckedRows, ColumnSpec, SegmentSpec, StagedSegment};
+pub use source::InputFormat;
+use source::{Rows, located, parquet};
 
 use super::layout::{self, TableLayout};
 use super::sink::SegmentSink;
+use crate::PinotError;
 use crate::config::{Configs, WholeConfigs};
-use crate::{PinotError, threads};
 
 const NO_ROWS: &str = "the files have no rows";
-
-/// The chunks that each core parses before the rows go on to the segment.
-const CHUNKS_PER_CORE: usize = 8;
-
-/// The format of a file to import.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum InputFormat {
-    /// Parquet.
-    Parquet,
-    /// CSV with a header.
-    Csv,
-    /// One JSON object on each line.
-    Ndjson,
-}
-
-/// Takes a format's name or an extension of its files.
-impl FromStr for InputFormat {
-    type Err = PinotError;
-
-    fn from_str(name: &str) -> Result<Self, PinotError> {
-        match name.to_lowercase().as_str() {
-            "parquet" => Ok(Self::Parquet),
-            "csv" | "tsv" => Ok(Self::Csv),
-            "ndjson" | "jsonl" | "json" => Ok(Self::Ndjson),
-            _ => Err(PinotError::Invalid(format!(
-                "the format {name:?} is not parquet, csv or ndjson: name one with --format"
-            ))),
-        }
-    }
-}
 
 /// What an import made.
 #[derive(Debug, Default)]
@@ -80,21 +48,6 @@ pub struct Import {
     format: Option<InputFormat>,
     delimiter: Option<u8>,
     limits: BufferLimits,
-}
-
-enum Rows {
-    Batch(RecordBatch, u64),
-    Text(Box<dyn Chunk>),
-}
-
-type Source = Box<dyn Iterator<Item = Result<Rows, Failure>> + Send>;
-
-fn located(file: &Path) -> impl Fn(Failure) -> PinotError {
-    move |failure| PinotError::Invalid(format!("{}: {failure}", file.display()))
-}
-
-fn parquet(file: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>, Failure> {
-    Ok(ParquetRecordBatchReaderBuilder::try_new(File::open(file)?)?.with_batch_size(8192))
 }
 
 impl Import {
@@ -146,66 +99,6 @@ impl Import {
         self
     }
 
-    fn extension(file: &Path) -> (String, bool) {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        (name.trim_end_matches(".gz").rsplit('.').next().unwrap_or_default().to_owned(), name.ends_with(".gz"))
-    }
-
-    fn format_of(&self, file: &Path) -> Result<InputFormat, Failure> {
-        Ok(self.format.map_or_else(|| Self::extension(file).0.parse(), Ok)?)
-    }
-
-    fn open(&self, file: &Path) -> Result<Source, Failure> {
-        let (extension, is_gzipped) = Self::extension(file);
-        let bytes = || {
-            let file = File::open(file)?;
-            Ok::<Box<dyn Read + Send>, Failure>(if is_gzipped {
-                Box::new(flate2::read::MultiGzDecoder::new(file))
-            } else {
-                Box::new(file)
-            })
-        };
-        Ok(match self.format_of(file)? {
-            InputFormat::Parquet => Box::new(parquet(file)?.build()?.scan(0, |before, batch| {
-                let first = std::mem::replace(before, *before + batch.as_ref().map_or(0, RecordBatch::num_rows) as u64);
-                Some(batch.map(|batch| Rows::Batch(batch, first)).map_err(Failure::from))
-            })),
-            InputFormat::Csv => {
-                let delimiter = self.delimiter.unwrap_or(if extension == "tsv" { b'\t' } else { b',' });
-                Box::new(csv::chunks(bytes()?, delimiter)?.map(|chunk| chunk.map(Rows::Text)))
-            }
-            InputFormat::Ndjson => Box::new(ndjson::chunks(bytes()?).map(|chunk| chunk.map(Rows::Text))),
-        })
-    }
-
-    /// Maps a file's chunks on all cores, and hands on the results in order.
-    fn read<T: Send>(
-        &self,
-        file: &Path,
-        map: impl Fn(Rows) -> Result<T, Failure> + Sync,
-        mut take: impl FnMut(T) -> Result<(), PinotError>,
-    ) -> Result<(), PinotError> {
-        let (source, turns) = (
-            Mutex::new(self.open(file).map_err(located(file))?.enumerate()),
-            vec![(); CHUNKS_PER_CORE * threads::cores()],
-        );
-        loop {
-            let next = || source.lock().unwrap_or_else(PoisonError::into_inner).next();
-            let mapped =
-                threads::try_map(
-                    &turns,
-                    threads::cores(),
-                    |()| Ok(next().map(|(at, rows)| (at, rows.and_then(&map)))),
-                )?;
-            let mut mapped: Vec<_> = mapped.into_iter().flatten().collect();
-            if mapped.is_empty() {
-                return Ok(());
-            }
-            mapped.sort_by_key(|(at, _)| *at);
-            mapped.into_iter().try_for_each(|(_, result)| take(result.map_err(located(file))?))?;
-        }
-    }
-
     /// Columns that hold every value of every file, which takes a pass over the text ones.
     fn infer_columns(&self) -> Result<Vec<ColumnSpec>, PinotError> {
         let mut seen = infer::Seen::default();
@@ -248,11 +141,7 @@ impl Import {
                 "each --config must be its schema or its OFFLINE table config",
             ));
         }
-        let (saved, either) = (
-            layout::read_saved(server, &self.table)?,
-            |own: serde_json::Value, other| if own.is_null() { other } else { own },
-        );
-        Ok(WholeConfigs { schema: either(given.schema, saved.schema), config: either(given.config, saved.config) })
+        Ok(given.or(layout::read_saved(server, &self.table)?))
     }
 
     /// Checks the rows of every file, and stages them as segments.

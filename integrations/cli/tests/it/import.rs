@@ -52,6 +52,7 @@ fn a_bad_row_is_named_and_no_segment_appears() {
     for (file, text, parts) in [
         ("a.csv", "id,name\n1,a\n2,b\nx,c\n", ["line 4", "id"]),
         ("a.csv", "id,name\n1,a\n2,b\n3,too long\n", ["line 4", "name"]),
+        ("a.csv", "id,name\n1,\"a\n2,b\n3,\"c\n4,d\n", ["line 4", "closing quote"]),
         ("a.ndjson", "{\"id\": 1}\n\n{\"id\": 1.5}\n", ["line 3", "id"]),
     ] {
         let folder = TempDir::new().unwrap();
@@ -86,4 +87,31 @@ fn the_bounds_of_text_are_in_the_order_of_sql() {
     fs::write(folder.path().join("a.csv"), "name\na\n😀\n\u{FF5E}\n").unwrap();
     assert_eq!(import(&folder, "a.csv", &[]).0, 0);
     assert_eq!(table(&folder, "out", "SELECT max FROM pinot_columns('t')"), [r#"{"max":"😀"}"#]);
+}
+
+#[test]
+fn inference_keeps_every_digit_and_an_insert_follows_a_given_schema() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("a.csv"), "a,b,c\n99999999999999.99,0.30000000000000004,2024-01-01 10:00\n").unwrap();
+    assert_eq!(import(&folder, "a.csv", &[]).0, 0);
+    assert_eq!(
+        table(&folder, "out", "SELECT a::TEXT a, b, c FROM t"),
+        [r#"{"a":"99999999999999.99","b":0.30000000000000004,"c":"2024-01-01 10:00"}"#]
+    );
+    fs::remove_file(folder.path().join("out/t.schema.json")).unwrap();
+    assert_eq!(table(&folder, "out", "INSERT INTO t (b) VALUES (1)"), [r#"{"count":1}"#]);
+}
+
+#[test]
+fn a_decimal_that_is_shown_as_text_still_wins_upserts_as_a_number() {
+    let folder = TempDir::new().unwrap();
+    let schema = r#"{"schemaName": "t", "primaryKeyColumns": ["k"], "dimensionFieldSpecs": [
+        {"name": "k", "dataType": "DOUBLE"}, {"name": "v", "dataType": "BIG_DECIMAL"}]}"#;
+    let config = r#"{"tableName": "t", "tableType": "OFFLINE", "upsertConfig": {"comparisonColumn": "v"}}"#;
+    for (file, text) in [("a.csv", "k,v\n1,10\n1,9\n2,1\n"), ("s.json", schema), ("t.json", config)] {
+        fs::write(folder.path().join(file), text).unwrap();
+    }
+    assert_eq!(import(&folder, "a.csv", &["--config", "s.json"]).0, 0);
+    let flags = ["--config=s.json", "--config=t.json", "--decimal-type=v=text", "--format=csv"];
+    assert_eq!(run(&folder, &[&["query", "out", "SELECT v FROM t ORDER BY k"][..], &flags].concat()).1, "v\n10\n1\n");
 }

@@ -66,10 +66,12 @@ class Result:
         return table.to_pandas(types_mapper=nullable.get)
 
     def to_polars(self) -> polars.DataFrame:
-        """Every row, as a Polars frame."""
+        """Every row, as a Polars frame. A decimal of over 38 digits is text."""
         import polars
 
-        return polars.DataFrame(polars.from_arrow(self.to_arrow(), rechunk=False))
+        table = self.to_arrow()
+        wide = [field.with_type(pa.string()) if pa.types.is_decimal256(field.type) else field for field in table.schema]
+        return polars.DataFrame(polars.from_arrow(table.cast(pa.schema(wide)), rechunk=False))
 
     def batches(self, size: int = 65_536) -> Iterator[pa.RecordBatch]:
         """Streams batches of exactly `size` rows, but for the last. Dropping the iterator cancels the query."""
