@@ -1,6 +1,6 @@
 use std::cell::RefCell;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -17,6 +17,7 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
+use futures::lock::Mutex;
 
 use crate::discovery::{Discovery, TableName};
 use crate::expr::is_subquery;
@@ -120,20 +121,13 @@ impl PinotTable {
         if is_current(self) {
             return Ok(Arc::clone(&self.snapshot));
         }
-        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = latest().clone().filter(is_current);
-        let table = match known {
-            Some(table) => table,
-            None => {
-                let found = Self::find_async(&self.discovery, self.name.clone()).await?;
-                let found =
-                    found.ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))?;
-                // Scans are planned side by side, and the first to look decides.
-                let mut latest = latest();
-                let first = latest.take().filter(is_current).unwrap_or(found);
-                latest.insert(first).clone()
-            }
+        let mut latest = self.latest.lock().await;
+        let found = match latest.take().filter(is_current) {
+            Some(table) => Some(table),
+            None => Self::find_async(&self.discovery, self.name.clone()).await?,
         };
+        let table = latest
+            .insert(found.ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))?);
         Ok(self.nulls.map_or(Arc::clone(&table.snapshot), |nulls| table.snapshot.showing(nulls)))
     }
 

@@ -181,6 +181,10 @@ fn keys_of(values: &ArrayRef) -> Vec<Key> {
 
 /// Nothing that prunes segments may rule out a value that is there.
 fn verify_keys(column: &Arc<Column>, mut keys: Vec<Key>) -> Result<()> {
+    if !column.metadata().has_index(IndexKind::Bloom) && column.metadata().partition_ids.is_empty() {
+        // Only the bounds are left to check.
+        keys = keys.iter().min().into_iter().chain(keys.iter().max()).cloned().collect();
+    }
     keys.sort_unstable();
     keys.dedup();
     for set in keys.into_iter().map(|key| ValueSet::of([key])) {

@@ -59,9 +59,9 @@ class Case:
 
 
 def measure(job: Job) -> tuple[float, object]:
-    """The median of up to nine runs within 0.2 s, after a first that is dropped unless it takes over a second."""
+    """The median of up to nine runs within 0.2 s, after a first that is dropped unless it takes over 3 s."""
     times, end = list[float](), time.perf_counter() + 0.2
-    while not times or (len(times) < 9 and time.perf_counter() < end) or (len(times) < 2 and times[0] < 1000):
+    while not times or (len(times) < 9 and time.perf_counter() < end) or (len(times) < 2 and times[0] < 3000):
         start = time.perf_counter()
         answer = job()
         times.append(answer.value if isinstance(answer, Milliseconds) else (time.perf_counter() - start) * 1000)
@@ -129,7 +129,7 @@ def queries(jobs: Jobs) -> Iterator[Case]:
     yield Case(name, "CLI", partial(jobs.cli, "query", jobs.server, GROUPS), peer)
     yield Case(name, "Python", lambda: datafusion_pinot.connect(jobs.server).sql(GROUPS).to_arrow(), peer)
     yield Case(name, "Ballista", partial(jobs.ballista, "query", GROUPS), peer)
-    for column, (kind, has_dictionary, _) in list(COLUMNS.items())[1:-1]:
+    for column, (kind, has_dictionary, _) in [item for item in COLUMNS.items() if item[0] not in ("id", "stamp", "account")]:
         sql, name = f"SELECT {column} FROM things", f"Read {kind}{'' if has_dictionary else ', raw'}"
         yield Case(name, "Python", partial(jobs.rows, sql), partial(jobs.duck_rows, sql), group="Read one column")
     for group, calls in SCALARS.items():

@@ -150,17 +150,17 @@ impl Destination {
         self.publish(staged, relative)
     }
 
-    /// Deletes a file, and the folders that this leaves empty.
-    pub(super) fn delete(&self, relative: &str) -> Result<(), PinotError> {
+    /// Deletes files, and the folders that this leaves empty.
+    fn delete(&self, relatives: impl IntoIterator<Item = String>) -> Result<(), PinotError> {
         match &self.0 {
-            Place::Local(root) => {
-                if_found(fs::remove_file(root.join(relative)), &root.join(relative))?;
-                let folders = Path::new(relative).ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+            Place::Local(root) => relatives.into_iter().try_for_each(|relative| {
+                if_found(fs::remove_file(root.join(&relative)), &root.join(&relative))?;
+                let folders = Path::new(&relative).ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
                 let _ = folders.into_iter().try_for_each(|folder| fs::remove_dir(root.join(folder)));
                 Ok(())
-            }
+            }),
             #[cfg(feature = "object-store")]
-            Place::Remote(root) => root.join(relative)?.delete(),
+            Place::Remote(root) => root.delete(&Vec::from_iter(relatives)),
         }
     }
 
@@ -185,9 +185,7 @@ impl Destination {
     /// Deletes what a killed run had staged, and the work folder if that empties it.
     pub(super) fn clear_staged(&self) -> Result<(), PinotError> {
         let is_staged = |name: &String| name.starts_with(STAGED_PREFIX) && name.ends_with(STAGED_SUFFIX);
-        for name in self.work_files()?.into_iter().filter(is_staged) {
-            self.delete(&format!("{WORK_FOLDER}/{name}"))?;
-        }
+        self.delete(self.work_files()?.into_iter().filter(is_staged).map(|name| format!("{WORK_FOLDER}/{name}")))?;
         let _ = self.0.as_local().map(|root| fs::remove_dir(root.join(WORK_FOLDER)));
         Ok(())
     }
@@ -200,13 +198,13 @@ impl Destination {
         )
     }
 
-    pub(super) fn forget(&self, id: &str) -> Result<(), PinotError> {
-        self.delete(&journal_path(id))
+    pub(super) fn forget<'a>(&self, ids: impl IntoIterator<Item = &'a String>) -> Result<(), PinotError> {
+        self.delete(ids.into_iter().map(|id| journal_path(id)))
     }
 
-    pub(super) fn remove(&self, part: &Part) -> Result<(), PinotError> {
-        part.files.iter().try_for_each(|file| self.delete(&file.path))?;
-        self.forget(&part.id)
+    pub(super) fn remove(&self, parts: &[Part]) -> Result<(), PinotError> {
+        self.delete(parts.iter().flat_map(|part| &part.files).map(|file| file.path.clone()))?;
+        self.forget(parts.iter().map(|part| &part.id))
     }
 
     /// Calls `call` on each item, several at a time in a store, where each waits for the network.

@@ -11,7 +11,7 @@ use tempfile::TempPath;
 
 use super::destination::Destination;
 use super::folders::Folders;
-use super::manifest::{DataFile, Part};
+use super::manifest::{DataFile, MANIFEST_FILE, Part};
 use super::pieces::Piece;
 use super::plan::Plan;
 use super::{BatchWriter, FileFormat};
@@ -191,6 +191,12 @@ impl PartWriter {
 
     /// A run that has ended has tidied up already, and a part that came later would double some rows.
     fn withdraw_if_late(&self, part: &Part) -> Result<(), PinotError> {
-        self.check_lease().inspect_err(|_| _ = self.destination.remove(part))
+        self.check_lease().inspect_err(|_| {
+            // The next run may have taken the part over.
+            let is_listed = |manifest: Vec<u8>| memchr::memmem::find(&manifest, part.id.as_bytes()).is_some();
+            if self.destination.read(MANIFEST_FILE).is_ok_and(|manifest| !manifest.is_some_and(is_listed)) {
+                let _ = self.destination.remove(std::slice::from_ref(part));
+            }
+        })
     }
 }

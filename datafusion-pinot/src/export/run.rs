@@ -62,7 +62,7 @@ impl<'a> Run<'a> {
         run.stale.extend(outdated);
         // What a failed run left and the manifest does not need goes now, which frees its space.
         let needless: Vec<Part> = run.stale.extract_if(.., |part| !listed.contains(&part.id)).collect();
-        destination.each(&needless, |part| destination.remove(part))?;
+        destination.remove(&needless)?;
         destination.write_json(&writer.lease, &"lease")?;
         Ok((run, todo))
     }
@@ -170,8 +170,8 @@ impl<'a> Run<'a> {
         let listed: foldhash::HashSet<&str> = manifest.parts.iter().map(|part| part.id.as_str()).collect();
         let (done, needless): (Vec<_>, Vec<_>) =
             destination.journaled_ids()?.into_iter().partition(|id| listed.contains(id.as_str()));
-        destination.each(&destination.journaled(&needless)?, |part| destination.remove(part))?;
-        destination.each(&done, |id| destination.forget(id))?;
+        destination.remove(&destination.journaled(&needless)?)?;
+        destination.forget(&done)?;
         destination.clear_staged()?;
 
         let files = || manifest.parts.iter().flat_map(|part| &part.files);

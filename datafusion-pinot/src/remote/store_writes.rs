@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt};
 
@@ -69,12 +69,14 @@ impl RemotePlace {
         })
     }
 
-    pub(crate) fn delete(&self) -> Result<(), PinotError> {
+    /// Deletes the objects at these paths from here, many in a request.
+    pub(crate) fn delete(&self, relatives: &[String]) -> Result<(), PinotError> {
+        let paths =
+            relatives.iter().map(|relative| Ok(self.join(relative)?.path)).collect::<Result<Vec<_>, PinotError>>()?;
         self.call(|place| async move {
-            match place.store().delete(&place.path).await {
-                Err(Error::NotFound { .. }) => Ok(()),
-                other => other,
-            }
+            let deleted = place.store().delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+            let failures = deleted.filter(|result| std::future::ready(!matches!(result, Err(Error::NotFound { .. }))));
+            failures.try_for_each(|_| std::future::ready(Ok(()))).await
         })
     }
 

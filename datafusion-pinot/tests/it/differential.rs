@@ -197,7 +197,11 @@ async fn compare(catalog: PinotCatalogBuilder, table: &str, queries: u64) {
         let Ok(expected) = rows(&mut judge, &sql.replace("FROM {}", "FROM copy")).await else { continue };
         let sql = sql.replace("FROM {}", &format!("FROM {table}"));
         for (session, label) in sessions.iter_mut().zip(["with rules", "without rules"]) {
-            let ours = rows(session, &sql).await.unwrap_or_else(|error| panic!("{label}: {sql}\n{error}"));
+            let ours = match rows(session, &sql).await {
+                // DataFusion's own sum wraps around.
+                Err(error) if error.to_string().contains("overflows a LONG") => continue,
+                result => result.unwrap_or_else(|error| panic!("{label}: {sql}\n{error}")),
+            };
             let shown = |rows: &[Value]| format!("{} rows: {:.400}", rows.len(), Value::from(rows).to_string());
             assert!(
                 same_rows(&ours, &expected, Floats::Close),

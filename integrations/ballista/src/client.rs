@@ -45,7 +45,8 @@ impl Ballista {
 
     /// States how many cores the executors have between them, in place of 16. It sets the number of tasks.
     pub fn with_cores(self, cores: usize) -> Self {
-        Self { cores: cores.max(1), ..self }
+        // With one, DataFusion would partition no join.
+        Self { cores: cores.max(2), ..self }
     }
 
     /// The scheduler's host and port.

@@ -15,27 +15,20 @@ use ballista_core::serde::protobuf::{
 use ballista_core::utils::{GrpcClientConfig, create_grpc_client_connection};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_datafusion_err, plan_err};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::transport::Channel;
 
-use crate::leaves::sliceable;
+use crate::portable::{REFUSAL, portable};
 use crate::servers::MAX_MESSAGE_BYTES;
 use crate::{Ballista, codec};
 
 /// How long a cluster that is starting may take to have an executor.
 const READY_WITHIN: Duration = Duration::from_secs(10);
-
-/// Ballista never forgets where a last stage put its results, so after losing an executor it could name some twice.
-/// With one partition there is one result.
-pub(crate) fn in_one_partition(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-    if plan.output_partitioning().partition_count() == 1 { plan } else { Arc::new(CoalescePartitionsExec::new(plan)) }
-}
 
 /// Cancels the job, or deletes its files, once nobody wants its rows.
 struct Job {
@@ -116,11 +109,11 @@ pub(crate) async fn run(
     metrics: &ExecutionPlanMetricsSet,
 ) -> Result<SendableRecordBatchStream> {
     let (schema, settings) = (plan.schema(), GrpcClientConfig::from(&config.ballista_config()));
-    let encoded = physical_plan_to_bytes_with_extension_codec(in_one_partition(sliceable(plan)?), &*codec(None));
+    let encoded = physical_plan_to_bytes_with_extension_codec(portable(plan)?, &*codec(None));
     let encoded = encoded.map_err(|error| {
         // The message goes on to print the whole plan.
         let cause: String = error.message().chars().take(200).collect();
-        plan_datafusion_err!("this query cannot be sent to Ballista, so run it on one machine: {cause}")
+        plan_datafusion_err!("{REFUSAL}: {cause}")
     })?;
     if encoded.len() > MAX_MESSAGE_BYTES {
         return plan_err!(
@@ -159,6 +152,9 @@ pub(crate) async fn run(
     };
     job.is_running = false;
     job.report(metrics).await;
+    if results.iter().filter_map(|result| result.partition_id.as_ref()).any(|id| id.partition_id != 0) {
+        return exec_err!("{REFUSAL}: the scheduler split a stage that must be whole");
+    }
     // If the last task ran again, the earlier entries are its lost results.
     let rows = stream::iter(results.into_iter().next_back()).then(fetch).try_flatten();
     let rows = rows.inspect(move |_| _ = &job);

@@ -25,6 +25,7 @@
 mod client;
 mod job;
 mod leaves;
+mod portable;
 mod remote;
 mod servers;
 

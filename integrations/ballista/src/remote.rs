@@ -17,6 +17,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion_pinot::distributed::has_tasks;
 use futures::{TryStreamExt, stream};
 
+use crate::portable::in_one_partition;
 use crate::{Ballista, job};
 
 #[derive(Debug)]
@@ -56,7 +57,7 @@ impl BallistaExec {
     fn plan(cluster: &Ballista, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         Arc::new(Self {
             cluster: cluster.clone(),
-            input: job::in_one_partition(input),
+            input: in_one_partition(input),
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }

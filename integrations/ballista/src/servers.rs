@@ -33,6 +33,9 @@ pub(crate) fn for_ballista(config: SessionConfig) -> SessionConfig {
         .with_ballista_adaptive_query_planner(false)
         // With more, the first executor would take all the tasks that it has cores for.
         .set_usize("ballista.scheduler.max_partitions_per_task", 1)
+        // Only the scheduler may choose to broadcast: it would undo that choice unsafely.
+        .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 0)
+        .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", 0)
         .set_bool("datafusion.optimizer.prefer_hash_join", prefers_hash_join)
 }
 

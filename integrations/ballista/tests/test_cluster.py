@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -87,12 +88,26 @@ def test_queries_give_the_local_answers(cluster, events):
         "SELECT value, COUNT(id) FROM generate_series(1, 9) LEFT JOIN events ON kind = value GROUP BY 1",
         "SELECT * FROM (SELECT * FROM (VALUES (-1), (-2), (-3)) LIMIT 2) UNION ALL SELECT kind FROM events",
         f"SELECT COUNT(*), SUM(e.id) FROM events e JOIN '{events.parent}/events.parquet' f ON e.id = f.id + 5",
+        "SELECT * FROM generate_series(1, 99) LEFT JOIN (SELECT id FROM events WHERE id < 50) ON id = value ORDER BY 1",
+        "SELECT value, id FROM generate_series(-1, 3) LEFT JOIN events ON id < value",
+        "SELECT value FROM generate_series(-1, 3) WHERE NOT EXISTS (SELECT 1 FROM events WHERE id < value)",
+        "SELECT COUNT(*), SUM(id * value) FROM generate_series(1, 3) CROSS JOIN events",
+        "SELECT COUNT(*) FROM (SELECT id FROM events LIMIT 5) a JOIN events b ON a.id = b.id",
+        "SELECT SUM(n), COUNT(*) FROM (SELECT id n FROM events ORDER BY 1 OFFSET 99990) FULL JOIN events ON n = id",
+        "SELECT b.id FROM (SELECT id FROM events WHERE kind = 1) a JOIN events b ON a.id = b.id ORDER BY b.id DESC",
+        "SELECT id, LAG(id) OVER (ORDER BY id DESC), SUM(kind) OVER (ORDER BY id DESC) FROM events WHERE kind = 0",
         "SELECT id, RANK() OVER (PARTITION BY kind ORDER BY id DESC) FROM events WHERE id % 97 = 0 ORDER BY id",
         "SELECT PERCENTILE(id, 90), DISTINCTCOUNTMV(tags), LASTWITHTIME(name, id, 'STRING') FROM events",
         'SELECT "$segmentName", COUNT(*), MAX("$docId") FROM events GROUP BY 1',
     ]
     assert cluster.differences([events, "--virtual-columns"], statements, "--cluster-cores", "3") == []
     assert cluster.differences([events, "--no-rules", "--utf8"], statements[:9], "--cluster-cores", "2") == []
+
+
+def test_the_sql_logic_queries_give_the_local_answers(cluster, testdata):
+    text = (testdata.parent / "datafusion-pinot/tests/it/slt/queries.slt").read_text()
+    statements = re.findall(r"^query\n(.*?)\n----", text, re.MULTILINE | re.DOTALL)
+    assert len(statements) > 15 and cluster.differences([testdata], statements, "--cluster-cores", "2") == []
 
 
 def test_pinots_functions_and_dialect_give_the_local_answers(cluster, testdata):
@@ -223,7 +238,7 @@ def exported(folder):
 
 
 def test_executors_write_an_export_that_one_machine_can_continue(cluster, events, tmp_path):
-    flags = ["--file-size", "200K", "--partition-by", "kind", "--where", "id >= 100"]
+    flags = ["--file-size", "600K", "--partition-by", "kind", "--where", "id >= 100"]
     (Path(os.environ["TEST_S3_ROOT"]) / "ballista-out").mkdir()
     for destination, folder in [
         (tmp_path / "out",) * 2,
@@ -306,8 +321,13 @@ def test_failures_are_clear(cluster, events, tmp_path):
     damaged.write_bytes(bytes(damaged.stat().st_size))
     message = failure(cluster.command("query", data, "SELECT MAX(name || '') FROM events"))
     assert f"{damaged}: column " in message and "\\" not in message, message
-    recursive = "WITH RECURSIVE r AS (SELECT id FROM events UNION ALL SELECT id FROM r WHERE id < 0) SELECT * FROM r"
-    assert "run it on one machine" in failure(cluster.command("query", events, recursive))
+    for sql in [
+        "WITH RECURSIVE r AS (SELECT id FROM events UNION ALL SELECT id FROM r WHERE id < 0) SELECT * FROM r",
+        "SELECT SUM(id) FILTER (WHERE kind = 1) OVER (ORDER BY id) FROM events",
+        "SELECT LAG(amount) IGNORE NULLS OVER (ORDER BY id) FROM events",
+        "SELECT LAG(id) OVER (ORDER BY id), LAG(id) OVER (ORDER BY id DESC) FROM events",
+    ]:
+        assert "run it on one machine" in failure(cluster.command("query", events, sql))
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         nowhere = f"http://127.0.0.1:{unused.getsockname()[1]}"

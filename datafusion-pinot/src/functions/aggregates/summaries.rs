@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use bigdecimal::{BigDecimal, RoundingMode};
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array};
 use datafusion::arrow::compute::{filter, is_not_null};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type};
 use datafusion::common::utils::SingleRowListArrayBuilder;
@@ -216,6 +216,22 @@ struct ExactSum {
     scale: Option<f64>,
 }
 
+/// It has as many decimal places as the value that needs most.
+fn decimal_sum(values: &Decimal128Array, scale: i8) -> BigDecimal {
+    let (mut sum, mut rest, mut places, mut step) = (0_i128, BigDecimal::default(), 0, 10_i64.pow(scale as u32));
+    for value in values.iter().flatten() {
+        while step > 1 && i64::try_from(value).map_or_else(|_| value % i128::from(step) != 0, |value| value % step != 0)
+        {
+            (places, step) = (places + 1, step / 10);
+        }
+        match sum.checked_add(value) {
+            Some(total) => sum = total,
+            None => rest += BigDecimal::new(value.into(), scale.into()),
+        }
+    }
+    (rest + BigDecimal::new(sum.into(), scale.into())).with_scale(places)
+}
+
 impl Accumulator for ExactSum {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
         let (values, mut add) = (&arguments[0], |value: BigDecimal| *self.sum.get_or_insert_default() += value);
@@ -228,6 +244,12 @@ impl Accumulator for ExactSum {
                     .map(i128::from)
                     .sum::<i128>()
                     .into());
+                return Ok(());
+            }
+            if let (&DataType::Decimal128(_, scale @ 0..=18), true) =
+                (values.data_type(), values.null_count() < values.len())
+            {
+                add(decimal_sum(values.as_primitive(), scale));
                 return Ok(());
             }
             if values.data_type().is_binary() {
@@ -330,5 +352,24 @@ impl Accumulator for OfElements {
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
         self.0.merge_batch(states)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_of_decimals_is_that_of_their_texts() {
+        let large = 10_i128.pow(38) - 1000;
+        for values in [vec![1500, 2500], vec![-1, 20, 3000], vec![large, large, large, -7000], vec![0]] {
+            let decimals: ArrayRef = Arc::new(Decimal128Array::from(values).with_precision_and_scale(38, 3).unwrap());
+            let [quick, plain] =
+                [Arc::clone(&decimals), to_stored(&decimals, &DataType::Utf8View).unwrap()].map(|values| {
+                    let mut sum = ExactSum { sum: None, precision: None, scale: None };
+                    sum.update_batch(&[values]).and_then(|()| sum.evaluate()).unwrap()
+                });
+            assert_eq!(quick, plain);
+        }
     }
 }

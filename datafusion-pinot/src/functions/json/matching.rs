@@ -4,6 +4,7 @@
 //! object's fields. A document matches if one record meets the whole filter. Here a record is only the set of the
 //! filter's tests that it passes.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::Bound;
 
@@ -16,7 +17,8 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use pinot_segment::java_text;
 use regex::Regex;
 
-use super::path::{MAX_DEPTH, document, elements, members, string};
+use super::path::{MAX_DEPTH, Step, document, elements, members, string};
+use super::plain;
 use crate::functions::{Fallible, canonical, patterns};
 
 /// Pinot cannot index a document with this many records.
@@ -48,15 +50,22 @@ pub(super) struct Filter {
     pub(super) root: Node,
     /// Whether it is a lone `IS NULL`, which holds if no record has the path.
     pub(super) is_negated: bool,
+    /// The path of a filter that is one test and enters no array, and so needs no records.
+    lone_path: Option<Vec<Step>>,
 }
 
 /// A number as the index spells it.
-fn number_text(json: &str) -> String {
-    json.parse::<f64>().ok().filter(|_| json.contains(['.', 'e', 'E'])).map_or_else(|| json.to_owned(), java_text)
+fn number_text(json: &str) -> Cow<'_, str> {
+    let fraction = json.contains(['.', 'e', 'E']).then(|| json.parse::<f64>().ok()).flatten();
+    fraction.map_or(json.into(), |number| java_text(number).into())
+}
+
+fn value_text(json: &str) -> Cow<'_, str> {
+    string(json).unwrap_or_else(|| number_text(json))
 }
 
 fn literal(expr: &Expr) -> Fallible<Literal> {
-    let number = |text: String| Literal { number: text.parse().ok(), text: number_text(&text) };
+    let number = |text: String| Literal { number: text.parse().ok(), text: number_text(&text).into_owned() };
     match expr {
         Expr::Value(value) => match &value.value {
             Value::Number(text, _) => Ok(number(text.clone())),
@@ -107,11 +116,20 @@ impl Filter {
         while let Expr::Nested(inner) = expr {
             expr = *inner;
         }
-        let mut filter = Self { tests: Vec::new(), root: Node::Test(0), is_negated: matches!(expr, Expr::IsNull(_)) };
+        let mut filter = Self {
+            tests: Vec::new(),
+            root: Node::Test(0),
+            lone_path: None,
+            is_negated: matches!(expr, Expr::IsNull(_)),
+        };
         filter.root = match &expr {
             Expr::IsNull(path) => filter.test(path, Test::Exists)?,
             other => filter.node(other, 0)?,
         };
+        if let [(path, _)] = filter.tests.as_slice() {
+            let fields = path.strip_prefix('.').filter(|path| !path.contains('['));
+            filter.lone_path = fields.map(|path| path.split('.').map(|name| Step::Field(name.to_owned())).collect());
+        }
         Ok(filter)
     }
 
@@ -208,7 +226,7 @@ impl Filter {
                 records = records.iter().flat_map(|record| own.iter().map(move |other| record | other)).collect();
             }
         } else {
-            let text = string(json).unwrap_or_else(|| number_text(json).into());
+            let text = value_text(json);
             for &(test, _) in open.iter().filter(|(_, path)| path.is_empty()) {
                 records[0] |= Record::from(self.tests[test].1.passes(&text)?) << test;
             }
@@ -218,32 +236,10 @@ impl Filter {
         Ok(records)
     }
 
-    /// Most filters are one test of a path with no arrays, which needs no records. `None` if the path is too deep.
-    fn meets_lone_test(&self, json: &str, path: &str, depth: usize) -> Option<Fallible<bool>> {
-        let Some(path) = path.strip_prefix('.') else {
-            let is_value = path.is_empty() && json != "null" && !json.starts_with(['{', '[']);
-            return Some(if is_value {
-                self.tests[0].1.passes(&string(json).unwrap_or_else(|| number_text(json).into()))
-            } else {
-                Ok(false)
-            });
-        };
-        let mut found = Some(Ok(false));
-        members(json, |key, value| {
-            if let (Some(rest), Some(Ok(false))) = (path.strip_prefix(key), &found) {
-                found = (depth < MAX_DEPTH).then(|| self.meets_lone_test(value, rest, depth + 1)).flatten();
-            }
-        })
-        .map_or(Some(Ok(false)), |()| found)
-    }
-
     pub(super) fn matches(&self, text: &str) -> Fallible<bool> {
-        if let [(path, _)] = self.tests.as_slice()
-            && path.starts_with('.')
-            && !path.contains('[')
-            && let Some(is_met) = self.meets_lone_test(text.trim_start(), path, 0)
-        {
-            return Ok(is_met? != self.is_negated);
+        if let Some(found) = self.lone_path.as_ref().and_then(|steps| plain::find(steps, text)) {
+            let value = found.filter(|json| *json != "null" && !json.starts_with(['{', '[']));
+            return Ok(value.map_or(Ok(false), |json| self.tests[0].1.passes(&value_text(json)))? != self.is_negated);
         }
         let open: Vec<_> = self.tests.iter().map(|(path, _)| path.as_str()).enumerate().collect();
         let records = self.records(document(text).unwrap_or("null"), &open, 0)?;

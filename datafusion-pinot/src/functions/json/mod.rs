@@ -3,6 +3,7 @@
 mod indexed;
 mod matching;
 pub(crate) mod path;
+mod plain;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -37,9 +38,14 @@ pub(super) const FREE: &[Function] = &[
     }),
     Function::kernel(&["json_path_long"], 2..=3, LONG, |arguments| {
         let default = arguments.optional(2)?.unwrap_or(i64::MIN.to_string());
-        let number = |json: &str| string(json).map_or_else(|| parse_long(json).ok(), |text| text.parse().ok());
+        let is_number =
+            |json: &&str| string(json).map_or_else(|| parse_long(json).is_ok(), |text| text.parse::<i64>().is_ok());
         map_found(arguments, |found| {
-            Ok(Some(found.and_then(number).map_or(default.clone(), |number| number.to_string()).into()))
+            Ok(Some(
+                found
+                    .filter(is_number)
+                    .map_or_else(|| default.clone().into(), |json| string(json).unwrap_or(json.into())),
+            ))
         })
     }),
     Function::kernel(&["json_path_double"], 2..=3, DOUBLE, |arguments| {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::plain;
 use crate::functions::Fallible;
 
 /// Pinot's parser has a limit too, and ours recurses.
@@ -60,8 +61,8 @@ pub(super) fn document(text: &str) -> Option<&str> {
     <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text)).ok().map(RawValue::get)
 }
 
-#[derive(Debug, PartialEq)]
-enum Step {
+#[derive(Debug)]
+pub(super) enum Step {
     Field(String),
     /// A negative index counts from the end.
     Index(i64),
@@ -110,16 +111,21 @@ impl Path {
 
     /// The value at the path, as JSON. With a `*` in it, that is the list of all matches.
     pub(super) fn find<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
-        if self.0.contains(&Step::Every) {
+        if self.0.iter().any(|step| matches!(step, Step::Every)) {
             let mut found = Vec::new();
             follow(&self.0, document(text)?, &mut |value| found.push(value));
             return Some(format!("[{}]", found.join(",")).into());
         }
+        let found = plain::find(&self.0, text).unwrap_or_else(|| self.parse_to_find(text));
+        found.filter(|value| *value != "null").map(Cow::Borrowed)
+    }
+
+    fn parse_to_find<'a>(&self, text: &'a str) -> Option<&'a str> {
         let mut found = None;
         follow(&self.0, if self.0.is_empty() { document(text)? } else { text.trim_start() }, &mut |value| {
             found = Some(value)
         });
-        found.filter(|value| *value != "null").map(Cow::Borrowed)
+        found
     }
 }
 
@@ -148,5 +154,33 @@ fn follow<'a>(steps: &[Step], json: &'a str, found: &mut impl FnMut(&'a str)) ->
             all.into_iter().for_each(|value| _ = follow(rest, value, found));
             Some(())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_quick_scan_finds_what_parsing_does() {
+        let original = r#" {"a": {"b": [1.5e-3, -0, {"a": "a text of some length é"}], "ab": null}, "b": [[], {}, true], "c": false}"#;
+        let paths = ["$", "$.a", "$.a.b[2].a", "$.a.ab", "$.b[1]", "$.b[-1]", "$.c", "$.a.b[0]", "$[0]", "$.c.a"];
+        let (mut rng, mut answered) = (StdRng::seed_from_u64(1), 0);
+        for _ in 0..20_000 {
+            let mut text: Vec<char> = original.chars().collect();
+            for _ in 0..rng.random_range(0..3) {
+                let (at, odd) =
+                    (rng.random_range(0..text.len()), "abe.01-+\"\\,:[]{} \n\u{1}".chars().choose(&mut rng));
+                text.splice(at..at + rng.random_range(0..2), odd.filter(|_| rng.random_bool(0.8)));
+            }
+            let (text, path) = (String::from_iter(text), Path::new(paths.choose(&mut rng).unwrap()).unwrap());
+            if let Some(found) = plain::find(&path.0, &text) {
+                assert_eq!(found, path.parse_to_find(&text), "{path:?} in {text}");
+                answered += 1;
+            }
+        }
+        assert!(answered > 5000);
     }
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, StringViewBuilder, UInt32Array};
+use datafusion::arrow::array::{ArrayBuilder, ArrayRef, Int64Array, StringViewBuilder, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 
 use super::format::TimeFormat;
 use super::joda::Pattern;
+use super::recent::Recent;
 use super::units::{OutputUnit, Period, Unit};
 use super::zone::Zone;
 use crate::functions::Fallible;
@@ -24,19 +25,21 @@ fn granularity(text: &str) -> Fallible<(i64, Unit)> {
     Ok((size.ok_or_else(|| format!("{text:?} is not a granularity such as 15:MINUTES"))?.into(), Unit::parse(unit)?))
 }
 
-/// Prints each instant. Rows tend to be in time order, so a text is made once for each stretch that shares it.
+/// Prints each instant. A text is made once for the nearby rows that share it.
 pub(super) fn print_all(instants: &Int64Array, pattern: &Pattern, zone: &Zone) -> Fallible<ArrayRef> {
-    let (mut texts, mut count, mut last, resolution) = (StringViewBuilder::new(), 0, None, pattern.resolution());
+    let (mut texts, mut text, resolution) = (StringViewBuilder::new(), String::new(), pattern.resolution());
+    let printed = Recent::default();
     let mut position = |instant: i64| {
         let stretch = match resolution {
             1 => instant,
             _ => instant.saturating_add(zone.offset_at(instant)?).div_euclid(resolution),
         };
-        if last.replace(stretch) != Some(stretch) {
-            texts.append_value(pattern.print(instant, zone)?);
-            count += 1;
-        }
-        Ok(count - 1)
+        printed.get_or(stretch, || {
+            text.clear();
+            pattern.print_to(instant, zone, &mut text)?;
+            texts.append_value(&text);
+            Ok(texts.len() as u32 - 1)
+        })
     };
     let positions =
         instants.iter().map(|instant| instant.map(&mut position).transpose()).collect::<Fallible<UInt32Array>>()?;

@@ -26,7 +26,7 @@ const WEEKDAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Frid
 
 #[derive(Debug, Clone, PartialEq)]
 enum Item {
-    Text(String),
+    Text(char),
     /// A letter, and how often it is repeated.
     Field(char, usize),
 }
@@ -42,11 +42,28 @@ pub(crate) struct Pattern(Vec<Item>);
 
 /// The values that a text gave, by letter.
 #[derive(Default)]
-struct Fields(Vec<(char, i64)>);
+struct Fields {
+    /// Each with its item's place in the pattern, counted from 1, since the last to give a field decides.
+    values: [(u32, i32); LETTERS.len()],
+}
+
+const LETTERS: &[u8] = b"yYxweEDMdaKhHkmsSZ";
+
+/// The place of each letter among [`LETTERS`].
+const PLACES: [u8; 128] = {
+    let (mut places, mut at) = ([0; 128], 0);
+    while at < LETTERS.len() {
+        places[LETTERS[at] as usize] = at as u8;
+        at += 1;
+    }
+    places
+};
 
 impl Fields {
+    #[inline(always)]
     fn get(&self, letters: &str) -> Option<i64> {
-        self.0.iter().rev().find(|(letter, _)| letters.contains(*letter)).map(|(_, value)| *value)
+        let given = letters.bytes().map(|letter| self.values[usize::from(PLACES[usize::from(letter)])]);
+        given.max().filter(|(item, _)| *item > 0).map(|(_, value)| value.into())
     }
 
     fn local(&self) -> Option<i64> {
@@ -111,12 +128,12 @@ impl Pattern {
             let mut length = first.len_utf8();
             match first {
                 '\'' if rest.starts_with("''") => {
-                    items.push(Item::Text("'".into()));
+                    items.push(Item::Text('\''));
                     length = 2;
                 }
                 '\'' => is_quoted = !is_quoted,
-                _ if is_quoted || !first.is_ascii_alphabetic() => items.push(Item::Text(first.into())),
-                _ if "yYxweEDMdaKhHkmsSZ".contains(first) => {
+                _ if is_quoted || !first.is_ascii_alphabetic() => items.push(Item::Text(first)),
+                _ if LETTERS.contains(&(first as u8)) => {
                     length = rest.len() - rest.trim_start_matches(first).len();
                     items.push(Item::Field(first, length));
                 }
@@ -146,12 +163,17 @@ impl Pattern {
     }
 
     pub(crate) fn print(&self, instant: i64, zone: &Zone) -> Fallible<String> {
+        let mut text = String::new();
+        self.print_to(instant, zone, &mut text).map(|()| text)
+    }
+
+    pub(super) fn print_to(&self, instant: i64, zone: &Zone, out: &mut String) -> Fallible<()> {
         let offset = zone.offset_at(instant)?;
-        let (time, mut out) = (civil(instant.saturating_add(offset))?, String::new());
+        let time = civil(instant.saturating_add(offset))?;
         for item in &self.0 {
             let (letter, count) = match item {
                 Item::Text(text) => {
-                    out.push_str(text);
+                    out.push(*text);
                     continue;
                 }
                 Item::Field(letter, count) => (*letter, *count),
@@ -189,12 +211,16 @@ impl Pattern {
                     continue;
                 }
             };
-            match count == 2 && "yYx".contains(letter) {
-                true => write!(out, "{:02}", number.abs() % 100)?,
-                false => write!(out, "{}{:0count$}", if number < 0 { "-" } else { "" }, number.abs())?,
+            let number = if count == 2 && matches!(letter, 'y' | 'Y' | 'x') { number.abs() % 100 } else { number };
+            let mut push_pair =
+                |pair: i64| out.extend([pair / 10, pair % 10].map(|digit| char::from(b'0' + digit as u8)));
+            match (count, number) {
+                (2, 0..100) => push_pair(number),
+                (4, 0..10_000) => [number / 100, number % 100].into_iter().for_each(push_pair),
+                _ => write!(out, "{}{:0count$}", if number < 0 { "-" } else { "" }, number.abs())?,
             }
         }
-        Ok(out)
+        Ok(())
     }
 
     /// The fields of `text`, and the zone that it names.
@@ -203,7 +229,7 @@ impl Pattern {
         for (at, item) in self.0.iter().enumerate() {
             let (letter, count) = match item {
                 Item::Text(expected) => {
-                    text = strip_ignoring_case(text, expected)?;
+                    text = text.strip_prefix(|found: char| found.eq_ignore_ascii_case(expected))?;
                     continue;
                 }
                 Item::Field(letter, count) => (*letter, *count),
@@ -253,7 +279,7 @@ impl Pattern {
                     (digits.parse().ok()?, rest)
                 }
             };
-            fields.0.push((letter, value));
+            fields.values[usize::from(PLACES[letter as usize])] = (at as u32 + 1, value.try_into().ok()?);
         }
         text.is_empty().then_some((fields, zone))
     }

@@ -3,18 +3,20 @@
 mod buckets;
 mod format;
 mod joda;
+mod recent;
 mod units;
 mod zone;
 
 use std::sync::Arc;
 
-use chrono::{Datelike, Timelike};
+use chrono::Datelike;
 use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
 use datafusion::functions::datetime;
 use datafusion::logical_expr::{Expr, cast, lit};
 pub(crate) use format::{TimeFormat, parse_timestamp, print_timestamp};
 use joda::Pattern;
+use recent::Recent;
 use units::{OutputUnit, Period, Unit};
 use zone::{Zone, civil};
 
@@ -158,7 +160,18 @@ fn from_date_time(arguments: &Arguments) -> Fallible<ArrayRef> {
 
 fn field(arguments: &Arguments) -> Fallible<ArrayRef> {
     let zone = zone_at(arguments, 1)?;
+    let local = |instant: i64| Fallible::Ok(instant.saturating_add(zone.offset_at(instant)?));
+    macro_rules! of_clock {
+        ($unit:expr, $cycle:expr) => {
+            return arguments
+                .map_longs::<Int32Type>(0, |instant| Ok((local(instant)?.rem_euclid($cycle) / $unit) as i32))
+        };
+    }
     let read: fn(chrono::NaiveDateTime) -> i32 = match arguments.name {
+        "hour" => of_clock!(HOUR, DAY),
+        "minute" => of_clock!(MINUTE, HOUR),
+        "second" => of_clock!(1000, MINUTE),
+        "millisecond" => of_clock!(1, 1000),
         "year" => |time| time.year(),
         "yearofweek" | "yow" => |time| time.iso_week().year(),
         "quarter" => |time| time.quarter() as i32,
@@ -166,26 +179,12 @@ fn field(arguments: &Arguments) -> Fallible<ArrayRef> {
         "week" | "weekofyear" => |time| time.iso_week().week() as i32,
         "dayofyear" | "doy" => |time| time.ordinal() as i32,
         "day" | "dayofmonth" => |time| time.day() as i32,
-        "dayofweek" | "dow" => |time| time.weekday().number_from_monday() as i32,
-        "hour" => |time| time.hour() as i32,
-        "minute" => |time| time.minute() as i32,
-        "second" => |time| time.second() as i32,
-        _ => |time| (time.nanosecond() / 1_000_000) as i32,
+        _ => |time| time.weekday().number_from_monday() as i32,
     };
-    // Rows tend to be in time order, and most fields hold for an hour.
-    let (holds_for, last) = (
-        if ["minute", "second", "millisecond"].contains(&arguments.name) { 1 } else { HOUR },
-        std::cell::Cell::new((0..0, 0)),
-    );
+    let days = Recent::default();
     arguments.map_longs::<Int32Type>(0, |instant| {
-        let (local, (mut stretch, mut value)) = (instant.saturating_add(zone.offset_at(instant)?), last.take());
-        if !stretch.contains(&local) {
-            value = read(civil(local)?);
-            stretch.start = local - local.rem_euclid(holds_for);
-            stretch.end = stretch.start + holds_for;
-        }
-        last.set((stretch, value));
-        Ok(value)
+        let local = local(instant)?;
+        days.get_or(local.div_euclid(DAY), || Ok(read(civil(local)?)))
     })
 }
 

@@ -9,6 +9,12 @@ use crate::functions::json::path::elements;
 /// Any decimal of this many digits survives a DOUBLE.
 const DOUBLE_DIGITS: usize = 15;
 
+/// The significant digits of a number.
+fn digits(number: &str) -> impl Iterator<Item = u8> {
+    let mantissa = number.bytes().position(|byte| byte | 0x20 == b'e').map_or(number, |end| &number[..end]);
+    mantissa.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit)
+}
+
 #[derive(Clone, Copy, Default)]
 struct Kind {
     /// `None` while only nulls were seen.
@@ -49,24 +55,12 @@ impl Kind {
         let has_odd_start = !unsigned.starts_with(|c: char| c.is_ascii_digit())
             || matches!(unsigned.as_bytes(), [b'0', b'0'..=b'9', ..]);
         let value = text.parse::<f64>().ok().filter(|_| !has_odd_start)?;
-        let digits = || {
-            unsigned
-                .split(['e', 'E'])
-                .next()
-                .unwrap_or_default()
-                .trim_matches(['0', '.'])
-                .bytes()
-                .filter(u8::is_ascii_digit)
-                .count()
-        };
         // Programs print a DOUBLE with the fewest digits that read back, or with 17.
-        let is_kept = || match digits() {
+        let is_kept = || match digits(text).count() {
             0 => true,
             _ if !value.is_normal() => false,
             1..=DOUBLE_DIGITS => true,
-            _ => [format!("{value:e}"), format!("{value:.16e}")]
-                .iter()
-                .any(|shown| shown.parse::<bigdecimal::BigDecimal>().ok() == text.parse().ok()),
+            _ => digits(text).eq(digits(&format!("{value:e}"))) || digits(text).eq(digits(&format!("{value:.16e}"))),
         };
         Some(match text.contains(['.', 'e', 'E']) {
             false if text.parse::<i64>().is_ok() => {

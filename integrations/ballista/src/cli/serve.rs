@@ -1,6 +1,6 @@
 //! The two servers.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +14,9 @@ use datafusion_pinot::parse_size;
 use datafusion_pinot_ballista::{Ballista, executor_config, scheduler_config};
 use datafusion_pinot_cli::{Cache, Cluster, Result, note};
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+const BACKLOG: u32 = 1024;
 
 /// Plans are decoded recursively.
 const STACK_BYTES: usize = 32 << 20;
@@ -41,7 +44,14 @@ struct Address {
 impl Address {
     fn listen(&self, port: u16) -> Result<(TcpListener, u16)> {
         let address = SocketAddr::new(self.bind, port);
-        let listener = TcpListener::bind(address).map_err(|error| format!("{address}: {error}"))?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // Connections inherit it. Without it, each of the scheduler's replies can wait 40 ms for an acknowledgement.
+        socket.set_nodelay(true)?;
+        socket.set_reuseaddr(cfg!(unix))?;
+        let listener = socket
+            .bind(address)
+            .and_then(|()| socket.listen(BACKLOG))
+            .map_err(|error| format!("{address}: {error}"))?;
         let port = listener.local_addr()?.port();
         Ok((listener, port))
     }
@@ -82,8 +92,7 @@ impl Scheduler {
         note(format_args!("scheduler at http://{}:{bind_port}", config.external_host));
         let cluster = BallistaCluster::new_from_config(&config).await?;
         let server = create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
-        listener.set_nonblocking(true)?;
-        Ok(start_grpc_service_with_listener(tokio::net::TcpListener::from_std(listener)?, server).await?)
+        Ok(start_grpc_service_with_listener(listener, server).await?)
     }
 }
 
@@ -135,7 +144,7 @@ impl Executor {
         let worker = self.cluster.apply(self.cache.builder())?.build_worker(format!("{host}:{}", rows.1))?;
 
         let started = Instant::now();
-        while let Err(error) = tokio::net::TcpStream::connect(format!("{scheduler_host}:{scheduler_port}")).await {
+        while let Err(error) = TcpStream::connect(format!("{scheduler_host}:{scheduler_port}")).await {
             if started.elapsed() > SCHEDULER_WITHIN {
                 return Err(format!("the scheduler at {scheduler_host}:{scheduler_port}: {error}").into());
             }

@@ -1,0 +1,85 @@
+//! Keeps a plan's meaning through its encoding and the scheduler's replanning, or refuses it.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{JoinType, Result, plan_err};
+use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use crate::leaves::sliceable;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+pub(crate) const REFUSAL: &str = "this query cannot be sent to Ballista, so run it on one machine";
+
+/// Ballista never forgets where a last stage put its results, so after losing an executor it could name some twice.
+/// With one partition there is one result.
+pub(crate) fn in_one_partition(plan: Plan) -> Plan {
+    if plan.output_partitioning().partition_count() == 1 { plan } else { Arc::new(CoalescePartitionsExec::new(plan)) }
+}
+
+/// The scheduler removes a merge that nothing above requires, and a limit requires one.
+fn pinned(plan: Plan, fetch: Option<usize>) -> Plan {
+    Arc::new(GlobalLimitExec::new(in_one_partition(plan), 0, fetch))
+}
+
+/// DataFusion's encoding drops these settings, and only the debug form shows them.
+fn check_window(function: &Arc<dyn WindowExpr>) -> Result<()> {
+    let lost: &[_] = match function.as_any().is::<StandardWindowExpr>() {
+        true => &[("ignore_nulls: true", "IGNORE NULLS"), ("is_reversed: true", "windows of opposite orders")],
+        false => &[("filter: Some(", "FILTER in a window")],
+    };
+    let text = format!("{function:?}");
+    lost.iter().find(|(sign, _)| text.contains(sign)).map_or(Ok(()), |(_, what)| plan_err!("{REFUSAL}: it has {what}"))
+}
+
+/// What takes the place of `node`, if anything must.
+fn mend(node: &Plan) -> Result<Option<Plan>> {
+    let windows = node.downcast_ref().map(WindowAggExec::window_expr);
+    let windows = windows.or(node.downcast_ref().map(BoundedWindowAggExec::window_expr));
+    windows.into_iter().flatten().try_for_each(check_window)?;
+    if let Some(join) = node.downcast_ref::<HashJoinExec>()
+        && *join.partition_mode() == PartitionMode::CollectLeft
+        && !join.null_aware
+    {
+        // The scheduler may shuffle both sides after all, under operators that count on their order and partitions.
+        return plan_err!("{REFUSAL}: its settings keep a join from being partitioned");
+    }
+    if node.is::<LazyMemoryExec>() && node.schema().fields().is_empty() {
+        // The encoding would bring that column back.
+        return plan_err!("{REFUSAL}: it does not use the column of a series");
+    }
+    let with_children = |children| replace_children_if_necessary(Arc::clone(node), children).map(Some);
+    if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
+        use JoinType::{Full, Left, LeftAnti, LeftMark, LeftSemi};
+        // Each task would judge the left rows by its own share of the right ones.
+        if matches!(join.join_type(), Left | Full | LeftSemi | LeftAnti | LeftMark) {
+            return with_children(vec![Arc::clone(join.left()), pinned(Arc::clone(join.right()), None)]);
+        }
+    }
+    // A broadcast takes the place of this merge, and forgets its limit.
+    if node.is::<CoalescePartitionsExec>() && node.fetch().is_some() {
+        return Ok(Some(pinned(Arc::clone(node), node.fetch())));
+    }
+    // An offset requires no order, so the scheduler can put a plain merge in the place of this one.
+    if let Some(input) = node.downcast_ref().map(GlobalLimitExec::input)
+        && let Some(merge) = input.downcast_ref::<SortPreservingMergeExec>().filter(|merge| merge.fetch().is_none())
+    {
+        return with_children(vec![Arc::new(SortExec::new(merge.expr().clone(), Arc::clone(input)))]);
+    }
+    Ok(None)
+}
+
+pub(crate) fn portable(plan: Plan) -> Result<Plan> {
+    let mended = plan.transform_up(|node| Ok(mend(&node)?.map_or(Transformed::no(node), Transformed::yes)));
+    sliceable(mended.data()?).map(in_one_partition)
+}
