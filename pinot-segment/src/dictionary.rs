@@ -269,35 +269,32 @@ impl Dictionary {
 
 /// The smaller of the layouts that can hold the entries, and the longest entry that is not a number. `put` appends one.
 pub(crate) fn encode(
-    count: usize,
+    lengths: impl ExactSizeIterator<Item = usize> + Clone,
     data_type: PinotType,
     put: impl Fn(usize, &mut Vec<u8>),
 ) -> Result<(Vec<u8>, usize)> {
-    let (mut bytes, mut ends) = (Vec::new(), vec![0]);
-    for id in 0..count {
-        put(id, &mut bytes);
-        ends.push(bytes.len());
-    }
-    if data_type.number().is_some() {
-        return Ok((wire::within_2_gib(bytes)?, 0));
-    }
-    let longest = ends.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0);
-    let (table, header, mut out) =
-        (VAR_LENGTH_MAGIC.len() + 8, VAR_LENGTH_MAGIC.len() + 8 + 4 * ends.len(), Vec::new());
+    let (count, total, longest) = (lengths.len(), lengths.clone().sum::<usize>(), lengths.clone().max().unwrap_or(0));
+    let (table, header) = (VAR_LENGTH_MAGIC.len() + 8, VAR_LENGTH_MAGIC.len() + 8 + 4 * (count + 1));
     let slots_are_smaller =
-        if data_type.is_text() { count * longest <= header + bytes.len() } else { count * longest == bytes.len() };
-    if slots_are_smaller && longest > 0 && !bytes.starts_with(&VAR_LENGTH_MAGIC[..4]) {
-        for (id, ends) in ends.windows(2).enumerate() {
-            out.extend_from_slice(&bytes[ends[0]..ends[1]]);
+        if data_type.is_text() { count * longest <= header + total } else { count * longest == total };
+    let mut out = Vec::with_capacity(if slots_are_smaller { count * longest } else { header + total });
+    if slots_are_smaller && longest > 0 {
+        for id in 0..count {
+            put(id, &mut out);
             out.resize((id + 1) * longest, 0);
         }
-    } else {
-        out.extend(VAR_LENGTH_MAGIC);
-        [count, table]
-            .into_iter()
-            .chain(ends.iter().map(|end| header + end))
-            .for_each(|number| wire::put_be32(&mut out, number));
-        out.extend(bytes);
+        match data_type.number() {
+            Some(_) => return Ok((wire::within_2_gib(out)?, 0)),
+            None if !out.starts_with(&VAR_LENGTH_MAGIC[..4]) => return Ok((wire::within_2_gib(out)?, longest)),
+            None => out.clear(),
+        }
     }
+    out.extend(VAR_LENGTH_MAGIC);
+    let ends = lengths.scan(header, |end, length| {
+        *end += length;
+        Some(*end)
+    });
+    [count, table, header].into_iter().chain(ends).for_each(|number| wire::put_be32(&mut out, number));
+    (0..count).for_each(|id| put(id, &mut out));
     Ok((wire::within_2_gib(out)?, longest))
 }

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 
 use super::check::default_of;
-use super::stored::{Elements, Value, as_stored, sort_dictionary};
+use super::stored::{Elements, Value, as_stored};
 use super::{ColumnRole, ColumnSpec, Compression};
 use crate::dictionary;
 use crate::error::{Result, error};
@@ -73,7 +73,7 @@ fn raw_index<T: Value>(elements: &Elements<T>, column: &ColumnSpec, compression:
 
 fn build_from<T: Value>(elements: &Elements<T>, default: T, column: &ColumnSpec) -> Result<BuiltColumn> {
     let (data_type, docs, mut built) = (column.data_type, elements.docs(), BuiltColumn::default());
-    let (mut entries, mut ids) = elements.intern();
+    let (entries, ids) = elements.intern(data_type, column.raw.is_none());
     let order = |left: &&T, right: &&T| left.order(**right, data_type);
     let bounds = entries.iter().min_by(order).copied().zip(entries.iter().max_by(order).copied());
     let (min, max) = bounds.ok_or_else(|| error!(InvalidRequest, "a segment needs at least one row"))?;
@@ -82,11 +82,12 @@ fn build_from<T: Value>(elements: &Elements<T>, default: T, column: &ColumnSpec)
     if let Some(compression) = column.raw {
         built.indexes.push((IndexKind::Forward, raw_index(elements, column, compression)?));
     } else {
-        sort_dictionary(&mut entries, &mut ids, data_type);
         is_sorted = column.is_single_value && ids.is_sorted();
         let dictionary;
         (dictionary, entry_width) =
-            dictionary::encode(entries.len(), data_type, |id, out| entries[id].put(data_type, out))?;
+            dictionary::encode(entries.iter().map(|entry| entry.size(data_type)), data_type, |id, out| {
+                entries[id].put(data_type, out)
+            })?;
         let forward = match &elements.offsets {
             Some(offsets) => forward::encode_id_lists(offsets, &ids, bits),
             None if is_sorted => forward::encode_sorted(&ids),

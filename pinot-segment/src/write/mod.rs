@@ -13,6 +13,7 @@
 mod buffered;
 mod check;
 mod column;
+mod intern;
 mod parse;
 mod segment;
 mod spec;

@@ -11,6 +11,7 @@ use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
 use roaring::RoaringBitmap;
 
+use super::intern::{by_hashing, by_sorting};
 use super::{ColumnSpec, parse};
 use crate::error::{Result, error};
 use crate::metadata::{Number, PinotType};
@@ -21,6 +22,7 @@ pub(super) trait Value: Copy + Eq + Hash {
     fn order(self, other: Self, data_type: PinotType) -> Ordering;
     /// Eight bytes from `start` on, as a number that orders values whose earlier bytes are equal, unless it ties.
     fn rank(self, start: usize, data_type: PinotType) -> u64;
+    fn size(self, data_type: PinotType) -> usize;
     fn put(self, data_type: PinotType, out: &mut Vec<u8>);
     /// As Java prints it.
     fn text(self, data_type: PinotType) -> String;
@@ -36,6 +38,10 @@ impl Value for i64 {
     #[inline]
     fn rank(self, _: usize, _: PinotType) -> u64 {
         self.abs_diff(i64::MIN)
+    }
+
+    fn size(self, data_type: PinotType) -> usize {
+        data_type.number().map_or(0, Number::width)
     }
 
     #[inline]
@@ -95,6 +101,10 @@ impl Value for &[u8] {
         )
     }
 
+    fn size(self, _: PinotType) -> usize {
+        self.len()
+    }
+
     #[inline]
     fn put(self, _: PinotType, out: &mut Vec<u8>) {
         out.extend_from_slice(self);
@@ -142,11 +152,13 @@ pub(super) struct Elements<T> {
 impl<T: Value> Elements<T> {
     /// Each of `parts` is some rows, and a way to read their elements.
     pub(super) fn new<'a>(
-        parts: impl Iterator<Item = (&'a ArrayRef, impl Fn(usize) -> T)>,
+        parts: impl Iterator<Item = (&'a ArrayRef, impl Fn(usize) -> T)> + Clone,
         default: T,
         column: &ColumnSpec,
     ) -> Result<Self> {
-        let (mut values, mut offsets, mut nulls, mut docs) = (Vec::new(), vec![0], RoaringBitmap::new(), 0);
+        let rows = parts.clone().map(|(rows, _)| rows.len()).sum();
+        let (mut values, mut offsets, mut nulls, mut docs) =
+            (Vec::with_capacity(rows), vec![0], RoaringBitmap::new(), 0);
         for (rows, element) in parts {
             let valid = rows.logical_nulls();
             nulls.extend(
@@ -186,69 +198,16 @@ impl<T: Value> Elements<T> {
         self.offsets.as_ref().map_or(doc..doc + 1, |offsets| offsets[doc] as usize..offsets[doc + 1] as usize)
     }
 
-    /// The distinct values as they first appear, and the place there of each element.
-    pub(super) fn intern(&self) -> (Vec<T>, Vec<u32>) {
-        let (mut known, mut distinct) = (foldhash::HashMap::default(), Vec::new());
-        let are_sorted_numbers =
-            self.values.is_sorted_by(|left, right| left.key().is_some_and(|key| Some(key) <= right.key()));
-        let mut place = |value: T| {
-            if are_sorted_numbers {
-                distinct.extend((distinct.last() != Some(&value)).then_some(value));
-                return distinct.len() as u32 - 1;
-            }
-            *known.entry(value).or_insert_with(|| {
-                distinct.push(value);
-                distinct.len() as u32 - 1
-            })
+    /// The distinct values, and the place there of each element. They are in Pinot's order if `is_ordered`.
+    pub(super) fn intern(&self, data_type: PinotType, is_ordered: bool) -> (Vec<T>, Vec<u32>) {
+        let Some((mut entries, mut ids)) = by_hashing(&self.values, data_type) else {
+            return by_sorting(&self.values, data_type);
         };
-        let places = self.values.iter().map(|&value| place(value)).collect();
-        (distinct, places)
-    }
-}
-
-/// Sorts by eight bytes at a time, since comparing whole values would miss the cache twice for each comparison.
-fn sort_from<T: Value>(ranked: &mut [(u64, u32)], entries: &[T], start: usize, data_type: PinotType) {
-    const MAX_RANKED_BYTES: usize = 128;
-    if ranked.len() < 8 || start == MAX_RANKED_BYTES {
-        return ranked
-            .sort_unstable_by(|left, right| entries[left.1 as usize].order(entries[right.1 as usize], data_type));
-    }
-    ranked.iter_mut().for_each(|(rank, id)| *rank = entries[*id as usize].rank(start, data_type));
-    ranked.sort_unstable_by_key(|(rank, _)| *rank);
-    for tied in ranked.chunk_by_mut(|left, right| left.0 == right.0).filter(|tied| tied.len() > 1) {
-        sort_from(tied, entries, start + 8, data_type);
-    }
-}
-
-/// Puts `entries` in Pinot's order, and renumbers `ids` to match.
-pub(super) fn sort_dictionary<T: Value>(entries: &mut Vec<T>, ids: &mut [u32], data_type: PinotType) {
-    let mut ranked: Vec<(u64, u32)> = (0..entries.len() as u32).map(|id| (0, id)).collect();
-    sort_from(&mut ranked, entries, 0, data_type);
-    let mut new_ids = vec![0; entries.len()];
-    ranked.iter().zip(0..).for_each(|(&(_, old), id)| new_ids[old as usize] = id);
-    *entries = ranked.iter().map(|&(_, old)| entries[old as usize]).collect();
-    ids.iter_mut().for_each(|id| *id = new_ids[*id as usize]);
-}
-
-#[cfg(test)]
-mod tests {
-    use rand::prelude::*;
-
-    use super::*;
-
-    #[test]
-    fn a_dictionary_of_text_is_in_javas_order() {
-        let mut rng = StdRng::seed_from_u64(1);
-        let mut text = |_| {
-            let prefix = "shared ".repeat(*[0, 1, 30].choose(&mut rng).unwrap());
-            (0..rng.random_range(0..6))
-                .fold(prefix, |text, _| text + ["a", "\0", "é", "\u{E000}", "\u{FF5E}", "😀"].choose(&mut rng).unwrap())
-        };
-        let texts: std::collections::BTreeSet<String> = (0..5000).map(&mut text).collect();
-        let (mut entries, mut expected): (Vec<_>, Vec<_>) =
-            (texts.iter().map(String::as_bytes).collect(), texts.iter().collect());
-        sort_dictionary(&mut entries, &mut [], PinotType::String);
-        expected.sort_by_key(|text| text.encode_utf16().collect::<Vec<_>>());
-        assert!(entries.into_iter().eq(expected.into_iter().map(String::as_bytes)));
+        if is_ordered {
+            let new_ids;
+            (entries, new_ids) = by_sorting(&entries, data_type);
+            ids.iter_mut().for_each(|id| *id = new_ids[*id as usize]);
+        }
+        (entries, ids)
     }
 }
