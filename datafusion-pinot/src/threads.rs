@@ -7,6 +7,14 @@ use datafusion::common::runtime::JoinSet;
 
 use crate::PinotError;
 
+/// Expressions are walked recursively, and a generated condition can have thousands of terms. Only the pages that are
+/// used take memory.
+const STACK_BYTES: usize = 64 << 20;
+
+fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(STACK_BYTES)
+}
+
 /// Runs up to `count` of the futures that `work` makes at once: one here, and the others as tasks if there is a runtime.
 pub(crate) async fn run_tasks<T, F>(count: usize, work: impl Fn() -> F) -> Result<Vec<T>, DataFusionError>
 where
@@ -31,7 +39,7 @@ pub(crate) async fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, PinotError> + Send + 'static,
 ) -> Result<T, PinotError> {
     let (sender, receiver) = futures::channel::oneshot::channel();
-    std::thread::Builder::new()
+    thread()
         .name("pinot-io".into())
         .spawn(move || sender.send(work()).is_ok())
         .map_err(PinotError::io("a new thread"))?;
@@ -40,8 +48,11 @@ pub(crate) async fn unblock<T: Send + 'static>(
 
 /// Runs `work` on a thread that is inside no executor, and waits for it.
 #[cfg(feature = "export")]
-pub(crate) fn apart<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+pub(crate) fn apart<T: Send>(work: impl FnOnce() -> Result<T, PinotError> + Send) -> Result<T, PinotError> {
+    std::thread::scope(|scope| {
+        let started = thread().spawn_scoped(scope, work).map_err(PinotError::io("a new thread"))?;
+        started.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 /// Maps `items` in order on up to `threads` threads, stopping at a failure.
@@ -64,7 +75,8 @@ pub(crate) fn try_map<T: Sync, U: Send>(
         }
     };
     let mut results = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads.min(items.len())).map(|_| scope.spawn(work)).collect();
+        let helpers: Vec<_> =
+            (1..threads.min(items.len())).filter_map(|_| thread().spawn_scoped(scope, work).ok()).collect();
         let own = work();
         helpers
             .into_iter()

@@ -241,3 +241,25 @@ fn a_folder_key_cannot_shadow_a_column_in_another_case() {
     let error = run(&export, builder(&state, "server"), &state.path().join("out")).unwrap_err();
     assert_mentions(&error.to_string(), &["FRUIT", "also the name of a column"]);
 }
+
+#[test]
+fn a_condition_may_have_thousands_of_terms() {
+    let (state, terms) = (state("offline"), (0..2000).map(|term| format!("quantity + {term} < 0")).collect::<Vec<_>>());
+    let export = Export::default().with_filter(terms.join(" OR "));
+    assert_eq!(run(&export, builder(&state, "server"), &state.path().join("out")).unwrap().rows, 0);
+}
+
+#[test]
+fn a_run_that_has_lost_its_lease_publishes_nothing() {
+    let state = state("offline");
+    let out = state.path().join("out");
+    let work = out.join("_export");
+    // This is what a second run does to a store as it starts.
+    let export = Export::default().with_listener(move |_| {
+        let leases = files(&work).into_iter().filter(|file| fs::read(file).is_ok_and(|bytes| bytes == b"\"lease\""));
+        leases.for_each(|lease| fs::remove_file(lease).unwrap());
+        ControlFlow::Continue(())
+    });
+    assert_mentions(&run(&export, builder(&state, "server"), &out).unwrap_err().to_string(), &["taken over"]);
+    assert_eq!(files(&out), [].into());
+}

@@ -9,6 +9,7 @@ mod query;
 mod shell;
 mod snapshot;
 mod source;
+mod table;
 mod terminal;
 mod upload;
 mod verify;

@@ -7,17 +7,12 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::util::display::FormatOptions;
-use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion_pinot::{BatchWriter, FileFormat};
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
 
 use crate::Result;
-
-/// A table's column widths depend on all its rows, so a long result is printed as several tables of this many.
-const ROWS_PER_TABLE: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
@@ -137,7 +132,7 @@ impl Output {
         let first = first.unwrap_or_else(|| RecordBatch::new_empty(Arc::clone(&schema)));
         let mut batches = futures::stream::iter([Ok(first)]).chain(batches);
         let mut writer = match self.format {
-            None => return write_tables(sink, batches).await,
+            None => return crate::table::write(sink, batches).await,
             Some(FileFormat::Parquet) if self.results > 1 => {
                 return Err("a Parquet file holds one result, but a second statement gave one".into());
             }
@@ -171,24 +166,4 @@ fn open(path: Option<&Path>) -> io::Result<Opened> {
         .permissions(existing.map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |file| file.permissions()));
     let file = builder.tempfile_in(path.parent().unwrap_or(&path))?;
     Ok((Box::new(file.as_file().try_clone()?), Some((file, path))))
-}
-
-async fn write_tables(
-    sink: &mut impl Write,
-    mut batches: impl Stream<Item = datafusion::common::Result<RecordBatch>> + Unpin,
-) -> Result<()> {
-    let (mut page, mut rows, mut is_first) = (Vec::new(), 0, true);
-    loop {
-        let batch = batches.try_next().await?;
-        let is_last = batch.is_none();
-        rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
-        page.extend(batch);
-        if rows >= ROWS_PER_TABLE || (is_last && (rows > 0 || is_first)) {
-            writeln!(sink, "{}", pretty_format_batches_with_options(&page, &FormatOptions::new().with_null("NULL"))?)?;
-            (page, rows, is_first) = (Vec::new(), 0, false);
-        }
-        if is_last {
-            return Ok(());
-        }
-    }
 }

@@ -11,6 +11,9 @@ use crate::Result;
 use crate::output::{Format, Output, note};
 use crate::source::Tables;
 
+/// Expressions are walked recursively, and a generated condition can have thousands of terms.
+const STACK_BYTES: usize = 64 << 20;
+
 /// The flags of `query`.
 #[derive(Args)]
 #[group(skip)]
@@ -63,7 +66,8 @@ impl Query {
         (settings.memory_limit, settings.no_rules, settings.dialect) = (self.memory_limit, self.no_rules, self.dialect);
         let mut session = PinotSession::standalone(&catalog, &settings)?;
         set_up(session.context());
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
         let result = match script {
             Some(script) => runtime.block_on(self.run_script(&script, &mut session)),
             None => crate::shell::run(&mut session, &runtime, self.format),

@@ -230,4 +230,6 @@ fn only_a_copy_that_succeeds_replaces_a_file() {
         assert_eq!(run(&folder, &["query", TESTDATA, &format!("COPY (SELECT {select}) TO 'out.csv'")]).0, status);
         assert_eq!(fs::read_to_string(&file).unwrap(), text);
     }
+    let failing = "COPY (SELECT 1 / (hits - 262) FROM baseballStats) TO 'new.csv'";
+    assert!(run(&folder, &["query", TESTDATA, failing]).0 == 1 && !folder.path().join("new.csv").exists());
 }
