@@ -15,6 +15,7 @@
 //! A query gives the rows that Pinot would return, or a [`PinotError`] that says why it cannot.
 
 mod aggregate;
+mod block;
 mod builder;
 mod catalog;
 mod config;
@@ -30,6 +31,7 @@ mod filter;
 mod functions;
 mod inspect;
 mod keys;
+mod metrics;
 mod options;
 #[cfg(any(feature = "controller", feature = "object-store"))]
 mod remote;

@@ -7,10 +7,10 @@ use datafusion::common::{Result, internal_datafusion_err};
 use pinot_segment::{BLOCK_ROWS, IdSet, Rows, gather, vectorized};
 
 use super::plan::Key;
+use crate::block::{Block, Codes, SegmentColumns};
 use crate::error::IntoQueryResult;
 use crate::expr::{Function, as_column};
 use crate::keys::KeyTable;
-use crate::scan::{Block, Codes, SegmentColumns};
 use crate::words;
 
 /// A worker's own hash tables are flushed at this many keys, which keeps them in the processor's cache.

@@ -16,8 +16,9 @@ use super::segment::SegmentAggregate;
 use super::shared::{Shape, SharedGroups};
 use super::shortcuts;
 use super::totals::Totals;
+use crate::block::SegmentColumns;
 use crate::filter::{Predicate, Selection, Verdict};
-use crate::scan::{Hints, Piece, PinotScan, SegmentColumns};
+use crate::scan::{Hints, Piece, PinotScan};
 
 /// A worker claims about this many selected rows at a time.
 const CLAIM_ROWS: usize = 4 * BLOCK_ROWS as usize;

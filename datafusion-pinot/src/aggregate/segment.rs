@@ -13,9 +13,9 @@ use super::plan::{Measure, Operand, Operation};
 use super::shortcuts::TreeColumns;
 use super::slots::Slots;
 use super::totals::{Groups, Totals, Weights};
+use crate::block::{Block, SegmentColumns};
 use crate::error::IntoQueryResult;
 use crate::expr::Evaluator;
-use crate::scan::{Block, SegmentColumns};
 
 /// The most memory that a worker's dense slots take.
 const MAX_DENSE_BYTES: usize = 64 << 20;

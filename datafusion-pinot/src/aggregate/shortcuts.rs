@@ -9,10 +9,10 @@ use pinot_segment::{ColumnCursor, ColumnMetadata, DimensionUse, IndexKind, Rows,
 use super::job::Job;
 use super::plan::{AggregatePlan, Measure, Operation, Output};
 use super::totals::{Groups, Totals, Weights};
+use crate::block::SegmentColumns;
 use crate::error::IntoQueryResult;
 use crate::expr::{as_column, collect_columns, unwrap_cast};
 use crate::filter::Selection;
-use crate::scan::SegmentColumns;
 
 /// Star-trees store DOUBLEs, which hold every integer below this.
 const MAX_EXACT_INTEGER: u128 = 1 << 53;

@@ -9,8 +9,8 @@ use pinot_segment::vectorized;
 
 use super::coder::{Coder, MAX_LOCAL_KEYS};
 use super::totals::Groups;
+use crate::block::Block;
 use crate::keys::KeyTable;
-use crate::scan::Block;
 
 /// With stretches this long on average, summing each stretch beats adding its rows to their slot one by one.
 const MIN_RUN_ROWS: usize = 48;

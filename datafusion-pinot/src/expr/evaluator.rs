@@ -5,8 +5,8 @@ use datafusion::arrow::compute::concat;
 use datafusion::common::Result;
 
 use super::program::{Function, Program, Step};
+use crate::block::{Block, Codes};
 use crate::error::IntoQueryResult;
-use crate::scan::{Block, Codes};
 
 /// A larger table of results would leave the processor's cache, and the heap would grow with the segment.
 const MAX_TABLE_ENTRIES: usize = 1 << 17;

@@ -11,11 +11,12 @@ use pinot_segment::{DocSet, IdSet, PinotType, ValueSet};
 use super::node::{Conjunct, Conjunction, Node, StoredTest, settle, true_rows};
 use super::predicate::{Leaf, Predicate, Shape, Test};
 use super::prune::Verdict;
+use crate::block::{Codes, Input, SegmentColumns, StoredColumn};
 use crate::error::IntoQueryResult;
 use crate::expr::{Evaluator, Function, as_column, as_literal};
 use crate::functions::is_call_of;
 use crate::functions::json::indexed_matches;
-use crate::scan::{Codes, Input, ScanMetrics, SegmentColumns, StoredColumn};
+use crate::metrics::ScanMetrics;
 
 /// Roughly the nanoseconds that each kind of test takes for one row. Only their proportions matter.
 mod cost {

@@ -10,9 +10,9 @@ use datafusion::common::{Result, internal_err};
 use pinot_segment::{DocSet, IdSet};
 
 use super::predicate::{Leaf, Shape, Test};
+use crate::block::SegmentColumns;
 use crate::error::IntoQueryResult;
 use crate::expr::Evaluator;
-use crate::scan::SegmentColumns;
 
 /// Conjuncts are put in order again after this many blocks, by what they have really let through.
 const BLOCKS_BETWEEN_SORTS: u32 = 8;

@@ -4,8 +4,9 @@ use datafusion::common::Result;
 use pinot_segment::{ColumnMetadata, IndexKind, Key, PinotType, ValueSet};
 
 use super::predicate::{Leaf, Predicate, Shape, Test};
+use crate::block::SegmentColumns;
 use crate::error::IntoQueryResult;
-use crate::scan::{ScanMetrics, SegmentColumns};
+use crate::metrics::ScanMetrics;
 use crate::snapshot::{Snapshot, TableColumn, TableSegment};
 
 /// DataFusion's own guess for a filter that it knows nothing of.

@@ -9,7 +9,8 @@ use pinot_segment::{BLOCK_ROWS, DocSet, Rows};
 use super::Predicate;
 use super::compile::Compiler;
 use super::node::{Conjunction, Node};
-use crate::scan::{ScanMetrics, SegmentColumns};
+use crate::block::SegmentColumns;
+use crate::metrics::ScanMetrics;
 
 /// The rows of one segment that are visible and pass a predicate.
 pub(crate) struct Selection {

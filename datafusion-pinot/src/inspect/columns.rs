@@ -11,8 +11,8 @@ use datafusion::logical_expr::Accumulator;
 use pinot_segment::{BLOCK_ROWS, PinotType, Rows};
 use serde::Serialize;
 
+use crate::block::{Input, SegmentColumns};
 use crate::error::IntoQueryResult;
-use crate::scan::{Input, SegmentColumns};
 use crate::snapshot::Snapshot;
 use crate::{PinotError, threads};
 

@@ -4,15 +4,12 @@
 //! |---|---|
 //! | `pieces` | Prunes segments and deals them to partitions |
 //! | `stream` | Runs one partition: selects rows, then decodes the output for them |
-//! | `columns` | Binds the table's columns to one segment, and decodes blocks |
 //! | `hints` | Follows the dynamic filters of joins and sorts |
 //! | `top` | Keeps the rows that can be among the first of an `ORDER BY … LIMIT` |
 //! | `statistics` | Row counts and bounds for the optimizer |
 //! | `wire` | Sends a scan to another machine, and runs it there on some segments |
 
-mod columns;
 mod hints;
-mod metrics;
 mod pieces;
 mod statistics;
 mod stream;
@@ -23,7 +20,6 @@ mod wire;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use columns::{Block, Codes, Input, SegmentColumns, StoredColumn};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
@@ -40,7 +36,6 @@ use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, Push
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning, SortOrderPushdownResult};
 pub(crate) use hints::{Hint, Hints};
-pub(crate) use metrics::ScanMetrics;
 pub(crate) use pieces::Piece;
 pub(crate) use top::TopRows;
 #[cfg(feature = "distributed")]
@@ -48,6 +43,7 @@ pub(crate) use wire::ScanMessage;
 
 use crate::expr::{Program, as_column, is_movable, substitute};
 use crate::filter::Predicate;
+use crate::metrics::ScanMetrics;
 use crate::snapshot::Snapshot;
 
 /// All expressions in a scan are over the table's whole schema.

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use pinot_segment::BLOCK_ROWS;
 
-use super::{ScanMetrics, SegmentColumns, TopRows};
+use super::TopRows;
+use crate::block::SegmentColumns;
 use crate::filter::{Predicate, Verdict};
+use crate::metrics::ScanMetrics;
 use crate::snapshot::{Snapshot, TableSegment};
 
 /// Past this many segments, they share partitions: every partition costs the operators above a task and buffers.

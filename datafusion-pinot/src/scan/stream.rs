@@ -11,7 +11,8 @@ use datafusion::physical_plan::metrics::BaselineMetrics;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use pinot_segment::{BLOCK_ROWS, Rows};
 
-use super::{Hints, Piece, PinotScan, SegmentColumns};
+use super::{Hints, Piece, PinotScan};
+use crate::block::SegmentColumns;
 use crate::expr::Evaluator;
 use crate::filter::{Selection, Verdict};
 

@@ -5,7 +5,7 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::common::Result;
 use pinot_segment::Rows;
 
-use super::SegmentColumns;
+use crate::block::SegmentColumns;
 use crate::words;
 
 #[derive(Debug, Clone, Copy)]

@@ -11,8 +11,9 @@ use datafusion_proto::physical_plan::{
 };
 use datafusion_proto::protobuf::{PhysicalExprNode, Schema};
 
-use super::{PinotScan, ScanMetrics, TopRows, pieces};
+use super::{PinotScan, TopRows, pieces};
 use crate::filter::Predicate;
+use crate::metrics::ScanMetrics;
 use crate::snapshot::{TableMessage, TableSegment};
 
 /// Hints are left out: they only save work, and the operators that update them run elsewhere.

@@ -9,10 +9,11 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, col, lit};
 use pinot_segment::DocSet;
 
+use crate::block::SegmentColumns;
 use crate::config::TableFacts;
 use crate::discovery::{Half, Segment};
 use crate::filter::{Predicate, Selection, Verdict};
-use crate::scan::{ScanMetrics, SegmentColumns};
+use crate::metrics::ScanMetrics;
 use crate::snapshot::Snapshot;
 use crate::{PinotError, threads};
 

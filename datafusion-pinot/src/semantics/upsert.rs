@@ -11,11 +11,11 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, internal_datafusion_err};
 use pinot_segment::{BLOCK_ROWS, DocSet, Rows};
 
+use crate::block::{Block, SegmentColumns};
 use crate::config::{TableConfig, TableFacts, UpsertConfig};
 use crate::discovery::{RealtimeName, Segment};
 use crate::functions::convert::parse_boolean;
 use crate::keys::{KeyTable, Keys};
-use crate::scan::{Block, SegmentColumns};
 use crate::snapshot::Snapshot;
 use crate::{PinotError, threads, words};
 

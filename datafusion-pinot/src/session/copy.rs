@@ -1,4 +1,4 @@
-//! Keeps the old file when `COPY … TO` fails. DataFusion would leave the rows so far in its place.
+//! Keeps the old local file when `COPY … TO` cannot encode a row. DataFusion would leave the rows so far in its place.
 
 use std::path::PathBuf;
 

@@ -6,6 +6,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 
 use super::rules::{self, KeepDistinctCounts, PinotPushdown, YieldInJoins};
+use super::sink::AbandonFailedWrites;
 use super::{PinotSession, sql_setup};
 use crate::functions::{self, ExpandFunctions};
 
@@ -35,6 +36,7 @@ pub fn install(context: &SessionContext) -> PinotSession {
         let before_exchanges = physical.iter().position(|rule| rule.name() == "EnsureRequirements").unwrap_or(0);
         physical.insert(before_exchanges, Arc::new(PinotPushdown { moves_aggregates: true }));
         physical.push(Arc::new(YieldInJoins));
+        physical.push(Arc::new(AbandonFailedWrites));
         let logical = state.optimizers().iter().cloned().map(|rule| match rule.name() {
             "single_distinct_aggregation_to_group_by" => Arc::new(KeepDistinctCounts(rule)),
             _ => rule,

@@ -8,6 +8,7 @@ pub(crate) mod rules;
 mod scope;
 mod script;
 mod simple;
+mod sink;
 mod sql_setup;
 mod standalone;
 

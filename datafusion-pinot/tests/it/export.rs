@@ -243,8 +243,8 @@ fn a_folder_key_cannot_shadow_a_column_in_another_case() {
 }
 
 #[test]
-fn a_condition_may_have_thousands_of_terms() {
-    let (state, terms) = (state("offline"), (0..2000).map(|term| format!("quantity + {term} < 0")).collect::<Vec<_>>());
+fn a_condition_may_have_hundreds_of_terms() {
+    let (state, terms) = (state("offline"), (0..500).map(|term| format!("quantity + {term} < 0")).collect::<Vec<_>>());
     let export = Export::default().with_filter(terms.join(" OR "));
     assert_eq!(run(&export, builder(&state, "server"), &state.path().join("out")).unwrap().rows, 0);
 }

@@ -1,4 +1,4 @@
-//! `INSERT INTO` a server's directory.
+//! `INSERT INTO` a server's directory, and `COPY`.
 
 use datafusion_pinot::Dialect;
 use serde_json::json;
@@ -39,4 +39,16 @@ async fn an_insert_never_changes_a_value() {
     let mut pinot = own.with_dialect(Dialect::Pinot);
     assert_eq!(value(&mut pinot, "INSERT INTO t (id, bin, ints) VALUES (40, 'beef', [1.0, 2.0])").await, 1);
     assert_eq!(value(&mut pinot, "SELECT ints FROM t WHERE bin = 'beef'").await, json!([1, 2]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_whose_query_fails_keeps_the_old_file() {
+    let (state, select) = (state("offline"), "SELECT 1 / (value - 90000) FROM generate_series(1, 99999)");
+    let session = session(builder(&state, "server"), true);
+    for file in ["out.csv", "out.parquet"].map(|name| state.path().join(name)) {
+        std::fs::write(&file, "old").unwrap();
+        let copy = session.sql(&format!("COPY ({select}) TO '{}'", file.display())).await.unwrap();
+        assert_mentions(&copy.collect().await.unwrap_err().to_string(), &["Divide by zero"]);
+        assert_eq!(std::fs::read_to_string(file).unwrap(), "old");
+    }
 }

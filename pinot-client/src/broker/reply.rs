@@ -1,9 +1,10 @@
 //! The broker's reply, which has HTTP status 200 even when it is a failure.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, ListArray, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::array::{ArrayRef, BinaryArray, ListArray, RecordBatch, RecordBatchOptions, StringBuilder};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
@@ -105,6 +106,10 @@ fn arrow_type(name: &str) -> DataType {
     }
 }
 
+/// A JSON string, copied only if it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
 /// `zone` is the one that the broker prints timestamps in.
 pub(super) fn to_array(cells: &[&RawValue], data_type: &DataType, zone: &str) -> Fallible<ArrayRef> {
     if let DataType::List(element) = data_type {
@@ -117,12 +122,15 @@ pub(super) fn to_array(cells: &[&RawValue], data_type: &DataType, zone: &str) ->
         let elements = to_array(&lists.into_iter().flatten().flatten().collect::<Vec<_>>(), element.data_type(), zone)?;
         return Ok(Arc::new(ListArray::try_new(Arc::clone(element), offsets, elements, Some(nulls))?));
     }
-    let text = |cell: &&RawValue| match cell.get() {
-        "null" => Ok(None),
-        quoted if quoted.starts_with('"') => serde_json::from_str(quoted).map(Some),
-        other => Ok(Some(other.to_owned())),
-    };
-    let texts = cells.iter().map(text).collect::<serde_json::Result<StringArray>>()?;
+    let mut texts = StringBuilder::with_capacity(cells.len(), cells.iter().map(|cell| cell.get().len()).sum());
+    for cell in cells {
+        match cell.get() {
+            "null" => texts.append_null(),
+            quoted if quoted.starts_with('"') => texts.append_value(serde_json::from_str::<Text>(quoted)?.0),
+            other => texts.append_value(other),
+        }
+    }
+    let texts = texts.finish();
     let cast = |values: &dyn arrow::array::Array, target| {
         cast_with_options(values, target, &CastOptions { safe: false, ..CastOptions::default() })
     };

@@ -23,7 +23,7 @@ impl Default for ScanMetrics {
 }
 
 impl ScanMetrics {
-    pub(super) fn new(set: ExecutionPlanMetricsSet) -> Self {
+    pub(crate) fn new(set: ExecutionPlanMetricsSet) -> Self {
         let builder = || MetricBuilder::new(&set).with_type(MetricType::Summary);
         let counter = |name: &'static str| builder().counter(name, 0);
         Self {
