@@ -129,7 +129,9 @@ def queries(jobs: Jobs) -> Iterator[Case]:
     yield Case(name, "CLI", partial(jobs.cli, "query", jobs.server, GROUPS), peer)
     yield Case(name, "Python", lambda: datafusion_pinot.connect(jobs.server).sql(GROUPS).to_arrow(), peer)
     yield Case(name, "Ballista", partial(jobs.ballista, "query", GROUPS), peer)
-    for column, (kind, has_dictionary, _) in [item for item in COLUMNS.items() if item[0] not in ("id", "stamp", "account")]:
+    for column, (kind, has_dictionary, _) in [
+        item for item in COLUMNS.items() if item[0] not in ("id", "stamp", "account")
+    ]:
         sql, name = f"SELECT {column} FROM things", f"Read {kind}{'' if has_dictionary else ', raw'}"
         yield Case(name, "Python", partial(jobs.rows, sql), partial(jobs.duck_rows, sql), group="Read one column")
     for group, calls in SCALARS.items():
