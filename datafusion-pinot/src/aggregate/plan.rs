@@ -16,6 +16,7 @@ use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Column, IsNotNu
 use datafusion::physical_plan::aggregates::AggregateExec;
 
 use crate::expr::{Function, Program, as_column, as_literal, can_fail, is_monotonic, largest_value, only_column};
+use crate::functions::CheckedSum;
 use crate::scan::PinotScan;
 use crate::words;
 
@@ -270,11 +271,10 @@ impl Builder<'_> {
             }
         }
         let is_plain = !function.is_distinct() && *function.field().data_type() == data_type;
+        let is_sum = implementation.is::<CheckedSum>() || implementation.is::<Sum>();
         let operation = match data_type {
-            DataType::Int64 if is_plain && implementation.is::<Sum>() => Operation::SumIntegers,
-            DataType::Float64 if is_plain && (implementation.is::<Sum>() || implementation.is::<Avg>()) => {
-                Operation::SumFloats
-            }
+            DataType::Int64 if is_plain && is_sum => Operation::SumIntegers,
+            DataType::Float64 if is_plain && (is_sum || implementation.is::<Avg>()) => Operation::SumFloats,
             _ if is_plain && words::fits(&data_type) && implementation.is::<Min>() => Operation::Min,
             _ if is_plain && words::fits(&data_type) && implementation.is::<Max>() => Operation::Max,
             _ => Operation::Foreign(Arc::clone(function)),

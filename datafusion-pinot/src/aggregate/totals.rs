@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::Float64Type;
-use datafusion::common::{Result, exec_err, internal_datafusion_err};
+use datafusion::common::{Result, internal_datafusion_err};
 use pinot_segment::vectorized;
 
 use super::foreign::Foreign;
@@ -327,7 +327,7 @@ impl Totals {
             // Wrapped sums are exact whenever the true sum fits.
             if matches!(&self.measures[*measure].values, Values::Floats(sums) if sums.iter().any(|sum| sum.abs() > i64::MAX as f64))
             {
-                return exec_err!("{name} overflows a LONG: cast its argument to DOUBLE or to DECIMAL(38, 0)");
+                return Err(crate::functions::overflow(name));
             }
         }
         let mut values = Vec::with_capacity(measures.len());

@@ -26,8 +26,10 @@ pub(crate) mod time;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
+pub(crate) use aggregates::checked_sum::{CheckedSum, overflow};
 pub(crate) use aggregates::{Empty, find as find_aggregate};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 pub(crate) use expand::ExpandFunctions;
 #[cfg(feature = "export")]
@@ -77,7 +79,7 @@ pub(crate) fn aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
     aggregates::all()
 }
 
-/// Adds every function whose name the session does not have. `builder` was made from `state`.
+/// Adds every function whose name the session does not have, and checks `sum`. `builder` was made from `state`.
 pub(crate) fn register(state: &SessionState, builder: &mut SessionStateBuilder) {
     let known = builder.scalar_functions().get_or_insert_default();
     known.extend(scalars().filter(|function| state.udf(function.name()).is_err()));
@@ -85,9 +87,10 @@ pub(crate) fn register(state: &SessionState, builder: &mut SessionStateBuilder) 
     if state.udf("datetrunc").is_ok_and(|original| original.name() == "date_trunc") {
         known.push(Arc::new(PinotScalar::udf(&time::EITHER_DATETRUNC, "datetrunc", "")));
     }
-    builder
-        .aggregate_functions()
-        .get_or_insert_default()
-        .extend(aggregates().filter(|function| state.udaf(function.name()).is_err()));
+    let known = builder.aggregate_functions().get_or_insert_default();
+    known.extend(aggregates().filter(|function| state.udaf(function.name()).is_err()));
+    if state.udaf("sum").is_ok_and(|original| original.inner().is::<Sum>()) {
+        known.push(Arc::new(CheckedSum::default().into()));
+    }
     builder.expr_planners().get_or_insert_default().push(Arc::new(aggregates::TypedValues));
 }

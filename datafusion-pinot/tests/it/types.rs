@@ -139,7 +139,27 @@ async fn an_entry_that_no_selected_row_has_raises_no_error() {
 #[tokio::test]
 async fn a_sum_of_integers_is_exact_or_an_error() {
     let mut session = session(datafusion_pinot::PinotCatalog::builder().filesystem(crate::support::testdata()), true);
-    let sum = |terms| format!("SELECT SUM(hits::BIGINT * {terms}) FROM baseballStatsSplit");
-    assert_eq!(value(&mut session, &sum(2_000_000_000_001_i64)).await, 3_692_601 * 2_000_000_000_001_i64);
-    assert_mentions(&error(&mut session, &sum(3_000_000_000_000)).await, &["overflows a LONG"]);
+    let rows = "(SELECT yearID AS y, SUM(hits) AS hits FROM baseballStatsSplit GROUP BY 1)";
+    for (query, hits) in [
+        ("SELECT SUM(TERM) FROM baseballStatsSplit", 3_692_601),
+        (
+            "SELECT SUM(TERM) FROM baseballStatsSplit JOIN (SELECT DISTINCT yearID FROM baseballStats) USING (yearID)",
+            3_692_601,
+        ),
+        ("SELECT SUM(TERM) FROM YEARS GROUP BY y > 0", 3_692_601),
+        ("SELECT MAX(s) FROM (SELECT SUM(TERM) OVER (ORDER BY y) AS s FROM YEARS)", 3_692_601),
+        ("SELECT MAX(s) FROM (SELECT SUM(TERM) OVER (ORDER BY y ROWS 500 PRECEDING) AS s FROM YEARS)", 3_692_601),
+        (
+            "SELECT SUM(DISTINCT TERM) + 0 * COUNT(*) FROM (VALUES (1600000), (1600000), (1700000), (NULL)) AS t(hits)",
+            3_300_000,
+        ),
+    ] {
+        let sum = |factor: i64| query.replace("TERM", &format!("hits::BIGINT * {factor}")).replace("YEARS", rows);
+        assert_eq!(value(&mut session, &sum(2_000_000_000_001)).await, hits * 2_000_000_000_001_i64, "{query}");
+        assert_mentions(&error(&mut session, &sum(3_000_000_000_000)).await, &["overflows a LONG"]);
+    }
+    let frames = "SELECT SUM(v) OVER (ORDER BY k ROWS 1 PRECEDING) FROM (VALUES (1, 5), (2, NULL), (3, NULL), (4, 7)) AS t(k, v)";
+    for (row, expected) in [json!(5), json!(5), json!(null), json!(7)].into_iter().enumerate() {
+        assert_eq!(value(&mut session, &format!("{frames} ORDER BY k LIMIT 1 OFFSET {row}")).await, expected);
+    }
 }

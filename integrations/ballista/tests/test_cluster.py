@@ -117,6 +117,11 @@ def test_pinots_functions_and_dialect_give_the_local_answers(cluster, testdata):
     assert cluster.differences(arguments, statements, "--cluster-cores", "2") == []
 
 
+def test_a_sum_that_overflows_only_between_tasks_is_an_error(cluster, events):
+    with pytest.raises(RuntimeError, match="overflows a LONG"):
+        run(cluster.command("query", events, "SELECT SUM(id * 2000000000) FROM events", "--cluster-cores", "8"))
+
+
 def test_every_type_crosses_the_network(cluster, unpack):
     data = unpack("cases/matrix-1.5.1.tar.gz") / "data"
     assert cluster.differences([data], ["SELECT * FROM sample"]) == []

@@ -1,5 +1,6 @@
 //! Pinot's aggregates, as expressions over DataFusion's own and the few in `summaries`.
 
+pub(crate) mod checked_sum;
 mod summaries;
 
 use std::ops::RangeInclusive;
