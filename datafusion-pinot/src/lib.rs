@@ -41,8 +41,10 @@ mod session;
 mod snapshot;
 mod table;
 mod threads;
+mod times;
 mod verify;
 mod words;
+mod workarounds;
 mod write;
 
 pub use builder::PinotCatalogBuilder;

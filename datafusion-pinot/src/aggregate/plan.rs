@@ -212,7 +212,10 @@ impl Builder<'_> {
         let summary = value.of_column.as_ref().map(|(column, _)| snapshot.summary(*column));
         let is_plain = as_column(&value.expr).is_some();
         let monotonic_in = match value.of_column {
-            Some((column, _)) if !is_plain && is_monotonic(&value.expr, &snapshot.schema) => {
+            Some((column, _))
+                if !is_plain
+                    && is_monotonic(&value.expr, &snapshot.schema, snapshot.summary(column).bounds.as_ref()) =>
+            {
                 self.operand(Arc::new(Column::new(snapshot.schema.field(column).name(), column)))
             }
             _ => None,

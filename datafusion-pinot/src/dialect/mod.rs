@@ -22,7 +22,7 @@ pub(crate) use options::Options;
 
 use crate::session::names::{self, Matching};
 use crate::write::guard_casts;
-use crate::{PinotError, PinotTable};
+use crate::{PinotError, PinotTable, times};
 
 /// Whose meanings SQL has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -48,7 +48,8 @@ impl FromStr for Dialect {
 
 impl Dialect {
     pub(crate) async fn plan(self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
-        PinotTable::opened_once(self.plan_statement(state, statement)).await
+        let plan = PinotTable::opened_once(self.plan_statement(state, times::as_assignment(statement))).await?;
+        times::check_statement(plan, self, state.config_options())
     }
 
     async fn plan_statement(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {

@@ -53,6 +53,7 @@ impl Options {
         let text = |tokens: &[&Token]| tokens.iter().map(ToString::to_string).collect::<String>();
         if let [set, Token::Word(key), Token::Eq, value @ ..] = plain.as_slice()
             && is_word(set, "SET")
+            && !crate::times::is_zone_setting(&key.value)
         {
             self.0.push((key.value.clone(), text(value).trim_matches('\'').to_owned()));
             return tokens.clear();
@@ -91,6 +92,8 @@ pub(super) fn handles_nulls(statement: &mut Statement) -> Result<bool> {
         let is = |text: &str| value.to_string().eq_ignore_ascii_case(&format!("'{text}'"));
         if key.value.eq_ignore_ascii_case("enableNullHandling") {
             handles_nulls = is("true");
+        } else if crate::times::is_zone_setting(&key.value) {
+            return plan_err!("Pinot has no query option {key}: give each function its time zone");
         } else if UNSUPPORTED.iter().any(|name| key.value.eq_ignore_ascii_case(name)) && !is("false") {
             let hint = if key.value.eq_ignore_ascii_case("skipUpsert") {
                 ": --as-stored gives every version of each row"

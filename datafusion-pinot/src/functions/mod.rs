@@ -34,7 +34,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 pub(crate) use expand::ExpandFunctions;
 #[cfg(feature = "export")]
 pub(crate) use expand::expand;
-pub(crate) use predicates::is_comparison;
+pub(crate) use predicates::{any_of, is_comparison};
 use scalar::{Function, PinotScalar};
 pub(crate) use scalar::{is_call_of, ordered_argument};
 

@@ -65,7 +65,7 @@ pub(crate) fn is_comparison(registered: &str) -> bool {
 }
 
 /// A balanced tree, so that a long list does not nest deeply.
-fn any_of(mut tests: Vec<Expr>) -> Expr {
+pub(crate) fn any_of(mut tests: Vec<Expr>) -> Expr {
     if tests.len() <= 1 {
         return tests.pop().unwrap_or(lit(false));
     }

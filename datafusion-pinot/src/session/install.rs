@@ -66,6 +66,7 @@ pub(super) fn add_functions(state: &mut SessionState) {
         let mut builder =
             SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
         functions::register(state, &mut builder);
+        crate::times::register(state, &mut builder, &mut rules);
         *state = builder.with_analyzer_rules(rules).build();
     }
 }

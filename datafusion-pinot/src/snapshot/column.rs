@@ -22,6 +22,8 @@ pub(crate) struct TableColumn {
     pub(crate) shows_nulls: bool,
     /// Whether it is the table's time column.
     pub(crate) is_time: bool,
+    /// Its date-time format as the schema spells it, or else each that its segments have.
+    pub(crate) time_formats: Vec<String>,
     pub(super) absent: Absent,
     pub(super) summary: OnceLock<ColumnSummary>,
 }

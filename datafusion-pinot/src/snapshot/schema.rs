@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, Schema, SchemaRef,
 };
 use datafusion::common::ScalarValue;
-use pinot_segment::{ColumnMetadata, DecimalShape, PinotType};
+use pinot_segment::{ColumnMetadata, ColumnRole, DecimalShape, PinotType};
 
 use super::column::{Absent, TableColumn, UNKNOWN_DEFAULT};
 use super::{TableSegment, json};
@@ -30,6 +30,7 @@ struct Declared<'a> {
     /// Its entry in the table's schema.
     field: Option<&'a FieldSpec>,
     default: Option<serde_json::Value>,
+    time_formats: Vec<String>,
 }
 
 /// The columns of the table's schema, or else of all its segments, where the newest decides types. They are sorted
@@ -52,12 +53,19 @@ fn declared<'a>(
         }
     };
     let mut stored: BTreeMap<&str, &ColumnMetadata> = BTreeMap::new();
+    let mut formats: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     let unlisted = known.iter().find_map(|metadata| metadata.unlisted_time_column.as_ref());
     let columns = known.iter().flat_map(|metadata| &metadata.columns).chain(unlisted);
     for column in columns.filter(|column| is_shown(&column.name)) {
         let chosen = stored.entry(&column.name).or_insert(column);
         if chosen.fault.is_some() {
             *chosen = column;
+        }
+        if let ColumnRole::DateTime { format, .. } = &column.role {
+            let seen = formats.entry(&column.name).or_default();
+            if !format.is_empty() && !seen.contains(format) {
+                seen.push(format.clone());
+            }
         }
     }
     let stored = stored.into_iter().map(|(name, column)| {
@@ -71,6 +79,7 @@ fn declared<'a>(
                 default: unlisted
                     .filter(|column| column.name == name)
                     .and_then(|column| Some(column.default.clone()?.into())),
+                time_formats: formats.remove(name).unwrap_or_default(),
             },
         )
     });
@@ -84,6 +93,7 @@ fn declared<'a>(
                 map_value_type: field.map_value_type(),
                 field: Some(field),
                 default: Some(field.default_value(is_metric)),
+                time_formats: field.format.iter().cloned().collect(),
             },
         )
     });
@@ -97,7 +107,7 @@ pub(super) fn of(
 ) -> Result<(SchemaRef, Vec<TableColumn>), PinotError> {
     let text = if options.utf8 { DataType::Utf8 } else { DataType::Utf8View };
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
-    let mut add = |name: &str, data_type, is_single_value, arrow_type, is_nullable, absent| {
+    let mut add = |name: &str, data_type, is_single_value, arrow_type, is_nullable, absent, time_formats| {
         let (shows_nulls, is_time) = (options.nulls == Nulls::Null && is_nullable, facts.time_column() == Some(name));
         fields.push(Field::new(name, arrow_type, true));
         columns.push(TableColumn {
@@ -107,6 +117,7 @@ pub(super) fn of(
             is_nullable,
             shows_nulls,
             is_time,
+            time_formats,
             absent,
             summary: OnceLock::new(),
         });
@@ -140,11 +151,12 @@ pub(super) fn of(
             arrow_type,
             options.as_stored || facts.is_nullable(field),
             absent,
+            column.time_formats,
         );
     }
     if options.virtual_columns {
-        add("$docId", PinotType::Int, true, DataType::Int32, false, Absent::DocId);
-        add("$segmentName", PinotType::String, true, text.clone(), false, Absent::SegmentName(text));
+        add("$docId", PinotType::Int, true, DataType::Int32, false, Absent::DocId, Vec::new());
+        add("$segmentName", PinotType::String, true, text.clone(), false, Absent::SegmentName(text), Vec::new());
     }
     Ok((Arc::new(Schema::new(fields)), columns))
 }

@@ -77,6 +77,8 @@ impl ColumnMessage {
             is_nullable: self.is_nullable,
             shows_nulls: self.shows_nulls,
             is_time: self.is_time,
+            // Only planning reads them.
+            time_formats: Vec::new(),
             absent: match self.absent.ok_or_else(invalid)? {
                 AbsentMessage::Value(value) => Absent::Value((&value).try_into()?),
                 AbsentMessage::Unknown(reason) => Absent::Unknown(reason),

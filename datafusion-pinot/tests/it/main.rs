@@ -22,4 +22,6 @@ mod mock;
 mod object_store;
 mod sql_logic;
 mod support;
+#[cfg(feature = "import")]
+mod times;
 mod types;

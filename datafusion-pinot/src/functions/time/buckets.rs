@@ -25,6 +25,13 @@ fn granularity(text: &str) -> Fallible<(i64, Unit)> {
     Ok((size.ok_or_else(|| format!("{text:?} is not a granularity such as 15:MINUTES"))?.into(), Unit::parse(unit)?))
 }
 
+fn bucketing_zone(name: &str) -> Fallible<Zone> {
+    if name.starts_with("UTC+") || name.starts_with("UTC-") {
+        return Err(format!("Pinot may take the time zone {name:?} for UTC: write an offset as +05:30").into());
+    }
+    Zone::of_buckets(name)
+}
+
 /// Prints each instant. A text is made once for the nearby rows that share it.
 pub(super) fn print_all(instants: &Int64Array, pattern: &Pattern, zone: &Zone) -> Fallible<ArrayRef> {
     let (mut texts, mut text, resolution) = (StringViewBuilder::new(), String::new(), pattern.resolution());
@@ -57,7 +64,7 @@ pub(super) fn convert(arguments: &Arguments) -> Fallible<ArrayRef> {
     let (input, output) = (TimeFormat::parse(&arguments.fixed(1)?)?, output_format(&arguments.fixed(2)?)?);
     let (steps, step_unit) = granularity(&arguments.fixed(3)?)?;
     let (period, bucket_zone) =
-        (Period::of_granularity(steps, step_unit)?, arguments.optional(4)?.as_deref().map(Zone::parse).transpose()?);
+        (Period::of_granularity(steps, step_unit)?, arguments.optional(4)?.as_deref().map(bucketing_zone).transpose()?);
     let instants: Int64Array = match &input {
         TimeFormat::Epoch { unit, size } => {
             arguments.longs(0)?.unary(|value| unit.convert(value.wrapping_mul(*size), Unit::MILLIS))
@@ -92,7 +99,7 @@ pub(super) fn convert(arguments: &Arguments) -> Fallible<ArrayRef> {
 }
 
 /// Local time can go backwards.
-fn is_steady(zone: Option<&Option<String>>) -> bool {
+pub(super) fn is_steady(zone: Option<&Option<String>>) -> bool {
     zone.is_none_or(|name| name.as_deref().is_some_and(|name| Zone::parse(name).is_ok_and(|zone| zone.is_fixed())))
 }
 
@@ -112,7 +119,8 @@ pub(super) fn print_is_ordered(literals: &[Option<String>]) -> Option<usize> {
 pub(super) fn truncate(arguments: &Arguments) -> Fallible<ArrayRef> {
     let unit = |at| arguments.optional(at)?.as_deref().map(Unit::parse).transpose();
     let (period, input) = (Period::named(&arguments.fixed(0)?)?, unit(2)?.unwrap_or(Unit::MILLIS));
-    let (zone, output) = (super::zone_at(arguments, 3)?, unit(4)?.unwrap_or(input));
+    let zone = arguments.optional(3)?.map_or(Ok(Zone::UTC), |name| Zone::of_buckets(&name))?;
+    let output = unit(4)?.unwrap_or(input);
     arguments.map_longs::<Int64Type>(1, |value| {
         Ok(Unit::MILLIS.convert(period.floor(input.convert(value, Unit::MILLIS), &zone)?, output))
     })

@@ -3,7 +3,9 @@
 use std::ops::RangeInclusive;
 
 use chrono::{NaiveDate, NaiveDateTime};
+use datafusion::arrow::datatypes::DataType;
 
+use super::DAY;
 use super::joda::Pattern;
 use super::units::Unit;
 use super::zone::{Zone, civil, millis, parse_offset};
@@ -13,7 +15,7 @@ use crate::functions::Fallible;
 const MADE_UP_START_MILLIS: i64 = 31_536_000_000;
 
 /// `U` is the unit of an epoch, which results can have more of than inputs.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum TimeFormat<U = Unit> {
     /// A count of steps since 1970, each of `size` units. A timestamp counts milliseconds.
     Epoch { unit: U, size: i64 },
@@ -61,6 +63,40 @@ impl TimeFormat {
         matches!(self, Self::Epoch { unit: Unit::DAYS, .. })
     }
 
+    /// Whether each value names a day of the calendar, and no time of day.
+    pub(crate) fn has_whole_days(&self) -> bool {
+        match self {
+            Self::Epoch { .. } => self.is_days(),
+            Self::Text { pattern, .. } => pattern.as_ref().is_some_and(|pattern| pattern.resolution() == DAY),
+        }
+    }
+
+    /// Whether values that are stored as `data_type` are in the order of their times.
+    pub(crate) fn is_in_order(&self, data_type: &DataType) -> bool {
+        match self {
+            Self::Epoch { .. } => data_type.is_integer(),
+            Self::Text { pattern: None, .. } => false,
+            Self::Text { pattern: Some(pattern), .. } if data_type.is_string() => pattern.sorts_as_text(),
+            Self::Text { pattern: Some(pattern), .. } => data_type.is_integer() && pattern.sorts_as_number(),
+        }
+    }
+
+    /// Whether its clock never goes back or skips.
+    pub(crate) fn is_steady(&self) -> bool {
+        match self {
+            Self::Epoch { .. } => true,
+            Self::Text { zone, .. } => zone.is_fixed(),
+        }
+    }
+
+    /// The same format on the clock of UTC.
+    pub(super) fn in_utc(self) -> Self {
+        match self {
+            Self::Epoch { .. } => self,
+            Self::Text { pattern, .. } => Self::Text { pattern, zone: Zone::UTC },
+        }
+    }
+
     /// The column's value for an instant, as text, rounded down.
     pub(crate) fn format(&self, millis: i64) -> Fallible<String> {
         match self {
@@ -91,7 +127,7 @@ impl TimeFormat {
         };
         let is_rounded_down = matches!(self, Self::Epoch { unit, .. } if *unit < Unit::MILLIS);
         let bounds = value(start)?..=value(end.checked_add(is_rounded_down.into())?)?;
-        (start > MADE_UP_START_MILLIS && !bounds.is_empty()).then_some(bounds)
+        (start > MADE_UP_START_MILLIS && !bounds.is_empty() && self.is_in_order(&DataType::Int64)).then_some(bounds)
     }
 }
 
@@ -137,6 +173,9 @@ mod tests {
         assert_eq!(bounds("5:MINUTES:EPOCH", (5_680_000 * 60_000, 5_680_799 * 60_000)), Some(5_680_000..=5_680_799));
         assert_eq!(bounds("EPOCH|MICROSECONDS", (1 << 40, 1 << 40)), Some(1000 << 40..=(1000 << 40) + 1000));
         assert_eq!(bounds("EPOCH|DAYS", (MADE_UP_START_MILLIS, 1_704_239_999_983)), None);
+        let year = (1_704_067_200_000, 1_735_776_000_000);
+        assert_eq!(bounds("SIMPLE_DATE_FORMAT|yyyyMMdd", year), Some(20_240_101..=20_250_102));
+        assert_eq!(bounds("SIMPLE_DATE_FORMAT|MMddyyyy", year), None);
     }
 
     #[test]

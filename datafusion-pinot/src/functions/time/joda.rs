@@ -35,6 +35,24 @@ impl Item {
     fn is_number(&self) -> bool {
         matches!(*self, Self::Field(letter, count) if "yYxweDdKhHkmsS".contains(letter) || (letter == 'M' && count < 3))
     }
+
+    fn has_digits(&self) -> bool {
+        match self {
+            Self::Text(text) => text.is_ascii_digit(),
+            Self::Field(letter, _) => self.is_number() || *letter == 'Z',
+        }
+    }
+
+    /// Whether it prints more digits at some times than at others. A full year does, from 10000 on.
+    fn varies_in_width(&self) -> bool {
+        match *self {
+            Self::Field('y' | 'Y' | 'x', count) => count != 2,
+            Self::Field('D', count) => count < 3,
+            Self::Field('S' | 'e', _) => false,
+            Self::Field(_, count) => self.is_number() && count < 2,
+            Self::Text(_) => false,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -66,26 +84,41 @@ impl Fields {
         given.max().filter(|(item, _)| *item > 0).map(|(_, value)| value.into())
     }
 
+    /// Joda sets the year and then the week, and then both again, since a week can lie in the year before or after.
+    /// So `2025-01` under `yyyy-ww` is 29 December 2025.
+    fn week_of_calendar_year(&self, year: i32, week: u32) -> Option<NaiveDate> {
+        let in_week = |date: NaiveDate, weekday| NaiveDate::from_isoywd_opt(date.iso_week().year(), week, weekday);
+        let weekday = Weekday::try_from(u8::try_from(self.get("eE").unwrap_or(1) - 1).ok()?).ok()?;
+        let first = in_week(NaiveDate::from_yo_opt(year, 1)?, weekday)?;
+        let second = first.with_year(year).or_else(|| first.pred_opt()?.with_year(year))?;
+        let has_time = self.get("aKhHkmsS").is_some();
+        in_week(second, if has_time { second.weekday() } else { Weekday::Mon })
+    }
+
     fn local(&self) -> Option<i64> {
         // A date with no year is in 2000, so that February 29 exists.
-        let year = self.get("yYx").unwrap_or(if self.get("MdD").is_some() { 2000 } else { 1970 }).try_into().ok()?;
+        let year = self.get("yYx").unwrap_or(if self.get("MdDweE").is_some() { 2000 } else { 1970 }).try_into().ok()?;
         let number = |letters| u32::try_from(self.get(letters).unwrap_or(1)).ok();
         let mut date = match (self.get("D"), self.get("xw")) {
             (Some(_), _) => NaiveDate::from_yo_opt(year, number("D")?)?,
-            (_, Some(_)) if self.get("Md").is_none() => {
-                // Joda keeps the weekday of the start of 1970, a Thursday.
-                NaiveDate::from_isoywd_opt(
-                    year,
-                    number("w")?,
-                    if self.get("x").is_some() { Weekday::Mon } else { Weekday::Thu },
-                )?
-            }
+            (_, Some(_)) if self.get("Md").is_none() => match self.get("x") {
+                Some(_) => NaiveDate::from_isoywd_opt(year, number("w")?, Weekday::Mon)?,
+                None => self.week_of_calendar_year(year, number("w")?)?,
+            },
             _ => NaiveDate::from_ymd_opt(year, number("M")?, number("d")?)?,
         };
         if let Some(weekday) = self.get("eE") {
             (1..=7).contains(&weekday).then_some(())?;
             date =
                 date.checked_add_signed(TimeDelta::days(weekday - i64::from(date.weekday().number_from_monday())))?;
+        }
+        // Joda makes no sense of a weekday with no week or day, or of a week that the day is not in.
+        let has_day = self.get("dD").is_some();
+        let lacks_week = self.get("eE").is_some() && self.get("xw").is_none() && !has_day;
+        let has_other_week =
+            self.get("MdD").and(self.get("w")).is_some_and(|week| week != i64::from(date.iso_week().week()));
+        if lacks_week || has_other_week {
+            return None;
         }
         let within = |letters, range: std::ops::RangeInclusive<i64>| match self.get(letters) {
             Some(value) => range.contains(&value).then_some(value),
@@ -152,7 +185,24 @@ impl Pattern {
     pub(super) fn never_repeats(&self) -> bool {
         let has_full_year = self.0.iter().any(|item| matches!(item, Item::Field('y', count) if *count != 2));
         let present = ["M", "d", "H", "m", "s", "S"].map(|letter| self.has(letter));
-        has_full_year && !self.has("xweEDaKhk") && present.is_sorted_by(|coarse, fine| coarse >= fine)
+        // Under `yyyyMd`, both 11 January and 1 November are 2024111.
+        let mut digit_runs = self.0.split(|item| !item.has_digits());
+        let splits_one_way = digit_runs.all(|run| run.iter().filter(|item| item.varies_in_width()).count() <= 1);
+        has_full_year && splits_one_way && !self.has("xweEDaKhk") && present.is_sorted_by(|coarse, fine| coarse >= fine)
+    }
+
+    /// Whether it has fields of fixed width from the year down, so that texts of years 0 to 9999 sort as their times.
+    pub(super) fn sorts_as_text(&self) -> bool {
+        let order = [('y', 4), ('M', 2), ('d', 2), ('H', 2), ('m', 2), ('s', 2), ('S', 3)];
+        let fields = self.0.iter().filter_map(|item| match *item {
+            Item::Field(letter, count) => Some((letter, count)),
+            Item::Text(_) => None,
+        });
+        matches!(self.0.first(), Some(Item::Field(..))) && order.starts_with(&fields.collect::<Vec<_>>())
+    }
+
+    pub(super) fn sorts_as_number(&self) -> bool {
+        self.sorts_as_text() && self.0.iter().all(Item::is_number)
     }
 
     /// The stretch of local time within which its text cannot change.

@@ -1,11 +1,19 @@
 //! Functions of time, which Pinot keeps as numbers.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `format`, `joda`, `units`, `zone` | Pinot's date-time formats, and their parts |
+//! | `buckets`, `recent` | `DATETIMECONVERT` and `DATETRUNC` |
+//! | `columns`, `zoned` | What the rule in `times` calls, for time columns and for time zones |
 
 mod buckets;
+mod columns;
 mod format;
 mod joda;
 mod recent;
 mod units;
 mod zone;
+mod zoned;
 
 use std::sync::Arc;
 
@@ -18,7 +26,9 @@ pub(crate) use format::{TimeFormat, parse_timestamp, print_timestamp};
 use joda::Pattern;
 use recent::Recent;
 use units::{OutputUnit, Period, Unit};
-use zone::{Zone, civil};
+pub(crate) use zone::Zone;
+use zone::civil;
+pub(crate) use zoned::{in_zone, own_name, shows_a_clock};
 
 use super::arguments::{Arguments, Call};
 use super::convert::timestamp_type;
@@ -28,6 +38,28 @@ use super::{Fallible, Function, call};
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
+
+/// The functions that give one field of a time.
+const FIELDS: &[&str] = &[
+    "year",
+    "yearofweek",
+    "yow",
+    "quarter",
+    "month",
+    "monthofyear",
+    "week",
+    "weekofyear",
+    "dayofyear",
+    "doy",
+    "day",
+    "dayofmonth",
+    "dayofweek",
+    "dow",
+    "hour",
+    "minute",
+    "second",
+    "millisecond",
+];
 
 pub(super) const FREE: &[Function] = &[
     Function::kernel(&["date_time_convert"], 4..=5, buckets::converted_type, buckets::convert)
@@ -66,31 +98,7 @@ pub(super) const FREE: &[Function] = &[
     })
     .ordered_in(buckets::print_is_ordered),
     Function::kernel(&["fromdatetime"], 2..=4, LONG, from_date_time),
-    Function::kernel(
-        &[
-            "year",
-            "yearofweek",
-            "yow",
-            "quarter",
-            "month",
-            "monthofyear",
-            "week",
-            "weekofyear",
-            "dayofyear",
-            "doy",
-            "day",
-            "dayofmonth",
-            "dayofweek",
-            "dow",
-            "hour",
-            "minute",
-            "second",
-            "millisecond",
-        ],
-        1..=2,
-        INT,
-        field,
-    ),
+    Function::kernel(FIELDS, 1..=2, INT, field),
     Function::kernel(&["dateadd", "timestampadd", "datediff", "timestampdiff"], 3..=3, LONG, |arguments| {
         let (period, first, second) = (Period::named(&arguments.fixed(0)?)?, arguments.longs(1)?, arguments.longs(2)?);
         arguments.map_rows::<Int64Array, _>(|row| match arguments.name.ends_with("add") {
@@ -108,6 +116,12 @@ pub(super) const RESERVED: &[Function] = &[
     Function::kernel(&["datetrunc"], 2..=5, LONG, buckets::truncate).ordered_in(buckets::truncate_is_ordered),
     Function::rewrite(&["now"], 0..=0, |_| Ok(now())),
     Function::rewrite(&["totimestamp"], 1..=1, |call| call.converted(0, &timestamp_type())),
+    Function::kernel(&["readtime"], 3..=3, columns::time_type, columns::read_time).ordered_in(columns::is_ordered),
+    Function::kernel(&["readdate"], 3..=3, columns::DATE, columns::read_date).ordered_in(columns::is_ordered),
+    Function::kernel(&["tryreadtime"], 3..=3, columns::time_type, columns::read_time),
+    Function::kernel(&["tryreaddate"], 3..=3, columns::DATE, columns::read_date),
+    Function::kernel(&["firstat", "lastat", "firston", "laston"], 4..=4, columns::bound_type, columns::bound),
+    Function::kernel(&["instantof"], 2..=2, zoned::instant_type, zoned::instant_of),
 ];
 
 /// DataFusion has `datetrunc` as another name of `date_trunc`, but only for two arguments and a time.

@@ -18,6 +18,10 @@ impl Unit {
         Ok(Self(pinot_segment::to_millis(1_000_000, name).ok_or_else(|| format!("{name:?} is not a unit of time"))?))
     }
 
+    pub(super) fn nanos(self) -> i64 {
+        self.0
+    }
+
     /// Rounds towards zero, and saturates.
     #[inline]
     pub(crate) fn convert(self, count: i64, to: Self) -> i64 {

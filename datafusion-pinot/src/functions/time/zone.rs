@@ -8,16 +8,36 @@ use chrono_tz::Tz;
 use super::{DAY, HOUR, MINUTE};
 use crate::functions::Fallible;
 
-/// The abbreviations that Java's `TimeZone` takes besides the database's own names.
-const SHORT_IDS: [(&str, &str); 8] = [
-    ("PST", "America/Los_Angeles"),
-    ("CST", "America/Chicago"),
+/// What abbreviations mean in a date-time format. Elsewhere `EST`, `MST` and `HST` are fixed offsets, or unknown.
+const SHORT_IDS: [(&str, &str); 28] = [
+    ("ACT", "Australia/Darwin"),
+    ("AET", "Australia/Sydney"),
+    ("AGT", "America/Argentina/Buenos_Aires"),
+    ("ART", "Africa/Cairo"),
     ("AST", "America/Anchorage"),
+    ("BET", "America/Sao_Paulo"),
+    ("BST", "Asia/Dhaka"),
+    ("CAT", "Africa/Harare"),
+    ("CNT", "America/St_Johns"),
+    ("CST", "America/Chicago"),
+    ("CTT", "Asia/Shanghai"),
+    ("EAT", "Africa/Addis_Ababa"),
+    ("ECT", "CET"),
+    ("EST", "America/New_York"),
+    ("HST", "Pacific/Honolulu"),
+    ("IET", "America/Indiana/Indianapolis"),
     ("IST", "Asia/Kolkata"),
     ("JST", "Asia/Tokyo"),
-    ("CTT", "Asia/Shanghai"),
-    ("ECT", "Europe/Paris"),
-    ("AET", "Australia/Sydney"),
+    ("MIT", "Pacific/Apia"),
+    ("MST", "America/Denver"),
+    ("NET", "Asia/Yerevan"),
+    ("NST", "Pacific/Auckland"),
+    ("PLT", "Asia/Karachi"),
+    ("PNT", "America/Phoenix"),
+    ("PRT", "America/Puerto_Rico"),
+    ("PST", "America/Los_Angeles"),
+    ("SST", "Pacific/Guadalcanal"),
+    ("VST", "Asia/Ho_Chi_Minh"),
 ];
 
 const REMEMBERED_DAYS: usize = 512;
@@ -27,6 +47,16 @@ pub(crate) enum Zone {
     Fixed(i64),
     /// With some days that had one offset throughout, each in the high half of a word whose low half is that offset.
     Region(Tz, Box<[AtomicI64; REMEMBERED_DAYS]>),
+}
+
+impl PartialEq for Zone {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Fixed(offset), Self::Fixed(other)) => offset == other,
+            (Self::Region(region, _), Self::Region(other, _)) => region == other,
+            _ => false,
+        }
+    }
 }
 
 pub(super) fn civil(local: i64) -> Fallible<NaiveDateTime> {
@@ -73,7 +103,15 @@ impl Zone {
         Self::parse(SHORT_IDS.iter().find(|(short, _)| *short == name).map_or(name, |(_, region)| region))
     }
 
-    pub(super) fn is_fixed(&self) -> bool {
+    /// The zone of `DATETRUNC` or of `DATETIMECONVERT`'s buckets, where Pinot knows no abbreviation.
+    pub(super) fn of_buckets(name: &str) -> Fallible<Self> {
+        match SHORT_IDS.iter().find(|(short, _)| *short == name) {
+            Some((_, region)) => Err(format!("Pinot has no time zone {name:?} here: name one such as {region}").into()),
+            None => Self::parse(name),
+        }
+    }
+
+    pub(crate) fn is_fixed(&self) -> bool {
         matches!(self, Self::Fixed(_))
     }
 
@@ -108,6 +146,12 @@ impl Zone {
             }
         }
         Ok(None)
+    }
+
+    /// The instant that SQL means by `local`: the later if the clocks showed it twice, and just after a gap if never.
+    pub(super) fn instant_in_sql(&self, local: i64) -> Fallible<i64> {
+        civil(local)?;
+        self.instant_near(local, self.offset_at(local + DAY)?)
     }
 
     /// The instant that shows `local`: at `offset` if that is possible, and just after a gap if none does.

@@ -4,10 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use datafusion::arrow::datatypes::TimeUnit;
+use datafusion::datasource::file_format::parquet::Int96Coercer;
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 
 use super::cells::{Chunk, Failure};
 use super::{Import, csv, ndjson};
@@ -55,7 +59,16 @@ pub(super) fn located(file: &Path) -> impl Fn(Failure) -> PinotError {
 }
 
 pub(super) fn parquet(file: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>, Failure> {
-    Ok(ParquetRecordBatchReaderBuilder::try_new(File::open(file)?)?.with_batch_size(8192))
+    let file = File::open(file)?;
+    let mut metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+    // As nanoseconds, the INT96 times that Spark writes would wrap outside the years 1677 to 2262.
+    if let Some(schema) =
+        Int96Coercer::new(metadata.parquet_schema(), metadata.schema(), &TimeUnit::Microsecond).coerce()
+    {
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+        metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)?;
+    }
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata).with_batch_size(8192))
 }
 
 impl Import {

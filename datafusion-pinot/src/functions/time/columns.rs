@@ -1,0 +1,161 @@
+//! Between the values of a time column and SQL's dates and timestamps.
+//!
+//! Each function takes a value, the column's format and the session's zone.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Date32Array, Int64Array, StringViewArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+
+use super::format::TimeFormat;
+use super::units::Unit;
+use super::zone::Zone;
+use super::zoned::{counts_of, nanos_in};
+use super::{DAY, buckets};
+use crate::functions::Fallible;
+use crate::functions::arguments::{Arguments, Call};
+use crate::functions::scalar::Returns;
+
+const MILLI: i128 = 1_000_000;
+
+/// The first and the last millisecond of the years that have four digits.
+const YEAR_0: i64 = -62_167_219_200_000;
+const END_OF_9999: i64 = 253_402_300_799_999;
+
+pub(super) const DATE: Returns = |_| Ok(DataType::Date32);
+
+/// The coarsest unit, from milliseconds down, that loses nothing of the format's values.
+fn unit_of(format: &TimeFormat) -> TimeUnit {
+    match format {
+        TimeFormat::Epoch { unit, .. } if unit.nanos() == 1 => TimeUnit::Nanosecond,
+        TimeFormat::Epoch { unit, .. } if *unit < Unit::MILLIS => TimeUnit::Microsecond,
+        _ => TimeUnit::Millisecond,
+    }
+}
+
+pub(super) fn time_type(call: &Call) -> Fallible<DataType> {
+    Ok(DataType::Timestamp(unit_of(&TimeFormat::parse(&call.fixed(1)?)?), Some(call.fixed(2)?.into())))
+}
+
+pub(super) fn is_ordered(literals: &[Option<String>]) -> Option<usize> {
+    let is_epoch = matches!(TimeFormat::parse(literals[1].as_ref()?).ok()?, TimeFormat::Epoch { .. });
+    (is_epoch && buckets::is_steady(literals.get(2))).then_some(0)
+}
+
+/// Maps each value. One that fails is NULL for `TRY_CAST`, and otherwise an error.
+fn map_each<T, U, A: FromIterator<Option<U>>>(
+    arguments: &Arguments,
+    values: impl Iterator<Item = Option<T>>,
+    map: impl Fn(T) -> Fallible<U>,
+) -> Fallible<A> {
+    if arguments.name.starts_with("try") {
+        Ok(values.map(|value| map(value?).ok()).collect())
+    } else {
+        values.map(|value| value.map(&map).transpose()).collect()
+    }
+}
+
+fn out_of_range(value: i64) -> Box<dyn std::error::Error + Send + Sync> {
+    format!("the time {value} is out of range").into()
+}
+
+/// The instants, in the [unit of the format](unit_of).
+fn instants(arguments: &Arguments, format: &TimeFormat) -> Fallible<Int64Array> {
+    let TimeFormat::Epoch { unit, size } = format else {
+        return map_each(arguments, arguments.texts(0)?.iter(), |text| format.instant(text));
+    };
+    let values = arguments.longs(0)?;
+    match unit.nanos() / nanos_in(unit_of(format)) * size {
+        1 => Ok(values),
+        step => map_each(arguments, values.iter(), |value| value.checked_mul(step).ok_or_else(|| out_of_range(value))),
+    }
+}
+
+pub(super) fn read_time(arguments: &Arguments) -> Fallible<ArrayRef> {
+    let format = TimeFormat::parse(&arguments.fixed(1)?)?;
+    Ok(cast(&instants(arguments, &format)?, arguments.returns.data_type())?)
+}
+
+/// The format, and the zone whose days count. A value that names a day means that day in any zone.
+fn for_days(arguments: &Arguments) -> Fallible<(TimeFormat, Zone)> {
+    let format = TimeFormat::parse(&arguments.fixed(1)?)?;
+    if format.has_whole_days() { Ok((format.in_utc(), Zone::UTC)) } else { Ok((format, super::zone_at(arguments, 2)?)) }
+}
+
+pub(super) fn read_date(arguments: &Arguments) -> Fallible<ArrayRef> {
+    let (format, zone) = for_days(arguments)?;
+    let per_milli = Unit::MILLIS.nanos() / nanos_in(unit_of(&format));
+    let dates: Date32Array = map_each(arguments, instants(arguments, &format)?.iter(), |instant| {
+        let millis = instant.div_euclid(per_milli);
+        let day = millis.saturating_add(zone.offset_at(millis)?).div_euclid(DAY);
+        i32::try_from(day).map_err(|_| out_of_range(instant))
+    })?;
+    Ok(Arc::new(dates))
+}
+
+/// The fourth argument says whether the column holds text.
+pub(super) fn bound_type(call: &Call) -> Fallible<DataType> {
+    Ok(if call.fixed(3)? == "true" { DataType::Utf8View } else { DataType::Int64 })
+}
+
+/// The bound of a column's values from an instant on (`firstat`) or up to it (`lastat`), or likewise for a whole day
+/// (`firston`, `laston`). The values must be in the order of their times, and the zones fixed.
+pub(super) fn bound(arguments: &Arguments) -> Fallible<ArrayRef> {
+    let is_first = arguments.name.starts_with("first");
+    let (counts, unit) = counts_of(&arguments.array(0)?)?;
+    let (format, shift) = if arguments.name.ends_with("on") {
+        let (format, zone) = for_days(arguments)?;
+        let into_day = if is_first { 0 } else { i128::from(DAY) * MILLI - 1 };
+        (format, into_day - i128::from(zone.offset_at(0)?) * MILLI)
+    } else {
+        (TimeFormat::parse(&arguments.fixed(1)?)?, 0)
+    };
+    let nanos = counts.iter().map(|count| Some(i128::from(count?) * i128::from(nanos_in(unit)) + shift));
+    if let TimeFormat::Epoch { unit, size } = format {
+        let step = i128::from(unit.nanos()) * i128::from(size);
+        let steps = |nanos: i128| (nanos + if is_first { step - 1 } else { 0 }).div_euclid(step);
+        let saturated = |nanos| steps(nanos).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        return Ok(Arc::new(nanos.map(|nanos| nanos.map(saturated)).collect::<Int64Array>()));
+    }
+    let printed = nanos.map(|nanos| nanos.map(|nanos| Printed::at(nanos, &format)).transpose());
+    if arguments.returns.data_type().is_string() {
+        let texts = printed.map(|printed| Ok(printed?.map(|printed| printed.text_bound(is_first))));
+        Ok(Arc::new(texts.collect::<Fallible<StringViewArray>>()?))
+    } else {
+        let numbers = printed.map(|printed| printed?.map(|printed| printed.number_bound(is_first)).transpose());
+        Ok(Arc::new(numbers.collect::<Fallible<Int64Array>>()?))
+    }
+}
+
+/// The last value of a pattern that is not after some instant.
+struct Printed {
+    text: String,
+    /// Whether it is that very instant.
+    is_exact: bool,
+}
+
+impl Printed {
+    fn at(nanos: i128, format: &TimeFormat) -> Fallible<Self> {
+        let offset = match format {
+            TimeFormat::Text { zone, .. } => zone.offset_at(0)?,
+            TimeFormat::Epoch { .. } => 0,
+        };
+        let millis = nanos.div_euclid(MILLI).min((END_OF_9999 - offset).into());
+        if millis < i128::from(YEAR_0 - offset) {
+            // As text and as a number, this is below every time.
+            return Ok(Self { text: "-1".to_owned(), is_exact: false });
+        }
+        let text = format.format(millis.try_into()?)?;
+        Ok(Self { is_exact: i128::from(format.instant(&text)?) * MILLI == nanos, text })
+    }
+
+    fn text_bound(self, is_first: bool) -> String {
+        // All values have one width, so the next is the first that sorts after this longer text.
+        if is_first && !self.is_exact { self.text + "+" } else { self.text }
+    }
+
+    fn number_bound(self, is_first: bool) -> Fallible<i64> {
+        Ok(self.text.parse::<i64>()? + i64::from(is_first && !self.is_exact))
+    }
+}

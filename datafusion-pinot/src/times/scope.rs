@@ -1,0 +1,178 @@
+//! The columns that an expression can see, and where their values come from.
+
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::{Column, ExprSchema, Result, plan_datafusion_err, plan_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, TableScan, lit};
+
+use super::{call, mixing};
+use crate::PinotTable;
+use crate::functions::time::TimeFormat;
+
+/// The aggregate and window functions whose result is one of the values of their first argument.
+const PICKERS: [&str; 8] = ["min", "max", "any_value", "first_value", "last_value", "nth_value", "lag", "lead"];
+
+/// The format of a time column.
+#[derive(Debug)]
+pub(super) struct Format {
+    text: String,
+    pub(super) parsed: TimeFormat,
+}
+
+impl Format {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let parsed = TimeFormat::parse(text).map_err(|cause| plan_datafusion_err!("{cause}"))?;
+        Ok(Self { text: text.to_owned(), parsed })
+    }
+
+    /// Calls `readtime`, `readdate` or one of their kin on a value of this format.
+    pub(super) fn read(&self, function: &str, value: Expr, zone: &str) -> Result<Expr> {
+        call(function, vec![value, lit(&self.text), lit(zone)])
+    }
+
+    /// The format of a value that comes from any of several places.
+    fn shared(formats: impl Iterator<Item = Result<Option<Self>>>) -> Result<Option<Self>> {
+        let formats = formats.collect::<Result<Vec<_>>>()?;
+        let Some(first) = formats.iter().flatten().next() else { return Ok(None) };
+        for format in &formats {
+            if format.as_ref().is_none_or(|format| format.parsed != first.parsed) {
+                let other = format.as_ref().map_or("none", |format| &format.text);
+                return plan_err!(
+                    "some values of a time have the format {}, and others have {other}: convert each before they meet",
+                    first.text
+                );
+            }
+        }
+        Ok(formats.into_iter().flatten().next())
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Scope<'a> {
+    pub(super) inputs: Vec<&'a LogicalPlan>,
+    /// What a correlated subquery can see besides, from the nearest outwards.
+    pub(super) outer: Vec<&'a LogicalPlan>,
+}
+
+fn find<'a>(plans: &[&'a LogicalPlan], column: &Column) -> Option<(&'a LogicalPlan, usize)> {
+    plans.iter().find_map(|plan| Some((*plan, plan.schema().maybe_index_of_column(column)?)))
+}
+
+impl ExprSchema for Scope<'_> {
+    fn field_from_column(&self, column: &Column) -> Result<&FieldRef> {
+        let (plan, at) = find(&self.inputs, column).ok_or_else(|| plan_datafusion_err!("there is no {column}"))?;
+        Ok(plan.schema().field(at))
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn of(input: &'a LogicalPlan) -> Self {
+        Self { inputs: vec![input], outer: Vec::new() }
+    }
+
+    /// It is `Null` for an invalid expression, which DataFusion's own analysis reports.
+    pub(super) fn type_of(&self, expr: &Expr) -> DataType {
+        expr.get_type(self).unwrap_or(DataType::Null)
+    }
+
+    pub(super) fn outer_field(&self, column: &Column) -> Option<&FieldRef> {
+        find(&self.outer, column).map(|(plan, at)| plan.schema().field(at))
+    }
+
+    /// The format of the time column whose values `expr` gives unchanged.
+    pub(super) fn format_of(&self, expr: &Expr) -> Result<Option<Format>> {
+        let data_type = self.type_of(expr);
+        if data_type.is_numeric() || data_type.is_string() { self.trace(expr) } else { Ok(None) }
+    }
+
+    fn trace(&self, expr: &Expr) -> Result<Option<Format>> {
+        let of_column = |plans, column| find(plans, column).map_or(Ok(None), |(plan, at)| format_of_output(plan, at));
+        match expr {
+            Expr::Column(column) => of_column(&self.inputs, column),
+            Expr::OuterReferenceColumn(_, column) => of_column(&self.outer, column),
+            Expr::Alias(alias) => self.trace(&alias.expr),
+            Expr::ScalarSubquery(subquery) => format_of_output(&subquery.subquery, 0),
+            Expr::Cast(cast) => {
+                let (from, to) = (self.type_of(&cast.expr), cast.field.data_type());
+                let keeps_value = from.is_integer() && to.is_integer() || from.is_string() && to.is_string();
+                if keeps_value { self.trace(&cast.expr) } else { Ok(None) }
+            }
+            Expr::AggregateFunction(call) if PICKERS.contains(&call.func.name()) => {
+                self.trace_any(call.params.args.iter().take(1))
+            }
+            Expr::WindowFunction(call) if PICKERS.contains(&call.fun.name()) => {
+                self.trace_any(call.params.args.iter().take(1))
+            }
+            Expr::ScalarFunction(call) if mixing::CHOOSERS.contains(&call.name()) => self.trace_any(call.args.iter()),
+            Expr::Case(case) => {
+                let results = case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
+                self.trace_any(results.map(AsRef::as_ref))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// A literal among the choices, as in `COALESCE(ts, 0)`, is taken to have the format of the others.
+    fn trace_any<'e>(&self, choices: impl Iterator<Item = &'e Expr>) -> Result<Option<Format>> {
+        Format::shared(choices.filter(|choice| choice.as_literal().is_none()).map(|choice| self.trace(choice)))
+    }
+}
+
+fn format_of_output(plan: &LogicalPlan, at: usize) -> Result<Option<Format>> {
+    let scope = Scope { inputs: plan.inputs(), outer: Vec::new() };
+    let trace = |expr: Option<&Expr>| expr.map_or(Ok(None), |expr| scope.trace(expr));
+    match plan {
+        LogicalPlan::TableScan(scan) => format_of_scanned(scan, at),
+        LogicalPlan::Projection(projection) => trace(projection.expr.get(at)),
+        LogicalPlan::Distinct(Distinct::On(distinct)) => trace(distinct.select_expr.get(at)),
+        LogicalPlan::SubqueryAlias(alias) => format_of_output(&alias.input, at),
+        LogicalPlan::Union(union) => Format::shared(union.inputs.iter().map(|input| format_of_output(input, at))),
+        LogicalPlan::Aggregate(aggregate) => {
+            // Grouping sets put a column of their own between the keys and the aggregates.
+            let first_aggregate = aggregate.schema.fields().len() - aggregate.aggr_expr.len();
+            match at.checked_sub(first_aggregate) {
+                Some(at) => trace(aggregate.aggr_expr.get(at)),
+                None => {
+                    let keys = datafusion::logical_expr::utils::grouping_set_to_exprlist(&aggregate.group_expr)?;
+                    trace(keys.get(at).copied())
+                }
+            }
+        }
+        LogicalPlan::Window(window) => match at.checked_sub(window.input.schema().fields().len()) {
+            Some(at) => trace(window.window_expr.get(at)),
+            None => format_of_output(&window.input, at),
+        },
+        LogicalPlan::Filter(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Join(_)
+        | LogicalPlan::Unnest(_)
+        | LogicalPlan::Subquery(_)
+        | LogicalPlan::Repartition(_)
+        | LogicalPlan::Distinct(Distinct::All(_)) => {
+            scope.trace(&Column::from(plan.schema().qualified_field(at)).into())
+        }
+        _ => Ok(None),
+    }
+}
+
+fn format_of_scanned(scan: &TableScan, at: usize) -> Result<Option<Format>> {
+    let at = scan.projection.as_ref().map_or(at, |projection| projection[at]);
+    if let Some(view) = scan.source.get_logical_plan() {
+        return format_of_output(&view, at);
+    }
+    let Ok(provider) = source_as_provider(&scan.source) else { return Ok(None) };
+    let Some(table) = provider.downcast_ref::<PinotTable>() else { return Ok(None) };
+    let column = &table.snapshot.columns[at];
+    let formats = column.time_formats.iter().map(|text| Format::parse(text)).collect::<Result<Vec<_>>>()?;
+    if let Some(other) = formats.iter().find(|format| format.parsed != formats[0].parsed) {
+        return plan_err!(
+            "the segments of {} have both {} and {} as the format of {:?}: pass its schema with --config",
+            table.name(),
+            formats[0].text,
+            other.text,
+            column.name
+        );
+    }
+    Ok(formats.into_iter().next())
+}
