@@ -41,17 +41,17 @@ impl<'a> TimeCast<'a> {
 }
 
 /// The SQL planner casts a BIGINT to seconds on its way to a timestamp. This takes that step out for a time column.
-pub(super) fn without_seconds(expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
-    let Some(outer) = TimeCast::of(expr) else { return Ok(None) };
-    let Some(inner) = TimeCast::of(outer.value) else { return Ok(None) };
+pub(super) fn without_seconds(expr: &Expr, scope: &Scope) -> Option<Expr> {
+    let outer = TimeCast::of(expr)?;
+    let inner = TimeCast::of(outer.value)?;
     let is_planners = matches!(
         (inner.target, outer.target),
         (DataType::Timestamp(TimeUnit::Second, from), DataType::Timestamp(TimeUnit::Nanosecond, to)) if from == to
     );
-    if is_planners && scope.type_of(inner.value) == DataType::Int64 && scope.format_of(inner.value)?.is_some() {
-        return Ok(Some(outer.apply(inner.value.clone(), outer.target.clone())));
-    }
-    Ok(None)
+    // Values of several formats are converted, or reported, when their turn comes.
+    let is_plain_number = || matches!(scope.format_of(inner.value), Ok(None));
+    let is_needless = is_planners && scope.type_of(inner.value) == DataType::Int64 && !is_plain_number();
+    is_needless.then(|| outer.apply(inner.value.clone(), outer.target.clone()))
 }
 
 impl Times<'_> {

@@ -122,6 +122,10 @@ impl Times<'_> {
                 }
                 Ok(has_changed)
             }
+            Expr::WindowFunction(call) if ["lag", "lead"].contains(&call.fun.name()) => {
+                // The value and its default, but not the offset between them.
+                self.unify_all(call.params.args.iter_mut().step_by(2), scope)
+            }
             Expr::ScalarFunction(call) => match call.func.name() {
                 "nvl2" => self.unify_all(call.args.iter_mut().skip(1), scope),
                 name if CHOOSERS.contains(&name) || name == "make_array" => self.unify_all(&mut call.args, scope),

@@ -12,7 +12,7 @@
 //! | `bounds` | Turns a comparison with a constant into one of stored values, which can prune |
 //! | `casts`, `calls` | `CAST` and `AT TIME ZONE`; functions |
 //! | `planning` | Gets such queries past the SQL planner, which checks types before any rule runs |
-//! | `statements` | `SET TIME ZONE` and `CREATE VIEW` |
+//! | `statements` | `SET TIME ZONE`, `CREATE VIEW` and `PREPARE` |
 //!
 //! DataFusion analyzes some plans twice, so the rule must leave its own results meaning the same.
 

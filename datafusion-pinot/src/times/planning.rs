@@ -1,9 +1,12 @@
 //! Stand-ins that DataFusion's SQL planner accepts, and that the rule replaces.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion::common::{DFSchema, Result, exec_err, internal_err};
+use datafusion::common::{DFSchema, Result, exec_err, internal_err, plan_datafusion_err};
+use datafusion::config::ConfigOptions;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::functions::datetime::date_bin::DateBinFunc;
 use datafusion::functions::datetime::date_part::DatePartFunc;
@@ -17,21 +20,23 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, TimezoneInfo};
 
-use super::is_time;
+use super::{is_time, is_utc};
 use crate::functions::convert::timestamp_type;
 
 /// The zone of the type `TIMESTAMPTZ` until the rule puts in the session's. To anything else it is UTC.
 pub(super) const SESSION_ZONE: &str = "-0000";
 
 pub(super) fn register(state: &SessionState, builder: &mut SessionStateBuilder) {
+    let types = Arc::new(ZonedTypes::default());
+    types.follow(state.config_options());
     let lenient = |name| {
         let original = state.udf(name).ok().filter(|original| time_argument(original).is_some())?;
-        Some(Arc::new(ScalarUDF::from(TakesTimeColumns::new(original))))
+        Some(Arc::new(ScalarUDF::from(TakesTimeColumns::new(original, Arc::clone(&types)))))
     };
     let functions = ["date_trunc", "date_part", "date_bin", "to_char"].into_iter().filter_map(lenient);
     builder.scalar_functions().get_or_insert_default().extend(functions);
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(Planner { date_part: lenient("date_part") }));
-    builder.type_planner().get_or_insert_with(|| Arc::new(ZonedTypes));
+    builder.type_planner().get_or_insert(types);
 }
 
 /// DataFusion's own function, if `function` stands in for one.
@@ -50,18 +55,34 @@ pub(super) fn time_argument(function: &ScalarUDF) -> Option<usize> {
 }
 
 /// One of DataFusion's functions, typed as if a number or a text in the place of its time were a timestamp.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug)]
 struct TakesTimeColumns {
     original: Arc<ScalarUDF>,
     aliases: Vec<String>,
     signature: Signature,
+    /// DataFusion tells only functions that a setting has changed, so this one passes that on.
+    types: Arc<ZonedTypes>,
+}
+
+impl PartialEq for TakesTimeColumns {
+    fn eq(&self, other: &Self) -> bool {
+        self.original == other.original
+    }
+}
+
+impl Eq for TakesTimeColumns {}
+
+impl Hash for TakesTimeColumns {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.original.hash(state);
+    }
 }
 
 impl TakesTimeColumns {
-    fn new(original: Arc<ScalarUDF>) -> Self {
+    fn new(original: Arc<ScalarUDF>, types: Arc<ZonedTypes>) -> Self {
         // That name is Pinot's function.
         let aliases = original.aliases().iter().filter(|alias| *alias != "datetrunc").cloned().collect();
-        Self { original, aliases, signature: Signature::variadic_any(Volatility::Immutable) }
+        Self { original, aliases, signature: Signature::variadic_any(Volatility::Immutable), types }
     }
 }
 
@@ -76,6 +97,11 @@ impl ScalarUDFImpl for TakesTimeColumns {
 
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    fn with_updated_config(&self, options: &ConfigOptions) -> Option<ScalarUDF> {
+        self.types.follow(options);
+        None
     }
 
     fn documentation(&self) -> Option<&Documentation> {
@@ -93,7 +119,10 @@ impl ScalarUDFImpl for TakesTimeColumns {
         {
             *time = Arc::new(Field::new(time.name(), timestamp_type(), true));
         }
-        let arg_fields = &fields_with_udf(&fields, self.original.as_ref())?;
+        let arg_fields = &fields_with_udf(&fields, self.original.as_ref()).map_err(|_| {
+            let types: Vec<String> = given.arg_fields.iter().map(|field| field.data_type().to_string()).collect();
+            plan_datafusion_err!("{} does not take arguments of these types: {}", self.name(), types.join(", "))
+        })?;
         self.original.return_field_from_args(ReturnFieldArgs { arg_fields, ..given })
     }
 
@@ -179,15 +208,27 @@ impl ExprPlanner for Planner {
     }
 }
 
-/// Keeps `TIMESTAMPTZ` apart from `AT TIME ZONE`, and from `TIMESTAMP` in a session that has set no zone.
-#[derive(Debug)]
-struct ZonedTypes;
+/// Makes `TIMESTAMPTZ` an instant in a session that has set no zone, where DataFusion takes it for `TIMESTAMP`.
+#[derive(Debug, Default)]
+struct ZonedTypes {
+    /// DataFusion's own type then has that zone, which also holds where no analyzer runs.
+    has_other_zone: AtomicBool,
+}
+
+impl ZonedTypes {
+    fn follow(&self, options: &ConfigOptions) {
+        self.has_other_zone.store(options.execution.time_zone.as_deref().is_some_and(|zone| !is_utc(zone)), Relaxed);
+    }
+}
 
 impl TypePlanner for ZonedTypes {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
         let ast::DataType::Timestamp(digits, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) = sql_type else {
             return Ok(None);
         };
+        if self.has_other_zone.load(Relaxed) {
+            return Ok(None);
+        }
         let unit = match digits {
             Some(0) => TimeUnit::Second,
             Some(3) => TimeUnit::Millisecond,

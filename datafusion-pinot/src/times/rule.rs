@@ -7,7 +7,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan, Union, cast};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, Union, cast};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::casts::{TimeCast, without_seconds};
@@ -105,8 +106,11 @@ impl Times<'_> {
     }
 
     fn node(self, node: LogicalPlan, scope: &Scope, inputs_changed: bool) -> Result<Transformed<LogicalPlan>> {
-        if matches!(node, LogicalPlan::TableScan(_)) {
-            return self.in_session_zone(node);
+        if let LogicalPlan::TableScan(scan) = &node {
+            return match with_filter_above(scan)? {
+                Some(filtered) => Ok(Transformed::yes(self.plan(filtered, &scope.outer)?.data)),
+                None => self.in_session_zone(node),
+            };
         }
         let visible = [&scope.inputs[..], &scope.outer[..]].concat();
         let node = node.map_subqueries(|subquery| self.plan(subquery, &visible))?;
@@ -122,9 +126,9 @@ impl Times<'_> {
             }
             _ => {}
         }
-        let is_values = matches!(node, LogicalPlan::Values(_));
+        let has_fixed_types = matches!(node, LogicalPlan::Values(_) | LogicalPlan::RecursiveQuery(_));
         let node = if has_changed { Transformed::yes(with_new_types(node)?) } else { Transformed::no(node) };
-        if is_values { node.transform_data(|values| self.in_session_zone(values)) } else { Ok(node) }
+        if has_fixed_types { node.transform_data(|rows| self.in_session_zone(rows)) } else { Ok(node) }
     }
 
     /// Each key has its own input, since the two can have columns of one name.
@@ -183,7 +187,7 @@ impl Times<'_> {
         }
         let or_same = |new: Option<Expr>, old| new.map_or(Transformed::no(old), Transformed::yes);
         expr.transform_down_up(
-            |expr| Ok(or_same(without_seconds(&expr, scope)?, expr)),
+            |expr| Ok(or_same(without_seconds(&expr, scope), expr)),
             |mut expr| {
                 let has_changed = self.mix(&mut expr, scope)?;
                 let mut result = or_same(self.replacement(&expr, scope)?, expr);
@@ -213,6 +217,14 @@ impl Times<'_> {
             _ => bounds::on_stored_values(expr, scope),
         }
     }
+}
+
+/// The same rows with the scan's filters in a node of their own. It has some if the plan was optimized before.
+fn with_filter_above(scan: &TableScan) -> Result<Option<LogicalPlan>> {
+    let Some(filter) = conjunction(scan.filters.iter().cloned()) else { return Ok(None) };
+    let table = LogicalPlanBuilder::scan(scan.table_name.clone(), Arc::clone(&scan.source), None)?;
+    let columns = scan.projected_schema.columns().into_iter().map(Expr::Column);
+    table.filter(filter)?.project(columns)?.build().map(Some)
 }
 
 /// Casts those columns of `plan` that hold times to `types`.

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as PlannedStatement};
+use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement as PlannedStatement, cast};
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::parser::{ResetStatement, Statement};
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, Set};
 
-use super::{is_utc, known_zone, rule, session_zone};
+use super::rule::{ResolveTimes, mark_view};
+use super::scope::Scope;
+use super::{is_time, is_utc, known_zone, session_zone};
 use crate::Dialect;
 
 const SETTING: &str = "datafusion.execution.time_zone";
@@ -40,13 +44,15 @@ pub(crate) fn as_assignment(statement: Statement) -> Statement {
     Statement::Statement(Box::new(assignment))
 }
 
-/// Refuses a zone that would not hold, and keeps DataFusion from coercing the times in a new view.
+/// Refuses a zone that would not hold, and keeps DataFusion from misreading the times in a statement that it stores.
 pub(crate) fn check_statement(plan: LogicalPlan, dialect: Dialect, options: &ConfigOptions) -> Result<LogicalPlan> {
     let zone = match &plan {
         LogicalPlan::Statement(PlannedStatement::SetVariable(set)) if set.variable == SETTING => {
             known_zone(&set.value)?
         }
-        LogicalPlan::Statement(_) => return Ok(plan),
+        LogicalPlan::Statement(PlannedStatement::SetVariable(_) | PlannedStatement::ResetVariable(_)) => {
+            return Ok(plan);
+        }
         _ => session_zone(options)?,
     };
     if dialect == Dialect::Pinot && !is_utc(zone) {
@@ -56,9 +62,24 @@ pub(crate) fn check_statement(plan: LogicalPlan, dialect: Dialect, options: &Con
     }
     match plan {
         LogicalPlan::Ddl(DdlStatement::CreateView(mut view)) => {
-            view.input = Arc::new(rule::mark_view(Arc::unwrap_or_clone(view.input), options)?);
+            view.input = Arc::new(mark_view(Arc::unwrap_or_clone(view.input), options)?);
             Ok(LogicalPlan::Ddl(DdlStatement::CreateView(view)))
+        }
+        // DataFusion optimizes it now, and analyzes it only when it runs.
+        LogicalPlan::Statement(PlannedStatement::Prepare(mut prepare)) => {
+            prepare.input = Arc::new(ResolveTimes.analyze(Arc::unwrap_or_clone(prepare.input), options)?);
+            Ok(LogicalPlan::Statement(PlannedStatement::Prepare(prepare)))
+        }
+        LogicalPlan::Statement(PlannedStatement::Execute(mut execute)) => {
+            execute.parameters = execute.parameters.into_iter().map(time_as_text).collect();
+            Ok(LogicalPlan::Statement(PlannedStatement::Execute(execute)))
         }
         other => Ok(other),
     }
+}
+
+/// A parameter is cast to the type of its placeholder. If that is a number, a date would become its count of days,
+/// whereas its text is an error.
+fn time_as_text(parameter: Expr) -> Expr {
+    if is_time(&Scope::default().type_of(&parameter)) { cast(parameter, DataType::Utf8) } else { parameter }
 }

@@ -178,10 +178,18 @@ async fn a_time_column_is_a_time_wherever_it_stands() {
         ("CREATE VIEW v AS SELECT id, ms FROM t WHERE ms BETWEEN DATE '2024-01-01' AND DATE '2024-01-02'", ""),
         ("SELECT id FROM v WHERE ms > TIMESTAMP '2024-01-01 00:00:00'", "1"),
         ("CREATE TABLE copied AS SELECT CAST(secs AS TIMESTAMP) AS at FROM t WHERE id = 1", ""),
+        ("SELECT CAST(CASE WHEN id = 1 THEN ms ELSE current_date END AS TIMESTAMP) FROM t WHERE id = 1", "2024-01-01T20:00:00"),
+        ("PREPARE p(DATE) AS SELECT id FROM t WHERE CAST(secs AS DATE) = $1 AND ms > $1", ""),
+        ("EXECUTE p(DATE '2024-01-01')", "1"),
+        ("PREPARE untyped AS SELECT id FROM t WHERE ms > $1", ""),
         ("SELECT * FROM copied", "2024-01-01T20:00:00"),
     ]).await;
 
+    assert_mentions(&error(&mut session, "EXECUTE untyped(DATE '2024-01-01')").await, &["'2024-01-01'", "Int64"]);
+
     let context = session.context().clone();
+    context.sql("PREPARE own(DATE) AS SELECT id FROM t WHERE ms <= $1").await.unwrap();
+    assert_eq!(as_text(&context.sql("EXECUTE own('2024-01-01')").await.unwrap().collect().await.unwrap()), "0");
     context.sql("CREATE VIEW w AS SELECT id FROM t WHERE ms <= DATE '2024-01-01'").await.unwrap();
     assert_eq!(as_text(&context.sql("SELECT * FROM w").await.unwrap().collect().await.unwrap()), "0");
 }
@@ -215,6 +223,7 @@ async fn any_other_number_against_a_time_is_an_error() {
         "SELECT 1 FROM t WHERE COALESCE(id, current_date) > current_date",
         "SELECT id FROM t UNION SELECT current_date",
         "SELECT id FROM t INTERSECT SELECT current_date",
+        "SELECT lag(id, 1, current_date) OVER (ORDER BY id) FROM t",
         "SELECT date_trunc('day', n) FROM t",
         "CREATE VIEW v AS SELECT 1 FROM t WHERE n IN (current_date)",
     ] {
@@ -318,7 +327,9 @@ async fn the_session_zone_holds_or_is_an_error() {
                     "2",
                 ),
                 ("INSERT INTO t (id, seen) SELECT 9, seen FROM t WHERE id = 0", "1"),
-                ("SET TIME ZONE DEFAULT", ""),
+                ("SELECT hour(x) FROM generate_series(TIMESTAMPTZ '2024-01-01', TIMESTAMPTZ '2024-01-01', INTERVAL '1 day') g(x)", "0"),
+            ("WITH RECURSIVE r(x) AS (SELECT seen FROM t WHERE id = 0 UNION ALL SELECT x + INTERVAL '1 hour' FROM r WHERE hour(x) < 20) SELECT hour(x) FROM r ORDER BY 1", "19, 20"),
+            ("SET TIME ZONE DEFAULT", ""),
                 ("SELECT hour(seen) FROM t WHERE id = 9 ORDER BY 1", "0, 5, 5"),
             ],
         )
