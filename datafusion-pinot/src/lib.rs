@@ -43,6 +43,7 @@ mod table;
 mod threads;
 mod verify;
 mod words;
+mod workarounds;
 mod write;
 
 pub use builder::PinotCatalogBuilder;

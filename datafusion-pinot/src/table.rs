@@ -6,15 +6,15 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
-use datafusion::datasource::TableType;
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::{TableType, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableSource};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::lock::Mutex;
@@ -71,15 +71,17 @@ impl PinotTable {
     }
 
     pub(crate) async fn find_async(discovery: &Arc<Discovery>, name: TableName) -> Result<Option<Self>, PinotError> {
-        if let Some(snapshot) = discovery.snapshot_if_current(&name) {
-            return Ok(Some(Self::new(discovery, name, snapshot)));
-        }
         let is_it = |table: &&Self| Arc::ptr_eq(&table.discovery, discovery) && table.name == name;
         if let Ok(Some(table)) = OPENED.try_with(|opened| opened.borrow().iter().find(is_it).cloned()) {
             return Ok(Some(table));
         }
-        let discovery = Arc::clone(discovery);
-        let found = unblock(move || Self::find(&discovery, name)).await?;
+        let found = match discovery.snapshot_if_current(&name) {
+            Some(snapshot) => Some(Self::new(discovery, name, snapshot)),
+            None => {
+                let discovery = Arc::clone(discovery);
+                unblock(move || Self::find(&discovery, name)).await?
+            }
+        };
         let _ = OPENED.try_with(|opened| opened.borrow_mut().extend(found.clone()));
         Ok(found)
     }
@@ -114,20 +116,48 @@ impl PinotTable {
         self.snapshot.rows
     }
 
+    /// Whether the table was opened after the session's statement began.
+    fn is_current(&self, session: &dyn Session) -> bool {
+        session.execution_props().query_execution_start_time.is_some_and(|start| SystemTime::from(start) <= self.as_of)
+    }
+
+    async fn look_again(&self) -> Result<Self, PinotError> {
+        let found = Self::find_async(&self.discovery, self.name.clone()).await?;
+        found.ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))
+    }
+
+    /// Looks now at the tables of `plan` that were opened earlier, as those of a view were. Inside
+    /// [`opened_once`](Self::opened_once), all the uses of one table then see the same rows.
+    pub(crate) async fn bind(plan: &LogicalPlan, session: &dyn Session) -> Result<()> {
+        let stale = |source: &Arc<dyn TableSource>| {
+            source_as_provider(source).ok()?.downcast_ref::<Self>().filter(|table| !table.is_current(session)).cloned()
+        };
+        let mut tables = Vec::new();
+        plan.apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::TableScan(scan) => tables.extend(stale(&scan.source)),
+                LogicalPlan::Dml(insert) => tables.extend(stale(&insert.target)),
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        for table in tables {
+            *table.latest.lock().await = Some(table.look_again().await?);
+        }
+        Ok(())
+    }
+
     /// A table that was opened for this very query is not looked at again, so all its scans see the same rows.
     async fn snapshot_for(&self, session: &dyn Session) -> Result<Arc<Snapshot>, PinotError> {
-        let start = session.execution_props().query_execution_start_time.map(SystemTime::from);
-        let is_current = |table: &Self| start.is_some_and(|start| start <= table.as_of);
-        if is_current(self) {
+        if self.is_current(session) {
             return Ok(Arc::clone(&self.snapshot));
         }
         let mut latest = self.latest.lock().await;
-        let found = match latest.take().filter(is_current) {
-            Some(table) => Some(table),
-            None => Self::find_async(&self.discovery, self.name.clone()).await?,
+        let found = match latest.take().filter(|table| table.is_current(session)) {
+            Some(table) => table,
+            None => self.look_again().await?,
         };
-        let table = latest
-            .insert(found.ok_or_else(|| PinotError::Invalid(format!("the table {} no longer exists", self.name)))?);
+        let table = latest.insert(found);
         Ok(self.nulls.map_or(Arc::clone(&table.snapshot), |nulls| table.snapshot.showing(nulls)))
     }
 
@@ -179,11 +209,16 @@ impl TableProvider for PinotTable {
 
     async fn insert_into(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        crate::write::insert_into(self, input, operation).await
+        // By now DataFusion has cast the values, so only a rule that ran before can have kept them whole.
+        if !session.as_any().downcast_ref().is_some_and(crate::write::guards_inserts) {
+            let reason = "INSERT needs a context on which `datafusion_pinot::install` has been called";
+            return Err(PinotError::refused(self.name(), reason).into());
+        }
+        crate::write::insert_into(self, self.snapshot_for(session).await?, input, operation).await
     }
 
     async fn scan(

@@ -36,12 +36,12 @@ pub struct SegmentReader {
 }
 
 /// Failures are not kept, since the next try may meet no shortage of memory or descriptors.
-fn get_or_open<T>(slot: &OnceLock<Arc<T>>, open: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+pub(crate) fn get_or_open<T>(slot: &OnceLock<T>, open: impl FnOnce() -> Result<T>) -> Result<&T> {
     if let Some(opened) = slot.get() {
-        return Ok(Arc::clone(opened));
+        return Ok(opened);
     }
-    let opened = Arc::new(open()?);
-    Ok(Arc::clone(slot.get_or_init(|| opened)))
+    let opened = open()?;
+    Ok(slot.get_or_init(|| opened))
 }
 
 impl SegmentReader {
@@ -82,16 +82,16 @@ impl SegmentReader {
     /// The column called `name`.
     pub fn column(&self, name: &str) -> Result<Arc<Column>> {
         let position = self.position(name)?;
-        get_or_open(&self.columns[position], || {
-            Column::open(&self.metadata, &self.metadata.columns[position], &self.storage)
-        })
+        let open = || Column::open(&self.metadata, &self.metadata.columns[position], &self.storage).map(Arc::new);
+        get_or_open(&self.columns[position], open).cloned()
     }
 
     /// The tree at `position` in [`SegmentMetadata::star_trees`].
     pub fn star_tree(&self, position: usize) -> Result<Arc<StarTree>> {
         let slot =
             self.star_trees.get(position).ok_or_else(|| error!(InvalidRequest, "there is no star-tree {position}"));
-        get_or_open(slot.in_file(self.metadata.path())?, || StarTree::open(self, &self.metadata.star_trees[position]))
+        let open = || StarTree::open(self, &self.metadata.star_trees[position]).map(Arc::new);
+        get_or_open(slot.in_file(self.metadata.path())?, open).cloned()
     }
 
     /// Streams every row of the columns whose names do not start with `$`. Decimals come as text.

@@ -14,10 +14,12 @@
 //! | `job` | Shares segments between workers |
 //! | `segment` | Aggregates the blocks of one segment |
 //! | `shortcuts` | Answers for a segment from a star-tree or from its bounds |
+//! | `integer_sums` | Finds the sums that overflow |
 //! | `output` | Turns the shared groups into batches |
 
 mod coder;
 mod foreign;
+mod integer_sums;
 mod job;
 mod output;
 mod plan;

@@ -9,12 +9,12 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
-use datafusion::functions_aggregate::sum::Sum;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Column, IsNotNullExpr};
+use datafusion::physical_expr::expressions::{CaseExpr, Column, IsNotNullExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 
+use super::integer_sums::{IntegerSum, MAX_CHECKED_ROWS, high_half};
 use crate::expr::{Function, Program, as_column, as_literal, can_fail, is_monotonic, largest_value, only_column};
 use crate::functions::CheckedSum;
 use crate::scan::PinotScan;
@@ -85,6 +85,7 @@ pub(super) enum Output {
     Value(usize),
     Average(usize),
     DistinctCount(usize),
+    IntegerSum(usize),
     /// The count of an average's state, which is NULL where there was no value.
     CountOrNull(usize),
     /// One column of the state of DataFusion's own accumulator.
@@ -103,8 +104,7 @@ pub(super) struct AggregatePlan {
     pub(super) outputs: Vec<Output>,
     /// Whether the outputs are the states that DataFusion's last phase merges, in place of results.
     pub(super) gives_states: bool,
-    /// The same sums as floats, for those sums of integers that could overflow, each with its name.
-    pub(super) overflow_checks: Vec<(usize, String)>,
+    pub(super) integer_sums: Vec<IntegerSum>,
     pub(super) program: Arc<Program>,
 }
 
@@ -271,23 +271,35 @@ impl Builder<'_> {
             }
         }
         let is_plain = !function.is_distinct() && *function.field().data_type() == data_type;
-        let is_sum = implementation.is::<CheckedSum>() || implementation.is::<Sum>();
+        let is_sum = implementation.is::<CheckedSum>();
+        if is_plain && is_sum && data_type == DataType::Int64 {
+            let may_overflow = largest_value(&arguments[0], snapshot).saturating_mul(snapshot.rows as u128) >= 1 << 63;
+            if !may_overflow || snapshot.rows <= MAX_CHECKED_ROWS {
+                return self.integer_sum(function.name(), &arguments[0], filter, may_overflow);
+            }
+        }
         let operation = match data_type {
-            DataType::Int64 if is_plain && is_sum => Operation::SumIntegers,
             DataType::Float64 if is_plain && (is_sum || implementation.is::<Avg>()) => Operation::SumFloats,
             _ if is_plain && words::fits(&data_type) && implementation.is::<Min>() => Operation::Min,
             _ if is_plain && words::fits(&data_type) && implementation.is::<Max>() => Operation::Max,
             _ => Operation::Foreign(Arc::clone(function)),
         };
-        if operation == Operation::SumIntegers
-            && largest_value(&arguments[0], snapshot) * snapshot.rows as f64 >= i64::MAX as f64
-        {
-            let wide = Arc::new(CastExpr::new(Arc::clone(&arguments[0]), DataType::Float64, None));
-            let check = self.measure(Operation::SumFloats, vec![wide], filter.clone())?;
-            self.plan.overflow_checks.push((check, function.name().to_owned()));
-        }
         let is_average = operation == Operation::SumFloats && implementation.is::<Avg>();
         self.measure(operation, arguments, filter).map(if is_average { Output::Average } else { Output::Value })
+    }
+
+    fn integer_sum(
+        &mut self,
+        name: &str,
+        value: &PhysicalExprRef,
+        filter: Option<PhysicalExprRef>,
+        may_overflow: bool,
+    ) -> Option<Output> {
+        let mut sum_of = |value| self.measure(Operation::SumIntegers, vec![value], filter.clone());
+        let wrapped = sum_of(Arc::clone(value))?;
+        let high_halves = if may_overflow { Some(sum_of(high_half(value))?) } else { None };
+        self.plan.integer_sums.push(IntegerSum { name: name.to_owned(), wrapped, high_halves });
+        Some(Output::IntegerSum(self.plan.integer_sums.len() - 1))
     }
 
     fn measure(

@@ -7,7 +7,6 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{ColumnStatistics, DataFusionError, Result, Statistics, internal_datafusion_err};
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -16,7 +15,6 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef, Physical
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::SchedulingType;
-use datafusion::physical_plan::filter_pushdown::FilterPushdownPropagation;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
@@ -74,6 +72,17 @@ impl PinotAggregate {
             top: Some(TopRows { column: as_column(&order.expr)?, options: order.options, limit: Some(limit) }),
             ..self.clone()
         })
+    }
+
+    /// A dynamic filter on the keys removes whole groups, so it can run before they are formed.
+    pub(crate) fn with_dynamic_filters(&self, filters: Vec<PhysicalExprRef>) -> Self {
+        // A sort's own filter says nothing until the sort has seen the groups.
+        if self.top.is_some() || self.plan.keys.is_empty() {
+            return self.clone();
+        }
+        let keys = self.plan.keys.iter().map(|key| key.elements_of.is_none().then(|| Arc::clone(&key.value.expr)));
+        let columns = keys.chain(self.plan.outputs.iter().map(|_| None)).collect();
+        Self { scan: self.scan.with_hints(filters, columns), ..self.clone() }
     }
 
     async fn run(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -171,21 +180,6 @@ impl DataSource for PinotAggregate {
 
     fn try_swapping_with_projection(&self, _: &ProjectionExprs) -> Result<Option<Arc<dyn DataSource>>> {
         Ok(None)
-    }
-
-    /// A dynamic filter on the keys removes whole groups, so it can run before they are formed.
-    fn try_pushdown_filters(
-        &self,
-        filters: Vec<PhysicalExprRef>,
-        config: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
-        let keys = self.plan.keys.iter().map(|key| key.elements_of.is_none().then(|| Arc::clone(&key.value.expr)));
-        let columns = keys.chain(self.plan.outputs.iter().map(|_| None)).collect();
-        // A sort's own filter says nothing until the sort has seen the groups.
-        let filters_are_early = self.top.is_none() && !self.plan.keys.is_empty();
-        Ok(self.scan.with_hints(filters, columns, config, |scan| {
-            filters_are_early.then(|| Arc::new(Self { scan, ..self.clone() }) as _)
-        }))
     }
 
     fn apply_expressions(

@@ -323,13 +323,6 @@ impl Totals {
     /// The result of each output that is not a distinct count.
     pub(super) fn finish(mut self, plan: &AggregatePlan) -> Result<Vec<Option<ArrayRef>>> {
         let (measures, outputs) = (&*plan.measures, &plan.outputs);
-        for (measure, name) in &plan.overflow_checks {
-            // Wrapped sums are exact whenever the true sum fits.
-            if matches!(&self.measures[*measure].values, Values::Floats(sums) if sums.iter().any(|sum| sum.abs() > i64::MAX as f64))
-            {
-                return Err(crate::functions::overflow(name));
-            }
-        }
         let mut values = Vec::with_capacity(measures.len());
         for (running, measure) in self.measures.iter_mut().zip(measures) {
             let counted: Vec<i64> = match running.skipped.as_slice() {
@@ -345,6 +338,11 @@ impl Totals {
             };
             values.push((Int64Array::from(counted), value, valid));
         }
+        let sum_of = |measure: usize| &values[measure].1[0];
+        let integer_sums = plan.integer_sums.iter();
+        let integer_sums =
+            integer_sums.map(|sum| sum.finish(sum_of(sum.wrapped), sum.high_halves.map(sum_of), plan.gives_states));
+        let integer_sums = integer_sums.collect::<Result<Vec<_>>>()?;
         let rows: ArrayRef = Arc::new(Int64Array::from(self.rows));
         let result = |output: &Output| match *output {
             Output::Rows => Some(Arc::clone(&rows)),
@@ -360,6 +358,7 @@ impl Totals {
                 let means = sums.values().iter().zip(counts.values()).map(|(sum, &count)| sum / count as f64);
                 Some(Arc::new(Float64Array::new(means.collect(), sums.nulls().cloned())) as ArrayRef)
             }
+            Output::IntegerSum(sum) => Some(Arc::clone(&integer_sums[sum])),
             Output::DistinctCount(_) => None,
         };
         Ok(outputs.iter().map(result).collect())

@@ -178,6 +178,13 @@ impl PinotCatalogBuilder {
         crate::threads::unblock(move || self.build()).await
     }
 
+    /// A builder with no sources, which reads files and unpacks archives as `catalog` does.
+    pub(crate) fn reading_like(catalog: &PinotCatalog) -> Self {
+        let opener = &catalog.discovery().files.opener;
+        let builder = Self::default().with_mmap(opener.access == Access::Map);
+        builder.with_cache_dir(opener.archives.folder()).with_cache_size(opener.archives.max_bytes())
+    }
+
     fn opener(&self) -> Arc<Opener> {
         let default = || dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("datafusion-pinot");
         let folder = self.cache_dir.clone().unwrap_or_else(default);

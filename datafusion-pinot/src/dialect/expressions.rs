@@ -159,7 +159,7 @@ fn unnamed(expr: Expr) -> FunctionArg {
     FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))
 }
 
-fn call_as_spelt(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+pub(crate) fn call_as_spelt(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     let args = arguments.into_iter().map(unnamed).collect();
     Expr::Function(Function {
         name: ObjectName::from(vec![Ident::new(name)]),

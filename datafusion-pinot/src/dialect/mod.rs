@@ -18,11 +18,12 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
+pub(crate) use expressions::call_as_spelt;
 pub(crate) use options::Options;
 
+use crate::PinotError;
 use crate::session::names::{self, Matching};
 use crate::write::guard_casts;
-use crate::{PinotError, PinotTable};
 
 /// Whose meanings SQL has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -47,14 +48,10 @@ impl FromStr for Dialect {
 }
 
 impl Dialect {
-    pub(crate) async fn plan(self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
-        PinotTable::opened_once(self.plan_statement(state, statement)).await
-    }
-
-    async fn plan_statement(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+    pub(crate) async fn plan(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
         if self == Self::DataFusion {
             names::match_case(state, &mut statement, Matching::UnquotedPinotNames).await?;
-            return guard_casts(state.statement_to_plan(statement).await?, self);
+            return state.statement_to_plan(statement).await;
         }
         let mut rewriter = clauses::Rewriter::new(options::handles_nulls(&mut statement)?);
         if let ControlFlow::Break(error) = names::visit(&mut statement, &mut rewriter) {

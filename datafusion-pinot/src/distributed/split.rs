@@ -7,9 +7,6 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
-use datafusion::execution::SessionStateBuilder;
-use datafusion::optimizer::OptimizerRule;
-use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
@@ -18,8 +15,10 @@ use datafusion::prelude::SessionContext;
 
 use super::{TaskExec, Work, descriptors};
 use crate::scan::PinotScan;
+use crate::session::rebuild;
 use crate::session::rules::{PUSHDOWN_NAME, PinotPushdown, as_scan, source};
 use crate::snapshot::TableSegment;
+use crate::workarounds::split_distinct_aggregates;
 
 /// A second task for each core evens out the slow ones.
 const TASKS_PER_CORE: usize = 2;
@@ -35,16 +34,19 @@ const MAX_TASKS: usize = 2048;
 pub fn split_scans(context: &SessionContext) {
     let shared = context.state_ref();
     let mut state = shared.write();
-    let mut physical = state.physical_optimizers().to_vec();
-    let pushdown = physical.iter_mut().find(|rule| rule.name() == PUSHDOWN_NAME);
-    // A local aggregate is both phases in one, so one machine would read the whole table.
-    let takes_aggregates = pushdown.map(|rule| *rule = Arc::new(PinotPushdown { moves_aggregates: false })).is_some();
-    physical.push(Arc::new(SplitScans { takes_aggregates }));
-    // Between machines, a distinct count is best shuffled as groups.
-    let distinct: Arc<dyn OptimizerRule + Send + Sync> = Arc::new(SingleDistinctToGroupBy::new());
-    let logical = state.optimizers().iter().map(|rule| if rule.name() == distinct.name() { &distinct } else { rule });
-    let builder = SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
-    *state = builder.with_optimizer_rules(logical.cloned().collect()).with_physical_optimizer_rules(physical).build();
+    rebuild(&mut state, |state, builder| {
+        let mut physical = state.physical_optimizers().to_vec();
+        let pushdown = physical.iter_mut().find(|rule| rule.name() == PUSHDOWN_NAME);
+        // A local aggregate is both phases in one, so one machine would read the whole table.
+        let takes_aggregates =
+            pushdown.map(|rule| *rule = Arc::new(PinotPushdown { moves_aggregates: false })).is_some();
+        physical.push(Arc::new(SplitScans { takes_aggregates }));
+        // Between machines, a distinct count is best shuffled as groups.
+        let distinct = split_distinct_aggregates();
+        let logical =
+            state.optimizers().iter().map(|rule| if rule.name() == distinct.name() { &distinct } else { rule });
+        builder.with_optimizer_rules(logical.cloned().collect()).with_physical_optimizer_rules(physical)
+    });
 }
 
 /// Whether any part of `plan` needs a [`Worker`](super::Worker).

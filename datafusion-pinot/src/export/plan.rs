@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::ViewTable;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::optimizer::{Optimizer, OptimizerContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
@@ -26,9 +25,11 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::FileFormat;
 use super::manifest::{Request, digest};
 use crate::Dialect;
-use crate::expr::is_subquery;
+use crate::expr::{is_subquery, unchecked};
 use crate::scan::PinotScan;
+use crate::session::statement;
 use crate::snapshot::{Snapshot, TableSegment};
+use crate::workarounds::expression_rules;
 
 pub(super) struct Plan {
     /// The table's columns, with no rows.
@@ -102,39 +103,53 @@ fn expressions(request: &Request, table: &Snapshot, now: DateTime<Utc>) -> Resul
     let no_rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: Arc::clone(&schema) });
     context.register_table("t", Arc::new(ViewTable::new(no_rows, None)))?;
     crate::install(&context);
-    let (state, statement) = (context.state(), Statement::Statement(Box::new(ast::Statement::Query(query))));
-    let planned = futures::executor::block_on(Dialect::DataFusion.plan(&state, statement))?;
-    let (outputs, filter) = match (&planned, planned.inputs().as_slice()) {
-        (LogicalPlan::Projection(projection), [LogicalPlan::SubqueryAlias(_)]) => (projection.expr.clone(), None),
+    let state = context.state();
+    let statement = Statement::Statement(Box::new(ast::Statement::Query(query)));
+    let planned = futures::executor::block_on(statement::plan(&state, statement, Dialect::DataFusion, None))?;
+    let names = row_expressions(&planned)?.0.iter().map(own_name).collect::<Vec<_>>();
+    // Only the expressions are optimized, since each segment gets a scan of its own.
+    let analyzed = state.analyzer().execute_and_check(planned, state.config_options(), |_, _| {})?;
+    let config = OptimizerContext::new().with_query_execution_start_time(now).with_max_passes(1);
+    let simplified = Optimizer::with_rules(expression_rules(&state)).optimize(analyzed, &config, |_, _| {})?;
+    let (outputs, filter) = row_expressions(&simplified)?;
+
+    let compile = |expr: &Expr| state.create_physical_expr(unnormalize_col(expr.clone().unalias()), &schema);
+    let conjuncts = filter.map(split_conjunction).unwrap_or_default().into_iter().map(compile);
+    let keys =
+        keys.iter().zip(names).zip(outputs).map(|((item, name), output)| {
+            Ok(ProjectionExpr::new(compile(output)?, name.unwrap_or_else(|| key_of(item))))
+        });
+    Ok((conjuncts.collect::<Result<_>>()?, keys.collect::<Result<_>>()?))
+}
+
+fn own_name(output: &Expr) -> Option<String> {
+    match output {
+        Expr::Alias(alias) => Some(alias.name.clone()),
+        Expr::Column(column) => Some(column.name.clone()),
+        _ => None,
+    }
+}
+
+/// The outputs and the filter of a plan that takes one row at a time.
+fn row_expressions(plan: &LogicalPlan) -> Result<(&[Expr], Option<&Expr>)> {
+    let (outputs, filter) = match (plan, plan.inputs().as_slice()) {
+        (LogicalPlan::Projection(projection), [LogicalPlan::SubqueryAlias(_)]) => (&projection.expr, None),
         (LogicalPlan::Projection(projection), [LogicalPlan::Filter(filter)]) => {
-            (projection.expr.clone(), Some(filter.predicate.clone()))
+            (&projection.expr, Some(&filter.predicate))
         }
         _ => return plan_err!("--partition-by must depend on one row alone"),
     };
-
-    let facts = SimplifyContext::builder().with_schema(Arc::clone(&schema)).with_query_execution_start_time(Some(now));
-    let simplifier = ExprSimplifier::new(facts.build());
-    let simplify = |expr: Expr| {
+    for expr in outputs.iter().chain(filter) {
         if expr.is_volatile() || expr.exists(|node| Ok(is_subquery(node)))? {
             return plan_err!("--partition-by and --where must depend on one row alone, which {expr} does not");
         }
-        simplifier.simplify(
-            simplifier.coerce(crate::functions::expand(unnormalize_col(expr.unalias()), &schema)?.data, &schema)?,
-        )
-    };
-    let conjuncts = filter.map(simplify).transpose()?.map(split_conjunction_owned).unwrap_or_default();
-    let key = |(item, output): (&SelectItem, Expr)| {
-        let name = match &output {
-            Expr::Alias(alias) => alias.name.clone(),
-            Expr::Column(column) => column.name.clone(),
-            _ => key_of(item),
-        };
-        Ok(ProjectionExpr::new(state.create_physical_expr(simplify(output)?, &schema)?, name))
-    };
-    Ok((
-        conjuncts.into_iter().map(|conjunct| state.create_physical_expr(conjunct, &schema)).collect::<Result<_>>()?,
-        keys.iter().zip(outputs).map(key).collect::<Result<_>>()?,
-    ))
+    }
+    Ok((outputs, filter))
+}
+
+/// `expr` as the digest has it. A check for overflow changes no row that is written.
+fn without_checks(expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
+    expr.transform_up(|node| Ok(unchecked(&node).map_or(Transformed::no(node), Transformed::yes))).data()
 }
 
 impl Plan {
@@ -167,8 +182,10 @@ impl Plan {
         let schema = Arc::new(outputs.project_schema(&table.schema)?);
         check_outputs(&schema, file_columns)?;
 
-        let mut meaning = format!("{:?} {file_columns} {outputs}", request.format);
+        let plain_outputs = outputs.clone().try_map_exprs(without_checks)?;
+        let mut meaning = format!("{:?} {file_columns} {plain_outputs}", request.format);
         for expr in filters.iter().cloned().chain(outputs.expr_iter()) {
+            let expr = without_checks(expr)?;
             let mut read: Vec<usize> = collect_columns(&expr).iter().map(Column::index).collect();
             read.sort_unstable();
             meaning.extend(read.into_iter().map(|column| table.describe_column(column)).chain([expr.to_string()]));

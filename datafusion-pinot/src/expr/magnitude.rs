@@ -1,37 +1,91 @@
+//! Bounds on integer expressions, from the bounds of the table's columns.
+
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr};
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr, NegativeExpr};
 
 use super::{as_column, as_literal};
+use crate::functions::CheckedArithmetic;
 use crate::snapshot::Snapshot;
 
-/// A bound on the magnitude of an integer expression.
-pub(crate) fn largest_value(expr: &PhysicalExprRef, table: &Snapshot) -> f64 {
-    let of = |expr| largest_value(expr, table);
-    let by_type = match expr.data_type(&table.schema) {
-        Ok(DataType::Boolean) => 1.0,
-        Ok(DataType::Int32) => -f64::from(i32::MIN),
-        _ => i64::MAX as f64,
+/// Stands for a magnitude of which nothing is known.
+const UNBOUNDED: u128 = u128::MAX;
+
+/// The magnitude of the least value of a signed integer type. The greatest is one less.
+fn limit_of(expr: &PhysicalExprRef, table: &Snapshot) -> Option<u128> {
+    match expr.data_type(&table.schema).ok()? {
+        DataType::Int32 => Some(1 << 31),
+        DataType::Int64 => Some(1 << 63),
+        _ => None,
+    }
+}
+
+fn literal_magnitude(expr: &PhysicalExprRef) -> Option<u128> {
+    match as_literal(expr)? {
+        value if value.is_null() => Some(0),
+        value => Some(i64::try_from(value.cast_to(&DataType::Int64).ok()?).ok()?.unsigned_abs().into()),
+    }
+}
+
+/// A bound on the magnitude of an expression. Nothing is known unless it is an INT or a LONG.
+pub(crate) fn largest_value(expr: &PhysicalExprRef, table: &Snapshot) -> u128 {
+    limit_of(expr, table).map_or(UNBOUNDED, |limit| limit.min(largest_exact_value(expr, table)))
+}
+
+/// The same, if its last step had a type without limits.
+fn largest_exact_value(expr: &PhysicalExprRef, table: &Snapshot) -> u128 {
+    let of = |operand| largest_value(operand, table);
+    let of_operation = |left, operator, right| match operator {
+        Operator::Plus | Operator::Minus => of(left).saturating_add(of(right)),
+        Operator::Multiply => of(left).saturating_mul(of(right)),
+        Operator::Divide => of(left) / literal_magnitude(right).unwrap_or(1).max(1),
+        Operator::Modulo => of(left).min(of(right)),
+        _ => UNBOUNDED,
     };
-    let by_form = if let Some(bounds) = as_column(expr).and_then(|column| table.summary(column).bounds.clone()) {
-        bounds.start().unsigned_abs().max(bounds.end().unsigned_abs()) as f64
-    } else if let Some(value) = as_literal(expr) {
-        i64::try_from(value.clone())
-            .map_or(if value.is_null() { 0.0 } else { by_type }, |value| value.unsigned_abs() as f64)
-    } else if let Some(case) = expr.downcast_ref::<CaseExpr>() {
-        case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr()).map(of).fold(0.0, f64::max)
-    } else if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
-        match binary.op() {
-            Operator::Plus | Operator::Minus => of(binary.left()) + of(binary.right()),
-            Operator::Multiply => of(binary.left()) * of(binary.right()),
-            Operator::Divide | Operator::Modulo => of(binary.left()),
-            _ => by_type,
-        }
-    } else {
-        expr.downcast_ref::<CastExpr>()
-            .filter(|cast| !cast.expr().data_type(&table.schema).is_ok_and(|from| from.is_temporal()))
-            .map_or(by_type, |cast| of(cast.expr()))
-    };
-    by_form.min(by_type)
+    if let Some(bounds) = as_column(expr).and_then(|column| table.summary(column).bounds.as_ref()) {
+        return bounds.start().unsigned_abs().max(bounds.end().unsigned_abs()).into();
+    }
+    if let Some(case) = expr.downcast_ref::<CaseExpr>() {
+        let results = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
+        return results.map(of).max().unwrap_or(UNBOUNDED);
+    }
+    if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
+        return of_operation(binary.left(), *binary.op(), binary.right());
+    }
+    if let Some((operation, operands)) = CheckedArithmetic::called_by(expr) {
+        return match (operation.operator(), operands) {
+            (Some(operator), [left, right]) => of_operation(left, operator, right),
+            _ => operands.first().map_or(UNBOUNDED, of),
+        };
+    }
+    if let Some(cast) = expr.downcast_ref::<CastExpr>() {
+        let is_flag = cast.expr().data_type(&table.schema).is_ok_and(|from| from == DataType::Boolean);
+        return if is_flag { 1 } else { of(cast.expr()) };
+    }
+    literal_magnitude(expr).unwrap_or(UNBOUNDED)
+}
+
+/// The plain operator for a checked one.
+pub(crate) fn unchecked(expr: &PhysicalExprRef) -> Option<PhysicalExprRef> {
+    let (operation, operands) = CheckedArithmetic::called_by(expr)?;
+    Some(match (operation.operator(), operands) {
+        (Some(operator), [left, right]) => Arc::new(BinaryExpr::new(Arc::clone(left), operator, Arc::clone(right))),
+        _ => Arc::new(NegativeExpr::new(Arc::clone(operands.first()?))),
+    })
+}
+
+/// `expr` with plain operators, which are faster, wherever the table's bounds prove that they cannot overflow.
+pub(crate) fn without_needless_checks(expr: PhysicalExprRef, table: &Snapshot) -> Result<PhysicalExprRef> {
+    let fits =
+        |node: &PhysicalExprRef| limit_of(node, table).is_some_and(|limit| largest_exact_value(node, table) < limit);
+    expr.transform_up(|node| match unchecked(&node) {
+        Some(plain) if fits(&node) => Ok(Transformed::yes(plain)),
+        _ => Ok(Transformed::no(node)),
+    })
+    .data()
 }

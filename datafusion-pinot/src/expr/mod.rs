@@ -14,7 +14,9 @@ pub(crate) use evaluator::Evaluator;
 pub(crate) use inspect::{
     as_column, as_literal, can_fail, collect_columns, is_movable, is_subquery, only_column, substitute, unwrap_cast,
 };
-pub(crate) use magnitude::largest_value;
+#[cfg(feature = "export")]
+pub(crate) use magnitude::unchecked;
+pub(crate) use magnitude::{largest_value, without_needless_checks};
 pub(crate) use monotonic::is_monotonic;
-pub(crate) use named::map_keeping_names;
+pub(crate) use named::{has_expression, input_schema, map_keeping_names};
 pub(crate) use program::{Function, Program};

@@ -13,14 +13,10 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::aggregates;
 use super::scalar::{Body, PinotScalar};
-use crate::expr::map_keeping_names;
+use crate::expr::{has_expression, map_keeping_names};
 
 #[derive(Debug)]
 pub(crate) struct ExpandFunctions;
-
-impl ExpandFunctions {
-    pub(crate) const NAME: &str = "expand_pinot_functions";
-}
 
 fn as_rewrite(expr: &Expr) -> Option<&PinotScalar> {
     let Expr::ScalarFunction(call) = expr else { return None };
@@ -43,7 +39,7 @@ fn fold(expr: Expr) -> Result<Expr> {
     simplifier.simplify(simplifier.coerce(expr.unalias(), &DFSchema::empty())?)
 }
 
-pub(crate) fn expand(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+fn expand(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_up(|expr| {
         let (Some(scalar), Expr::ScalarFunction(call)) = (as_rewrite(&expr), &expr) else {
             return Ok(Transformed::no(expr));
@@ -81,11 +77,7 @@ fn expand_aggregates(aggregate: Aggregate) -> Result<LogicalPlan> {
 impl AnalyzerRule for ExpandFunctions {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let expand_node = |mut plan: LogicalPlan| {
-            let mut has_rewrite = false;
-            plan.apply_expressions(|expr| {
-                has_rewrite |= expr.exists(|node| Ok(as_rewrite(node).is_some()))?;
-                Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
-            })?;
+            let has_rewrite = has_expression(&plan, |expr| as_rewrite(expr).is_some())?;
             if has_rewrite {
                 plan = map_keeping_names(plan, expand)?.data;
             }
@@ -100,6 +92,6 @@ impl AnalyzerRule for ExpandFunctions {
     }
 
     fn name(&self) -> &str {
-        Self::NAME
+        "expand_pinot_functions"
     }
 }

@@ -8,11 +8,13 @@
 //! |---|---|
 //! | `scalar`, `arguments`, `convert` | The UDF around a [`Function`], and Java's conversions of its arguments |
 //! | `time`, `json`, `text`, `numbers`, `arrays`, `aggregates` | The functions |
+//! | `checked_arithmetic` | Integer operators that never wrap around |
 //! | `predicates`, `patterns` | The dialect's comparisons, `LIKE`, and Java's regular expressions |
 
 mod aggregates;
 mod arguments;
 mod arrays;
+mod checked_arithmetic;
 pub(crate) mod convert;
 mod expand;
 pub(crate) mod json;
@@ -26,14 +28,13 @@ pub(crate) mod time;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-pub(crate) use aggregates::checked_sum::{CheckedSum, overflow};
+pub(crate) use aggregates::checked_sum::{CheckedSum, PARTIAL_TOTAL, overflow};
 pub(crate) use aggregates::{Empty, find as find_aggregate};
+pub(crate) use checked_arithmetic::CheckedArithmetic;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 pub(crate) use expand::ExpandFunctions;
-#[cfg(feature = "export")]
-pub(crate) use expand::expand;
 pub(crate) use predicates::is_comparison;
 use scalar::{Function, PinotScalar};
 pub(crate) use scalar::{is_call_of, ordered_argument};
@@ -83,6 +84,7 @@ pub(crate) fn aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
 pub(crate) fn register(state: &SessionState, builder: &mut SessionStateBuilder) {
     let known = builder.scalar_functions().get_or_insert_default();
     known.extend(scalars().filter(|function| state.udf(function.name()).is_err()));
+    known.extend(CheckedArithmetic::ALL.map(|operation| Arc::new(operation.into())));
     // The last function to claim a name gets it.
     if state.udf("datetrunc").is_ok_and(|original| original.name() == "date_trunc") {
         known.push(Arc::new(PinotScalar::udf(&time::EITHER_DATETRUNC, "datetrunc", "")));

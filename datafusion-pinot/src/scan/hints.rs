@@ -4,32 +4,21 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, NoOp};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr::expressions::NoOp;
 use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExprRef, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 
 use crate::expr::{is_movable, substitute};
 use crate::filter::Predicate;
 use crate::snapshot::Snapshot;
+use crate::workarounds::without_added_zero;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Hint {
     pub(crate) filter: PhysicalExprRef,
     /// What each of the filter's columns is in terms of the table, if anything.
     pub(crate) columns: Arc<[Option<PhysicalExprRef>]>,
-    /// Whether it could be the filter that DataFusion makes for MIN and MAX. That one drops rows which the aggregate's
-    /// other functions need.
-    pub(crate) may_bound_extremes: bool,
-}
-
-/// The form of that filter. A join's has `<=`, `>=` and `IN`.
-fn is_strict_bound(expr: &PhysicalExprRef) -> bool {
-    expr.downcast_ref::<BinaryExpr>().is_some_and(|binary| match binary.op() {
-        Operator::Or => is_strict_bound(binary.left()) && is_strict_bound(binary.right()),
-        other => matches!(other, Operator::Lt | Operator::Gt),
-    })
 }
 
 /// A join takes `-0.0` for `0.0`, and its filter does not. Only on a stored column do we test both.
@@ -60,11 +49,11 @@ impl Hints {
         let mut exprs = Vec::new();
         for (hint, _) in &self.watched {
             for conjunct in split_conjunction(&snapshot_physical_expr(Arc::clone(&hint.filter))?) {
-                if hint.may_bound_extremes && is_strict_bound(conjunct) {
-                    continue;
-                }
                 let expr =
                     substitute(conjunct, |index| hint.columns[index].clone().unwrap_or_else(|| Arc::new(NoOp::new())))?;
+                let bare =
+                    |node| Ok(without_added_zero(&node).cloned().map_or(Transformed::no(node), Transformed::yes));
+                let expr = expr.transform_up(bare)?.data;
                 if is_movable(&expr) && !expr.exists(|node| Ok(node.is::<NoOp>()))? && !computes_floats(&expr, schema)?
                 {
                     exprs.push(expr);

@@ -23,16 +23,12 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSource;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
-use datafusion::physical_expr::{
-    DynamicFilterTracking, EquivalenceProperties, LexOrdering, PhysicalExprRef, PhysicalSortExpr,
-};
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::SchedulingType;
-use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning, SortOrderPushdownResult};
 pub(crate) use hints::{Hint, Hints};
@@ -41,7 +37,7 @@ pub(crate) use top::TopRows;
 #[cfg(feature = "distributed")]
 pub(crate) use wire::ScanMessage;
 
-use crate::expr::{Program, as_column, is_movable, substitute};
+use crate::expr::{Program, as_column, is_movable, substitute, without_needless_checks};
 use crate::filter::Predicate;
 use crate::metrics::ScanMetrics;
 use crate::snapshot::Snapshot;
@@ -73,6 +69,8 @@ impl PinotScan {
         filters: Vec<PhysicalExprRef>,
         threads: usize,
     ) -> Result<Self> {
+        let filters = filters.into_iter().map(|filter| without_needless_checks(filter, &snapshot));
+        let filters = filters.collect::<Result<Vec<_>>>()?;
         let (predicate, metrics) = (Predicate::new(&filters, &snapshot), ScanMetrics::default());
         let pieces = pieces::prune(&snapshot, &predicate, &metrics)?;
         let output = |&column: &usize| Arc::new(Column::new(snapshot.schema.field(column).name(), column)) as _;
@@ -116,7 +114,11 @@ impl PinotScan {
 
     /// Rewrites an expression over this scan's output into one over the table, if the scan may evaluate it.
     pub(crate) fn over_table(&self, expr: &PhysicalExprRef) -> Option<PhysicalExprRef> {
-        is_movable(expr).then(|| substitute(expr, |index| Arc::clone(&self.outputs[index])).ok())?
+        if !is_movable(expr) {
+            return None;
+        }
+        let expr = substitute(expr, |index| Arc::clone(&self.outputs[index])).ok()?;
+        without_needless_checks(expr, &self.snapshot).ok()
     }
 
     /// The scan with one output swapped for another expression over the table.
@@ -146,25 +148,19 @@ impl PinotScan {
         Some(Self { top: Some(top), partitions, ..self.modified() })
     }
 
-    /// Takes the dynamic ones among `filters` as hints, and lets `wrap` make a plan node of the resulting scan.
-    /// `columns` says what each column of the filters is in terms of the table.
-    pub(crate) fn with_hints(
-        &self,
-        filters: Vec<PhysicalExprRef>,
-        columns: Arc<[Option<PhysicalExprRef>]>,
-        config: &ConfigOptions,
-        wrap: impl FnOnce(Self) -> Option<Arc<dyn DataSource>>,
-    ) -> FilterPushdownPropagation<Arc<dyn DataSource>> {
-        let mut answer = FilterPushdownPropagation::with_parent_pushdown_result(vec![PushedDown::No; filters.len()]);
-        let dynamic =
-            filters.into_iter().filter(|filter| DynamicFilterTracking::classify(filter).contains_dynamic_filter());
-        let may_bound_extremes = config.optimizer.enable_aggregate_dynamic_filter_pushdown && self.top.is_none();
-        let hints: Vec<Hint> =
-            dynamic.map(|filter| Hint { filter, columns: Arc::clone(&columns), may_bound_extremes }).collect();
-        if !hints.is_empty() && self.fetch.is_none() {
-            answer.updated_node = wrap(Self { hints: [self.hints.clone(), hints].concat(), ..self.clone() });
+    /// Takes filters that change as the query runs, and that may drop rows but need not. Fixed filters arrive through the
+    /// table provider.
+    pub(crate) fn with_dynamic_filters(&self, filters: Vec<PhysicalExprRef>) -> Self {
+        self.with_hints(filters, self.outputs.iter().cloned().map(Some).collect())
+    }
+
+    /// The same for filters of other columns. `columns` says what each is in terms of the table.
+    pub(crate) fn with_hints(&self, filters: Vec<PhysicalExprRef>, columns: Arc<[Option<PhysicalExprRef>]>) -> Self {
+        let mut scan = self.clone();
+        if self.fetch.is_none() {
+            scan.hints.extend(filters.into_iter().map(|filter| Hint { filter, columns: Arc::clone(&columns) }));
         }
-        answer
+        scan
     }
 
     /// Whether it gives every row that passes its filters.
@@ -263,16 +259,6 @@ impl DataSource for PinotScan {
 
     fn try_swapping_with_projection(&self, projection: &ProjectionExprs) -> Result<Option<Arc<dyn DataSource>>> {
         Ok(self.projected(projection)?.map(|scan| Arc::new(scan) as _))
-    }
-
-    /// Fixed filters arrive through the table provider. Here come those that change as the query runs.
-    fn try_pushdown_filters(
-        &self,
-        filters: Vec<PhysicalExprRef>,
-        config: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
-        Ok(self
-            .with_hints(filters, self.outputs.iter().cloned().map(Some).collect(), config, |scan| Some(Arc::new(scan))))
     }
 
     fn try_pushdown_sort(&self, order: &[PhysicalSortExpr]) -> Result<SortOrderPushdownResult<Arc<dyn DataSource>>> {

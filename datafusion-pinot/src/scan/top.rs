@@ -20,6 +20,11 @@ pub(crate) struct TopRows {
 impl TopRows {
     /// The positions in `keys` of the first `limit` rows and of all that tie with them, or `None` to keep every row.
     pub(crate) fn leaders(&self, keys: &dyn Array) -> Option<Vec<u32>> {
+        self.leaders_by_rank(keys, keys.data_type().is_floating())
+    }
+
+    /// `keys` can be ids that stand for the values. Those of `-0.0` and `0.0` are neighbours, as are their words, and tie.
+    fn leaders_by_rank(&self, keys: &dyn Array, are_floats: bool) -> Option<Vec<u32>> {
         let limit = self.limit.filter(|limit| (1..keys.len() / 2).contains(limit))?;
         let flip = if self.options.descending { -1 } else { 0 };
         let mut ranks: Vec<i64> = words::ordered(keys)?.iter().map(|word| word ^ flip).collect();
@@ -28,7 +33,7 @@ impl TopRows {
             let null_rank = if self.options.nulls_first { i64::MIN } else { i64::MAX };
             (!valid.inner()).set_indices().for_each(|row| ranks[row] = null_rank);
         }
-        let worst = nth_least(&ranks, limit);
+        let worst = nth_least(&ranks, limit).saturating_add(are_floats.into());
         Some((0..).zip(&ranks).filter(|(_, rank)| **rank <= worst).map(|(row, _)| row).collect())
     }
 
@@ -51,7 +56,8 @@ impl TopRows {
             }
             _ => return Ok(None),
         };
-        Ok(self.leaders(&keys).map(|positions| match rows {
+        let are_floats = columns.snapshot().schema.field(self.column).data_type().is_floating();
+        Ok(self.leaders_by_rank(&keys, are_floats).map(|positions| match rows {
             Rows::Range(range) => positions.iter().map(|position| range.start + position).collect(),
             Rows::List(docs) => positions.iter().map(|&position| docs[position as usize]).collect(),
         }))

@@ -3,15 +3,22 @@
 use std::sync::Arc;
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::prelude::SessionContext;
 
-use super::rules::{self, KeepDistinctCounts, PinotPushdown, YieldInJoins};
-use super::sink::AbandonFailedWrites;
+use super::rules::{self, PinotPushdown, YieldInJoins};
 use super::{PinotSession, sql_setup};
 use crate::functions::{self, ExpandFunctions};
+use crate::workarounds;
+use crate::workarounds::rules::{AnalysisRule, unless};
+use crate::write::GUARD_INSERTS;
 
-/// Installs aggregate and top-rows pushdown, Pinot's functions, `STORED AS PINOT` and the table functions on `context`, and returns a session
-/// whose SQL also ignores the case of Pinot's column names.
+/// Installs on `context` the rules that keep answers right, aggregate and top-rows pushdown, Pinot's functions,
+/// `STORED AS PINOT` and the table functions. It returns a session whose SQL also ignores the case of Pinot's column names.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -29,47 +36,59 @@ use crate::functions::{self, ExpandFunctions};
 /// }
 /// ```
 pub fn install(context: &SessionContext) -> PinotSession {
+    let session = PinotSession::new(context.clone());
     let shared = context.state_ref();
     let mut state = shared.write();
-    if !is_installed(&state) {
-        let mut physical = state.physical_optimizers().to_vec();
-        let before_exchanges = physical.iter().position(|rule| rule.name() == "EnsureRequirements").unwrap_or(0);
-        physical.insert(before_exchanges, Arc::new(PinotPushdown { moves_aggregates: true }));
-        physical.push(Arc::new(YieldInJoins));
-        physical.push(Arc::new(AbandonFailedWrites));
-        let logical = state.optimizers().iter().cloned().map(|rule| match rule.name() {
-            "single_distinct_aggregation_to_group_by" => Arc::new(KeepDistinctCounts(rule)),
-            _ => rule,
-        });
-        let builder =
-            SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
-        *state = builder.with_optimizer_rules(logical.collect()).with_physical_optimizer_rules(physical).build();
-        // With it on, a scan cannot tell that unsound filter from a sort's, and must ignore both.
-        state.config_mut().options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    if !has_pushdown(&state) {
+        rebuild(&mut state, add_pushdown);
         state.table_factories_mut().insert("PINOT".into(), Arc::new(sql_setup::PinotTableFactory));
         state.register_udtf(sql_setup::READ_PINOT, Arc::new(sql_setup::ReadPinot::default()));
         #[cfg(feature = "controller")]
         state.register_udtf(sql_setup::PINOT_QUERY, Arc::new(crate::remote::BrokerQuery::default()));
         crate::inspect::register_functions(&mut state);
-        add_functions(&mut state);
     }
-    PinotSession::new(context.clone())
+    session
 }
 
-pub(super) fn add_functions(state: &mut SessionState) {
-    let mut rules = state.analyzer().rules.clone();
-    if !rules.iter().any(|rule| rule.name() == ExpandFunctions::NAME) {
-        rules.insert(
-            rules.iter().position(|rule| rule.name() == "type_coercion").unwrap_or(0),
-            Arc::new(ExpandFunctions),
-        );
-        let mut builder =
-            SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
+/// A live state has no way to change its rules. `change` gets the state, and a builder that was made from it.
+pub(crate) fn rebuild(
+    state: &mut SessionState,
+    change: impl FnOnce(&SessionState, SessionStateBuilder) -> SessionStateBuilder,
+) {
+    let builder = SessionStateBuilder::new_from_existing(state.clone()).with_session_id(state.session_id().to_owned());
+    *state = change(state, builder).build();
+}
+
+fn add_pushdown(state: &SessionState, builder: SessionStateBuilder) -> SessionStateBuilder {
+    let mut physical = state.physical_optimizers().to_vec();
+    let exchanges = physical.iter().position(|rule| rule.name() == EnsureRequirements::new().name()).unwrap_or(0);
+    physical.insert(exchanges, Arc::new(PinotPushdown { moves_aggregates: true }));
+    physical.push(Arc::new(YieldInJoins));
+    let mut logical = state.optimizers().to_vec();
+    for rule in logical.iter_mut().filter(|rule| rule.name() == SingleDistinctToGroupBy::new().name()) {
+        *rule = unless(Arc::clone(rule), rules::counts_distinct_ids);
+    }
+    builder.with_optimizer_rules(logical).with_physical_optimizer_rules(physical)
+}
+
+/// Adds Pinot's functions, and every rule without which an answer could be wrong.
+pub(super) fn add_guards(context: &SessionContext) {
+    let shared = context.state_ref();
+    let mut state = shared.write();
+    if crate::write::guards_inserts(&state) {
+        return;
+    }
+    rebuild(&mut state, |state, mut builder| {
         functions::register(state, &mut builder);
-        *state = builder.with_analyzer_rules(rules).build();
-    }
+        // These run in this order, before types are coerced.
+        let own: [AnalysisRule; _] = [Arc::new(GUARD_INSERTS), Arc::new(ExpandFunctions)];
+        let mut rules = state.analyzer().rules.clone();
+        let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
+        rules.splice(coercion..coercion, own);
+        workarounds::install(state, rules, builder)
+    });
 }
 
-pub(super) fn is_installed(state: &SessionState) -> bool {
+pub(super) fn has_pushdown(state: &SessionState) -> bool {
     state.physical_optimizers().iter().any(|rule| rule.name() == rules::PUSHDOWN_NAME)
 }

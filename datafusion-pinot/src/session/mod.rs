@@ -1,133 +1,120 @@
-//! What needs more than a table provider: optimizer rules, SQL set-up, and names that ignore case.
+//! What needs more than a table provider: the way from text to rows, optimizer rules, and names that ignore case.
+//!
+//! ```text
+//! text ─ parse ─ bind names ─ plan ─ bind tables, parameters ─ analyze, optimize ─ run
+//!        script  names        dialect  statement               rules, workarounds   prepared
+//! ```
+//!
+//! Every guard is in the last steps, which `SessionContext::sql` takes too.
 
-mod copy;
 mod install;
 pub(crate) mod names;
+mod planners;
 mod prepared;
 pub(crate) mod rules;
-mod scope;
+pub(crate) mod scope;
 mod script;
 mod simple;
-mod sink;
 mod sql_setup;
 mod standalone;
+pub(crate) mod statement;
 
 use std::sync::Arc;
 
-use datafusion::common::{DataFusionError, ParamValues, Result};
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::common::{ParamValues, Result};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast;
-use install::add_functions;
 pub use install::install;
+#[cfg(feature = "distributed")]
+pub(crate) use install::rebuild;
+use planners::Planners;
 pub use prepared::PreparedQuery;
-use prepared::{Planned, Planner};
 pub use script::Script;
 #[cfg(feature = "controller")]
 pub(crate) use sql_setup::{PINOT_QUERY, text_arguments};
 pub use standalone::SessionSettings;
 
-use crate::dialect::with_hint;
-use crate::{Dialect, PinotCatalog, PinotError};
+use crate::{Dialect, PinotCatalog};
 
-/// Runs SQL on a [`SessionContext`], matching unquoted names to Pinot's columns whatever their case.
+/// Runs SQL on a [`SessionContext`], matching unquoted names to Pinot's columns whatever their case. Threads can share one.
 ///
 /// DataFusion lower-cases unquoted names before any extension sees them, so this needs an entry point of its own.
 /// Other tables keep that lower-casing.
 pub struct PinotSession {
     context: SessionContext,
     dialect: Dialect,
-    /// Copying a context's state takes as long as running a small query, so [`execute`](Self::execute) keeps one copy.
-    prepared: Option<Planner>,
+    planners: Planners,
 }
 
-/// Says so if Pinot's dialect would avoid the error.
-async fn explained(error: DataFusionError, state: &SessionState, statement: Option<Statement>) -> DataFusionError {
-    let Some(statement) = statement.filter(|_| PinotError::find_in(&error).is_none()) else { return error };
-    let mut state = state.clone();
-    add_functions(&mut state);
-    match Dialect::Pinot.plan(&state, statement).await.and_then(|plan| state.optimize(&plan)) {
-        Ok(LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_)) | Err(_) => {
-            error
-        }
-        Ok(plan) if state.create_physical_plan(&plan).await.is_ok() => with_hint(error),
-        Ok(_) => error,
-    }
+/// Whether the context itself carries it out.
+fn is_definition(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Statement(_))
 }
 
 impl PinotSession {
-    /// A session on `context` as it is. [`install`] also adds the optimizer rules and the functions.
+    /// A session on `context`, to which it adds Pinot's functions and the rules that keep answers right. [`install`] also
+    /// adds the rules that make them fast.
     pub fn new(context: SessionContext) -> Self {
-        Self { context, dialect: Dialect::default(), prepared: None }
+        install::add_guards(&context);
+        Self { context, dialect: Dialect::default(), planners: Planners::default() }
     }
 
     /// Gives this session's SQL another dialect's meanings. The context's own SQL keeps DataFusion's.
     #[must_use]
     pub fn with_dialect(self, dialect: Dialect) -> Self {
-        if dialect == Dialect::Pinot {
-            add_functions(&mut self.context.state_ref().write());
-        }
-        Self { dialect, prepared: None, ..self }
+        Self { dialect, ..self }
     }
 
     /// The context, for registering tables and functions.
-    pub fn context(&mut self) -> &SessionContext {
-        self.prepared = None;
+    pub fn context(&self) -> &SessionContext {
+        self.planners.forget();
         &self.context
     }
 
     /// Splits `text` into statements, which are parsed one at a time.
     pub fn parse(&self, text: &str) -> Result<Script> {
-        Script::new(text, self.dialect)
+        Script::new(text, self.dialect, self.context.clone())
     }
 
-    /// A copy of the statement, if a failure to plan it might be for want of the other dialect.
-    fn for_hint(&self, statement: &Statement) -> Option<Statement> {
-        (self.dialect == Dialect::DataFusion).then(|| statement.clone())
-    }
-
-    /// Plans one statement, like [`SessionContext::sql`].
+    /// Plans one statement, like [`SessionContext::sql`]. It reads the segments that its tables have now.
     pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
         let state = self.context.state();
-        let statement = match self.dialect {
-            Dialect::DataFusion => state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?,
-            Dialect::Pinot => self.parse(sql)?.only_statement()?,
-        };
-        let copy = self.for_hint(&statement);
-        match self.dialect.plan(&state, statement).await {
-            Ok(plan) => self.context.execute_logical_plan(plan).await,
-            Err(error) => Err(Box::pin(explained(error, &state, copy)).await),
-        }
+        let statement = self.parse(sql)?.only_statement()?;
+        let hint = statement::Hint::new(&statement, self.dialect);
+        let plan = hint.add_to(statement::plan(&state, statement, self.dialect, None).await, &state).await?;
+        if is_definition(&plan) { self.define(plan).await } else { Ok(DataFrame::new(state, plan)) }
     }
 
     /// Starts one statement, with less overhead than [`sql`](Self::sql) for each of many.
     ///
     /// Changes made to the context other than through this session take effect after [`context`](Self::context).
-    pub async fn execute(&mut self, statement: Statement) -> Result<SendableRecordBatchStream> {
+    pub async fn execute(&self, statement: Statement) -> Result<SendableRecordBatchStream> {
         self.prepare(statement, None).await?.execute()
     }
 
     /// Plans one statement as [`execute`](Self::execute) does, with values for its `$1` or `$name` placeholders.
     ///
     /// A statement that defines or sets something takes effect here.
-    pub async fn prepare(&mut self, statement: Statement, parameters: Option<ParamValues>) -> Result<PreparedQuery> {
-        let copy = self.for_hint(&statement);
-        let planner = self.prepared.get_or_insert_with(|| Planner::new(&self.context));
-        planner.state.mark_start_execution();
-        if matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::ShowTables { .. })) {
-            // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
-            catalogs(&**planner.state.catalog_list()).try_for_each(|catalog| catalog.table_names().map(drop))?;
-        }
-        match planner.plan(statement, self.dialect, parameters).await {
-            Ok(Planned::Query(query)) => Ok(query),
-            Ok(Planned::Definition(logical)) => {
-                let plan = self.context().execute_logical_plan(logical).await?.create_physical_plan().await?;
-                Ok(PreparedQuery::command(plan, self.context.task_ctx()))
-            }
-            Err(error) => Err(Box::pin(explained(error, &planner.state, copy)).await),
-        }
+    pub async fn prepare(&self, statement: Statement, parameters: Option<ParamValues>) -> Result<PreparedQuery> {
+        let planner = self.planners.take(&self.context);
+        let hint = statement::Hint::new(&statement, self.dialect);
+        let plan = statement::plan(&planner.state, statement, self.dialect, parameters).await;
+        let prepared = match plan {
+            Ok(plan) if is_definition(&plan) => return PreparedQuery::of_definition(self.define(plan).await?).await,
+            Ok(plan) => planner.prepare(plan).await,
+            Err(error) => Err(error),
+        };
+        let prepared = hint.add_to(prepared, &planner.state).await;
+        self.planners.give_back(planner);
+        prepared
+    }
+
+    async fn define(&self, plan: LogicalPlan) -> Result<DataFrame> {
+        let result = self.context.execute_logical_plan(plan).await;
+        self.planners.forget();
+        result
     }
 }
 

@@ -3,18 +3,18 @@
 use std::ops::ControlFlow;
 
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
-use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, JoinConstraint, JoinOperator, ObjectName,
-    ObjectNamePart, OrderByKind, Query, Select, SelectItem, TableAlias, TableFactor, TableWithJoins, VisitMut,
-    VisitorMut,
+    self, ExcludeSelectItem, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, ObjectNamePart, OrderByKind, Query,
+    Select, SelectItem, TableAlias, TableFactor, VisitMut, VisitorMut,
 };
 
 use super::scope::{Column, Scope, Tables};
 use super::sql_setup::{PINOT_QUERY, READ_PINOT};
 use crate::PinotTable;
+use crate::workarounds::merged_columns::{self, MergedPlace};
 
 /// Their columns are Pinot's.
 const TABLE_FUNCTIONS: [&str; 2] = [READ_PINOT, PINOT_QUERY];
@@ -57,6 +57,8 @@ pub(crate) async fn match_case(state: &SessionState, statement: &mut Statement, 
             );
         }
     }
+    let place = if matching == Matching::AllNames { MergedPlace::First } else { MergedPlace::Left };
+    merged_columns::join_with_on(statement, &speller.tables, place)?;
     if speller.has_mixed_case
         && let ControlFlow::Break(error) = visit(statement, &mut speller)
     {
@@ -118,36 +120,6 @@ fn spell_as(ident: &mut Ident, column: Option<&Column>) {
     if let Some(column) = column.filter(|_| ident.quote_style.is_none()) {
         (ident.value, ident.quote_style) = (column.name.clone(), Some('"'));
     }
-}
-
-fn respell_join_keys(from: &mut TableWithJoins, scope: &Scope) -> ControlFlow<DataFusionError> {
-    for join in &mut from.joins {
-        use JoinOperator::*;
-        let (Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
-        | LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on)) = &mut join.join_operator
-        else {
-            continue;
-        };
-        let misspelt = match on {
-            JoinConstraint::Using(names) => {
-                let mut names: Vec<&mut Ident> = names.iter_mut().filter_map(last_part).collect();
-                names.iter_mut().for_each(|name| spell_as(name, scope.column(name).flatten()));
-                scope.misspelt_pair(|key| names.iter().any(|name| name.value.to_lowercase() == key))
-            }
-            JoinConstraint::Natural => scope.misspelt_pair(|_| true),
-            _ => None,
-        };
-        if let Some((left, right)) = misspelt {
-            return ControlFlow::Break(plan_datafusion_err!(
-                "the columns {left:?} and {right:?} differ in case, so join them with ON"
-            ));
-        }
-    }
-    let joined = from.joins.iter_mut().map(|join| &mut join.relation);
-    std::iter::once(&mut from.relation).chain(joined).try_for_each(|factor| match factor {
-        TableFactor::NestedJoin { table_with_joins, .. } => respell_join_keys(table_with_joins, scope),
-        _ => ControlFlow::Continue(()),
-    })
 }
 
 impl Speller {
@@ -245,7 +217,6 @@ impl VisitorMut for Speller {
                 _ => {}
             }
         }
-        select.from.iter_mut().try_for_each(|from| respell_join_keys(from, &scope))?;
         self.scopes.push(scope);
         ControlFlow::Continue(())
     }

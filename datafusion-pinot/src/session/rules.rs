@@ -9,7 +9,7 @@ use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::datasource::source_as_provider;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -25,6 +25,7 @@ use crate::PinotTable;
 use crate::aggregate::PinotAggregate;
 use crate::expr::{as_column, unwrap_cast};
 use crate::scan::{Piece, PinotScan};
+use crate::workarounds::without_added_zero;
 
 pub(crate) const PUSHDOWN_NAME: &str = "pinot_pushdown";
 
@@ -95,6 +96,8 @@ fn with_top(
     limit: usize,
     threads: usize,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    let order =
+        &PhysicalSortExpr::new(Arc::clone(without_added_zero(&order.expr).unwrap_or(&order.expr)), order.options);
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         let key = projection.projection_expr().unproject_expr(&order.expr)?;
         // A distinct count becomes an INT. That keeps different values apart and in order, or fails.
@@ -162,11 +165,6 @@ impl PhysicalOptimizerRule for YieldInJoins {
     }
 }
 
-/// Keeps DataFusion from splitting a `COUNT(DISTINCT …)` of a Pinot table into two aggregates, of which only the
-/// first could run on ids.
-#[derive(Debug)]
-pub(super) struct KeepDistinctCounts(pub(super) Arc<dyn OptimizerRule + Send + Sync>);
-
 fn reads_pinot(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::TableScan(scan) => source_as_provider(&scan.source).is_ok_and(|table| table.is::<PinotTable>()),
@@ -177,27 +175,12 @@ fn reads_pinot(plan: &LogicalPlan) -> bool {
     }
 }
 
-impl OptimizerRule for KeepDistinctCounts {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let is_kept = |expr: &Expr| match expr {
-            Expr::AggregateFunction(call) => !call.params.distinct || call.func.inner().is::<Count>(),
-            _ => true,
-        };
-        match &plan {
-            LogicalPlan::Aggregate(aggregate)
-                if reads_pinot(&aggregate.input) && aggregate.aggr_expr.iter().all(is_kept) =>
-            {
-                Ok(Transformed::no(plan))
-            }
-            _ => self.0.rewrite(plan, config),
-        }
-    }
+/// For DataFusion's rule that splits a `COUNT(DISTINCT …)` into two aggregates, of which only the first could run on ids.
+pub(super) fn counts_distinct_ids(plan: &LogicalPlan, _: &dyn OptimizerConfig) -> bool {
+    let runs_on_ids = |expr: &Expr| match expr {
+        Expr::AggregateFunction(call) => !call.params.distinct || call.func.inner().is::<Count>(),
+        _ => true,
+    };
+    let LogicalPlan::Aggregate(aggregate) = plan else { return false };
+    reads_pinot(&aggregate.input) && aggregate.aggr_expr.iter().all(runs_on_ids)
 }

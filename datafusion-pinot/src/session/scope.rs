@@ -1,20 +1,25 @@
 //! Which columns a name in a statement can mean, by SQL's rules of scope.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
+    ExcludeSelectItem, Expr, Ident, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr,
+    TableAlias, TableFactor, TableWithJoins, WildcardAdditionalOptions,
 };
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Column {
-    pub(super) name: String,
-    pub(super) ignores_case: bool,
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    pub(crate) ignores_case: bool,
 }
 
-type Columns = BTreeSet<Column>;
+type Columns = Vec<Column>;
 
 impl Column {
+    pub(crate) fn is_found_unquoted(&self) -> bool {
+        self.answers_to(&self.name.to_lowercase())
+    }
+
     /// Whether an unquoted name, lower-cased, means this column.
     fn answers_to(&self, lower: &str) -> bool {
         self.name == lower || (self.ignores_case && self.name.len() == lower.len() && self.name.to_lowercase() == lower)
@@ -22,7 +27,7 @@ impl Column {
 }
 
 /// The one column that `ident` means. Among several spellings, only the one that was typed will do.
-fn pick<'a>(ident: &Ident, columns: impl Iterator<Item = &'a Column>) -> Option<Option<&'a Column>> {
+pub(crate) fn pick<'a>(ident: &Ident, columns: impl Iterator<Item = &'a Column>) -> Option<Option<&'a Column>> {
     let lower = ident.value.to_lowercase();
     let is_meant = |column: &&Column| match ident.quote_style {
         Some(_) => column.name == ident.value,
@@ -34,9 +39,35 @@ fn pick<'a>(ident: &Ident, columns: impl Iterator<Item = &'a Column>) -> Option<
     Some(as_typed.or(found.iter().all(|other| other.name == first.name).then_some(first)))
 }
 
+fn last_ident(name: &ObjectName) -> Option<&Ident> {
+    name.0.last()?.as_ident()
+}
+
+/// The names in the `EXCLUDE` or `EXCEPT` of a `*`.
+pub(crate) fn excluded_names(options: &WildcardAdditionalOptions) -> Vec<&Ident> {
+    let excluded = match &options.opt_exclude {
+        Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+        Some(ExcludeSelectItem::Multiple(names)) => names,
+        None => &[],
+    };
+    let excepted = options.opt_except.iter();
+    let excepted =
+        excepted.flat_map(|except| std::iter::once(&except.first_element).chain(&except.additional_elements));
+    excluded.iter().filter_map(last_ident).chain(excepted).collect()
+}
+
+fn add_new(known: &mut Columns, more: impl IntoIterator<Item = Column>) {
+    let earlier = known.len();
+    for column in more {
+        if !known[..earlier].contains(&column) {
+            known.push(column);
+        }
+    }
+}
+
 /// What one SELECT reads and gives.
 #[derive(Default)]
-pub(super) struct Scope {
+pub(crate) struct Scope {
     /// By lower-cased name or alias.
     relations: Vec<(String, Columns)>,
     outputs: Columns,
@@ -47,53 +78,54 @@ impl Scope {
         self.relations.iter().flat_map(|(_, columns)| columns)
     }
 
+    /// The columns of a `*`, each name once.
+    fn wildcard(&self, relation: Option<&Ident>, options: &WildcardAdditionalOptions) -> Columns {
+        let mut columns = Columns::new();
+        for (name, own) in &self.relations {
+            if relation.is_none_or(|relation| *name == relation.value.to_lowercase()) {
+                add_new(&mut columns, own.iter().cloned());
+            }
+        }
+        for name in excluded_names(options) {
+            columns.retain(|column| pick(name, [column].into_iter()).is_none());
+        }
+        columns
+    }
+
     /// `None` if the name is not of this scope, and `Some(None)` if it is but no one column fits.
-    pub(super) fn column(&self, ident: &Ident) -> Option<Option<&Column>> {
+    pub(crate) fn column(&self, ident: &Ident) -> Option<Option<&Column>> {
         pick(ident, self.inputs()).or_else(|| self.output(ident))
     }
 
-    pub(super) fn output(&self, ident: &Ident) -> Option<Option<&Column>> {
+    pub(crate) fn output(&self, ident: &Ident) -> Option<Option<&Column>> {
         pick(ident, self.outputs.iter())
     }
 
-    pub(super) fn column_of(&self, relation: &Ident, ident: &Ident) -> Option<Option<&Column>> {
+    pub(crate) fn column_of(&self, relation: &Ident, ident: &Ident) -> Option<Option<&Column>> {
         let (_, columns) = self.relations.iter().find(|(name, _)| *name == relation.value.to_lowercase())?;
         Some(pick(ident, columns.iter()).flatten())
-    }
-
-    /// Two columns that one name means, but that DataFusion would not pair in a join, among those that `is_key` accepts.
-    pub(super) fn misspelt_pair(&self, is_key: impl Fn(&str) -> bool) -> Option<(&str, &str)> {
-        self.relations.iter().enumerate().find_map(|(index, (_, columns))| {
-            columns.iter().find_map(|column| {
-                let lower =
-                    Some(column.name.to_lowercase()).filter(|lower| column.answers_to(lower) && is_key(lower))?;
-                let mut later = self.relations[index + 1..].iter().flat_map(|(_, columns)| columns);
-                let other = later.find(|other| other.name != column.name && other.answers_to(&lower))?;
-                Some((column.name.as_str(), other.name.as_str()))
-            })
-        })
     }
 }
 
 /// The tables and common table expressions of a statement, by lower-cased name.
-#[derive(Default)]
-pub(super) struct Tables {
+#[derive(Default, Clone)]
+pub(crate) struct Tables {
     stored: HashMap<String, Columns>,
     common: HashMap<String, Columns>,
 }
 
 impl Tables {
-    pub(super) fn add(&mut self, name: &str, columns: impl Iterator<Item = Column>) {
-        self.stored.entry(name.to_lowercase()).or_default().extend(columns);
+    pub(crate) fn add(&mut self, name: &str, columns: impl Iterator<Item = Column>) {
+        add_new(self.stored.entry(name.to_lowercase()).or_default(), columns);
     }
 
-    pub(super) fn column_of(&self, table: &str, ident: &Ident) -> Option<&Column> {
+    pub(crate) fn column_of(&self, table: &str, ident: &Ident) -> Option<&Column> {
         pick(ident, self.stored.get(table)?.iter()).flatten()
     }
 
     /// The column that an alias makes. One that is spelt like a table's column takes its spelling, so that the two
     /// shadow and join each other as they would in lower case.
-    pub(super) fn alias(&self, alias: &Ident, scope: &Scope) -> Column {
+    pub(crate) fn alias(&self, alias: &Ident, scope: &Scope) -> Column {
         if alias.quote_style.is_some() {
             return Column { name: alias.value.clone(), ignores_case: false };
         }
@@ -101,12 +133,16 @@ impl Tables {
         Column { name: like.map_or_else(|| alias.value.to_lowercase(), |like| like.name.clone()), ignores_case: true }
     }
 
-    pub(super) fn scope_of_query(&mut self, query: &Query) -> Scope {
+    pub(crate) fn add_common_tables(&mut self, query: &Query) {
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
             let columns = self.scope_of_query(&cte.query).outputs;
             let (name, columns) = self.renamed(Some(&cte.alias), (String::new(), columns));
-            self.common.entry(name).or_default().extend(columns);
+            add_new(self.common.entry(name).or_default(), columns);
         }
+    }
+
+    pub(crate) fn scope_of_query(&mut self, query: &Query) -> Scope {
+        self.add_common_tables(query);
         let mut body = query.body.as_ref();
         loop {
             match body {
@@ -118,7 +154,7 @@ impl Tables {
         }
     }
 
-    pub(super) fn scope_of_select(&mut self, select: &Select) -> Scope {
+    pub(crate) fn scope_of_select(&mut self, select: &Select) -> Scope {
         let mut scope = Scope::default();
         select.from.iter().for_each(|from| self.add_relations(from, &mut scope));
         let mut outputs = Columns::new();
@@ -133,7 +169,13 @@ impl Tables {
                         outputs.extend(scope.column_of(relation, ident).flatten().cloned());
                     }
                 }
-                SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..) => outputs.extend(scope.inputs().cloned()),
+                SelectItem::UnnamedExpr(expr) => {
+                    outputs.push(Column { name: expr.to_string().to_lowercase(), ignores_case: false })
+                }
+                SelectItem::Wildcard(options) => add_new(&mut outputs, scope.wildcard(None, options)),
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+                    add_new(&mut outputs, scope.wildcard(last_ident(name), options))
+                }
                 _ => {}
             }
         }
@@ -145,32 +187,41 @@ impl Tables {
 
     fn add_relations(&mut self, from: &TableWithJoins, scope: &mut Scope) {
         for factor in std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation)) {
-            let (alias, relation) = match factor {
-                TableFactor::Table { name, alias, .. } => {
-                    let name = name.0.last().and_then(|part| part.as_ident());
-                    let name = name.map(|name| name.value.to_lowercase()).unwrap_or_default();
-                    // An expression can read the table that it is named after.
-                    let sources = self.common.get(&name).into_iter().chain(self.stored.get(&name));
-                    let columns = sources.flatten().cloned().collect();
-                    (alias, (name, columns))
-                }
-                TableFactor::Derived { subquery, alias, .. } => {
-                    (alias, (String::new(), self.scope_of_query(subquery).outputs))
-                }
-                TableFactor::UNNEST { alias, .. } => (alias, Default::default()),
-                TableFactor::NestedJoin { table_with_joins, alias } => {
-                    let mut nested = Scope::default();
-                    self.add_relations(table_with_joins, &mut nested);
-                    if alias.is_none() {
-                        scope.relations.extend(nested.relations);
-                        continue;
-                    }
-                    (alias, (String::new(), nested.inputs().cloned().collect()))
-                }
-                _ => continue,
-            };
-            scope.relations.push(self.renamed(alias.as_ref(), relation));
+            self.add_relation(factor, scope);
         }
+    }
+
+    /// Empty if they are not known.
+    pub(crate) fn columns_of_factor(&mut self, factor: &TableFactor) -> Columns {
+        let mut scope = Scope::default();
+        self.add_relation(factor, &mut scope);
+        scope.wildcard(None, &WildcardAdditionalOptions::default())
+    }
+
+    fn add_relation(&mut self, factor: &TableFactor, scope: &mut Scope) {
+        let (alias, relation) = match factor {
+            TableFactor::Table { name, alias, .. } => {
+                let name = last_ident(name).map(|name| name.value.to_lowercase()).unwrap_or_default();
+                // An expression can read the table that it is named after.
+                let mut columns = self.common.get(&name).cloned().unwrap_or_default();
+                add_new(&mut columns, self.stored.get(&name).into_iter().flatten().cloned());
+                (alias, (name, columns))
+            }
+            TableFactor::Derived { subquery, alias, .. } => {
+                (alias, (String::new(), self.scope_of_query(subquery).outputs))
+            }
+            TableFactor::UNNEST { alias, .. } => (alias, Default::default()),
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                return self.add_relations(table_with_joins, scope);
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let mut nested = Scope::default();
+                self.add_relations(table_with_joins, &mut nested);
+                (alias, (String::new(), nested.inputs().cloned().collect()))
+            }
+            _ => return,
+        };
+        scope.relations.push(self.renamed(alias.as_ref(), relation));
     }
 
     fn renamed(&self, alias: Option<&TableAlias>, (name, columns): (String, Columns)) -> (String, Columns) {

@@ -12,10 +12,11 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use crate::PinotTable;
 use crate::expr::is_subquery;
+use crate::workarounds::RULES_FOR_JOINS;
 
-/// DataFusion's rules for the joins, unions, subqueries and struct fields that such a query does not have, and for
+/// DataFusion's rules for the joins, unions and subqueries that such a query does not have, and for
 /// the common subexpressions that the scan finds by itself.
-const NEEDLESS_RULES: [&str; 14] = [
+const NEEDLESS_RULES: [&str; 12] = [
     "rewrite_set_comparison",
     "optimize_unions",
     "unions_to_filter",
@@ -27,8 +28,6 @@ const NEEDLESS_RULES: [&str; 14] = [
     "eliminate_cross_join",
     "filter_null_join_keys",
     "eliminate_outer_join",
-    "extract_leaf_expressions",
-    "push_down_leaf_projections",
     "common_sub_expression_eliminate",
 ];
 
@@ -61,7 +60,8 @@ pub(super) fn is_simple(plan: &LogicalPlan) -> bool {
 
 impl SimplePlanner {
     pub(super) fn new(state: &SessionState) -> Self {
-        let rules = state.optimizers().iter().filter(|rule| !NEEDLESS_RULES.contains(&rule.name()));
+        let is_needless = |name: &str| NEEDLESS_RULES.contains(&name) || RULES_FOR_JOINS.contains(&name);
+        let rules = state.optimizers().iter().filter(|rule| !is_needless(rule.name()));
         let mut options = Arc::clone(state.config_options());
         Arc::make_mut(&mut options).optimizer.max_passes = state.config_options().optimizer.max_passes.min(1);
         Self { optimizer: Optimizer::with_rules(rules.cloned().collect()), options }

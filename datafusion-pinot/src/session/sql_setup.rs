@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider, TableProviderFactory};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, Expr};
 
+use super::catalogs;
 use crate::threads::unblock;
 use crate::{PinotCatalog, PinotCatalogBuilder, PinotError, PinotTable};
 
@@ -25,6 +27,15 @@ fn open(catalog: &PinotCatalog, table: Option<&str>) -> Result<PinotTable, Pinot
     table.map_or_else(|| catalog.only_table(), |table| catalog.table(table))
 }
 
+/// How files are read, and where archives are unpacked, is as for the session's own catalog.
+fn builder_for(session: &dyn Session) -> PinotCatalogBuilder {
+    let state = session.as_any().downcast_ref::<SessionState>();
+    match state.and_then(|state| catalogs(&**state.catalog_list()).next()) {
+        Some(catalog) => PinotCatalogBuilder::reading_like(&catalog),
+        None => PinotCatalog::builder(),
+    }
+}
+
 fn with_options<'a>(
     builder: PinotCatalogBuilder,
     options: impl Iterator<Item = (&'a str, &'a str)>,
@@ -40,7 +51,7 @@ pub(super) struct PinotTableFactory;
 
 #[async_trait]
 impl TableProviderFactory for PinotTableFactory {
-    async fn create(&self, _: &dyn Session, command: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
+    async fn create(&self, session: &dyn Session, command: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
         if !command.schema.fields().is_empty()
             || !command.table_partition_cols.is_empty()
             || !command.order_exprs.is_empty()
@@ -52,7 +63,7 @@ impl TableProviderFactory for PinotTableFactory {
         // DataFusion puts `format.` before any option that has no dot.
         let options = command.options.iter().map(|(name, value)| (name.trim_start_matches("format."), value.as_str()));
         let (builder, table) = with_options(
-            command.locations.iter().fold(PinotCatalog::builder(), PinotCatalogBuilder::filesystem),
+            command.locations.iter().fold(builder_for(session), PinotCatalogBuilder::filesystem),
             options,
         )?;
         Ok(Arc::new(unblock(move || open(&builder.build()?, table.as_deref())).await?))
@@ -80,7 +91,8 @@ impl TableFunctionImpl for ReadPinot {
         let (location, options) = texts.split_first().ok_or_else(usage)?;
         let options =
             options.iter().map(|option| option.split_once('=')).collect::<Option<Vec<_>>>().ok_or_else(usage)?;
-        let (builder, table) = with_options(PinotCatalog::builder().filesystem(location), options.into_iter())?;
+        let (builder, table) =
+            with_options(builder_for(arguments.session()).filesystem(location), options.into_iter())?;
         let known = self.catalogs.lock().unwrap_or_else(PoisonError::into_inner).get(&texts).cloned();
         let catalog = known.map_or_else(|| builder.build().map(Arc::new), Ok)?;
         let table = open(&catalog, table.as_deref())?;

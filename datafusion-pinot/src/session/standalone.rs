@@ -23,7 +23,7 @@ pub struct SessionSettings {
     pub memory_limit: Option<u64>,
     /// Whose meanings the SQL has.
     pub dialect: Dialect,
-    /// Leaves out what [`install`] adds.
+    /// Leaves out what [`install`] adds to [`PinotSession::new`].
     pub no_rules: bool,
 }
 

@@ -6,13 +6,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, internal_datafusion_err};
+use datafusion::common::Result;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 use futures::TryStreamExt;
 use pinot_segment::{BufferLimits, ColumnSpec, Compression, IndexKind, PinotType, SegmentSpec, StagedSegment};
@@ -20,41 +17,9 @@ use pinot_segment::{BufferLimits, ColumnSpec, Compression, IndexKind, PinotType,
 use super::layout::{self, TableLayout};
 use super::sink::SegmentSink;
 use crate::discovery::{Half, TableName};
-use crate::expr::map_keeping_names;
+use crate::snapshot::Snapshot;
 use crate::threads::unblock;
-use crate::{Dialect, PinotError, PinotTable};
-
-/// Makes the casts that DataFusion adds to an `INSERT` fail where they would round or cut a value.
-pub(crate) fn guard_casts(plan: LogicalPlan, dialect: Dialect) -> Result<LogicalPlan> {
-    fn guard(expr: Expr, schema: &DFSchema, dialect: Dialect) -> Result<Transformed<Expr>> {
-        let cast = match expr {
-            Expr::Alias(_) => return expr.map_children(|inner| guard(inner, schema, dialect)),
-            Expr::Cast(cast) if !cast.expr.get_type(schema)?.is_null() => cast,
-            other => return Ok(Transformed::no(other)),
-        };
-        let target = cast.field.data_type();
-        // Pinot reads text as the hex digits of BYTES.
-        let name = if dialect == Dialect::Pinot && target.is_binary() { "convert" } else { "exactcast" };
-        let function =
-            crate::functions::find_scalar(name).ok_or_else(|| internal_datafusion_err!("there is no {name}"))?;
-        Ok(Transformed::yes(function.call(vec![*cast.expr, lit(target.to_string())])))
-    }
-    fn guard_node(plan: LogicalPlan, dialect: Dialect) -> Result<Transformed<LogicalPlan>> {
-        map_keeping_names(plan, |expr, schema| guard(expr, schema, dialect))?.data.map_children(|input| {
-            if matches!(input, LogicalPlan::Values(_)) {
-                guard_node(input, dialect)
-            } else {
-                Ok(Transformed::no(input))
-            }
-        })
-    }
-    match &plan {
-        LogicalPlan::Dml(insert) if source_as_provider(&insert.target).is_ok_and(|table| table.is::<PinotTable>()) => {
-            Ok(plan.map_children(|input| guard_node(input, dialect))?.data)
-        }
-        _ => Ok(plan),
-    }
-}
+use crate::{PinotError, PinotTable};
 
 /// With no configs at hand, new segments are laid out as the newest one is.
 fn like_newest_segment(table: &PinotTable, name: &str) -> Result<SegmentSpec, PinotError> {
@@ -90,10 +55,13 @@ struct Insert {
     folder: Option<PathBuf>,
     #[cfg_attr(not(feature = "controller"), allow(dead_code))]
     overwrites: bool,
+    /// The table as the statement found it.
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
+    current: Arc<Snapshot>,
 }
 
 impl Insert {
-    fn new(table: PinotTable, operation: InsertOp) -> Result<Self, PinotError> {
+    fn new(table: PinotTable, current: Arc<Snapshot>, operation: InsertOp) -> Result<Self, PinotError> {
         let (discovery, name) = (&table.discovery, TableName::parse(table.name()));
         let (refuse, overwrites) =
             (|reason: &str| PinotError::refused(table.name(), reason), operation == InsertOp::Overwrite);
@@ -106,7 +74,14 @@ impl Insert {
                 return Err(refuse("only its OFFLINE half can be overwritten: name that"));
             }
             let spec = TableLayout::new(&name.table, &cluster.whole_configs(table.name())?)?.spec;
-            return Ok(Self { spec, schema: Arc::clone(&table.snapshot.schema), folder: None, overwrites, table });
+            return Ok(Self {
+                spec,
+                schema: Arc::clone(&table.snapshot.schema),
+                folder: None,
+                overwrites,
+                current,
+                table,
+            });
         }
         if overwrites {
             return Err(refuse("INSERT OVERWRITE needs --controller, which can swap segments at one moment"));
@@ -121,7 +96,7 @@ impl Insert {
             true => like_newest_segment(&table, &name.table)?,
             false => TableLayout::new(&name.table, &configs)?.spec,
         };
-        Ok(Self { spec, schema: Arc::clone(&table.snapshot.schema), folder: Some(folder), overwrites, table })
+        Ok(Self { spec, schema: Arc::clone(&table.snapshot.schema), folder: Some(folder), overwrites, current, table })
     }
 
     fn publish(&self, segments: Vec<StagedSegment>) -> Result<(), PinotError> {
@@ -134,8 +109,7 @@ impl Insert {
                 return Err(PinotError::refused(self.table.name(), "there are no rows to overwrite it with"));
             }
             // The old segments are those that the query read, so one that arrived meanwhile stays.
-            let old =
-                self.table.snapshot.segments.iter().filter(|_| self.overwrites).map(|part| part.segment.name.clone());
+            let old = self.current.segments.iter().filter(|_| self.overwrites).map(|part| part.segment.name.clone());
             if !folders.is_empty() {
                 cluster.upload(self.table.name(), &folders, Replace::Segments(old.collect()))?;
             }
@@ -185,9 +159,14 @@ impl DataSink for Insert {
 
 pub(crate) async fn insert_into(
     table: &PinotTable,
+    current: Arc<Snapshot>,
     input: Arc<dyn ExecutionPlan>,
     operation: InsertOp,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let table = table.clone();
-    Ok(Arc::new(DataSinkExec::new(input, Arc::new(unblock(move || Insert::new(table, operation)).await?), None)))
+    Ok(Arc::new(DataSinkExec::new(
+        input,
+        Arc::new(unblock(move || Insert::new(table, current, operation)).await?),
+        None,
+    )))
 }

@@ -6,6 +6,7 @@
 //! | `sink` | Cuts rows into segments, which wait unseen until all are written |
 //! | `insert`, `import`, `upload` | The ways in, and the way to a cluster |
 
+mod casts;
 #[cfg(feature = "import")]
 mod import;
 mod indexes;
@@ -15,9 +16,10 @@ mod sink;
 #[cfg(feature = "controller")]
 mod upload;
 
+pub(crate) use casts::{GUARD_INSERTS, guard_casts, guards_inserts};
 #[cfg(feature = "import")]
 pub use import::{Import, ImportSummary, InputFormat};
-pub(crate) use insert::{guard_casts, insert_into};
+pub(crate) use insert::insert_into;
 pub use layout::TableLayout;
 #[cfg(feature = "controller")]
 pub use upload::Replace;

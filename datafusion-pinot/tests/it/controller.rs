@@ -299,4 +299,9 @@ async fn a_statement_looks_at_its_table_once() {
     assert_eq!(looks(), 1);
     value(&mut session, join).await;
     assert_eq!(looks(), 2);
+    let both = "SELECT COUNT(*) FROM v JOIN orders USING (id)";
+    value(&mut session, both).await;
+    assert_eq!(looks(), 3);
+    session.sql(both).await.unwrap().collect().await.unwrap();
+    assert_eq!(looks(), 4);
 }

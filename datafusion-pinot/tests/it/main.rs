@@ -20,6 +20,8 @@ mod memory;
 mod mock;
 #[cfg(feature = "object-store")]
 mod object_store;
+mod routes;
 mod sql_logic;
 mod support;
 mod types;
+mod workarounds;

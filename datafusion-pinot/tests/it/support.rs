@@ -68,12 +68,12 @@ pub fn session(catalog: PinotCatalogBuilder, with_rules: bool) -> PinotSession {
     session_in(SessionContext::new_with_config(config()), catalog, with_rules)
 }
 
-pub async fn batches(session: &mut PinotSession, sql: &str) -> Result<Vec<RecordBatch>> {
+pub async fn batches(session: &PinotSession, sql: &str) -> Result<Vec<RecordBatch>> {
     let statement = session.parse(sql)?.only_statement()?;
     datafusion::physical_plan::common::collect(session.execute(statement).await?).await
 }
 
-pub async fn rows(session: &mut PinotSession, sql: &str) -> Result<Vec<Value>> {
+pub async fn rows(session: &PinotSession, sql: &str) -> Result<Vec<Value>> {
     Ok(batches(session, sql).await?.iter().flat_map(batch_rows).collect())
 }
 
@@ -82,15 +82,15 @@ pub fn batch_rows(batch: &RecordBatch) -> Vec<Value> {
 }
 
 /// The first cell of the result.
-pub async fn value(session: &mut PinotSession, sql: &str) -> Value {
+pub async fn value(session: &PinotSession, sql: &str) -> Value {
     rows(session, sql).await.unwrap()[0][0].clone()
 }
 
-pub async fn error(session: &mut PinotSession, sql: &str) -> String {
+pub async fn error(session: &PinotSession, sql: &str) -> String {
     rows(session, sql).await.unwrap_err().to_string()
 }
 
-pub async fn explain_analyze(session: &mut PinotSession, sql: &str) -> String {
+pub async fn explain_analyze(session: &PinotSession, sql: &str) -> String {
     rows(session, &format!("EXPLAIN ANALYZE {sql}")).await.unwrap()[0][1].as_str().unwrap().to_owned()
 }
 

@@ -45,7 +45,7 @@ pub struct Query {
     #[arg(long)]
     timing: bool,
 
-    /// Leave aggregates and sorts to DataFusion, as registering the catalog alone does
+    /// Leave aggregates and sorts to DataFusion
     #[arg(long)]
     no_rules: bool,
 
@@ -64,13 +64,13 @@ impl Query {
         let (script, catalog) = (self.script()?, self.tables.catalog()?);
         let mut settings = SessionSettings::default();
         (settings.memory_limit, settings.no_rules, settings.dialect) = (self.memory_limit, self.no_rules, self.dialect);
-        let mut session = PinotSession::standalone(&catalog, &settings)?;
+        let session = PinotSession::standalone(&catalog, &settings)?;
         set_up(session.context());
         let runtime =
             tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
         let result = match script {
-            Some(script) => runtime.block_on(self.run_script(&script, &mut session)),
-            None => crate::shell::run(&mut session, &runtime, self.format),
+            Some(script) => runtime.block_on(self.run_script(&script, &session)),
+            None => crate::shell::run(&session, &runtime, self.format),
         };
         // The process is about to end, and unmapping every segment first would only delay that.
         if result.is_ok() {
@@ -79,7 +79,7 @@ impl Query {
         result
     }
 
-    async fn run_script(&self, script: &str, session: &mut PinotSession) -> Result<()> {
+    async fn run_script(&self, script: &str, session: &PinotSession) -> Result<()> {
         let mut output = Output::new(self.output.as_deref(), self.format)?;
         // Tokenizing is part of parsing, so the first statement's time includes it.
         let mut started = Instant::now();

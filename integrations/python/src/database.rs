@@ -17,8 +17,7 @@ use crate::runtime::{blocking, wait, wait_or};
 #[pyclass(frozen)]
 pub struct Database {
     catalog: Arc<PinotCatalog>,
-    /// Held while a statement is planned, and not while it runs.
-    session: Arc<tokio::sync::Mutex<PinotSession>>,
+    session: Arc<PinotSession>,
 }
 
 /// The values of a one-row Arrow table, by column name.
@@ -57,7 +56,7 @@ impl Database {
                 }
             }
             let catalog = builder.build()?;
-            let session = Arc::new(PinotSession::standalone(&catalog, &settings)?.into());
+            let session = Arc::new(PinotSession::standalone(&catalog, &settings)?);
             Ok::<_, PinotError>(Self { catalog: Arc::new(catalog), session })
         };
         wait(py, blocking(open))
@@ -77,7 +76,6 @@ impl Database {
     fn prepare(&self, py: Python<'_>, sql: String, values: Option<Bound<'_, PyAny>>) -> PyResult<Query> {
         let (session, values) = (Arc::clone(&self.session), values.as_ref().map(parameters).transpose()?);
         wait(py, async move {
-            let mut session = session.lock().await;
             let statement = session.parse(&sql)?.only_statement()?;
             session.prepare(statement, Some(ParamValues::from(values.unwrap_or_default()))).await.map(Query::from)
         })

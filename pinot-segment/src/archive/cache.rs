@@ -44,6 +44,16 @@ impl ArchiveCache {
         Self { folder: folder.into(), max_bytes, headroom: AtomicU64::new(0) }
     }
 
+    /// Where it is.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Its size limit.
+    pub fn max_bytes(&self) -> u64 {
+        self.max_bytes
+    }
+
     fn entry(&self, area: &str, identity: &str) -> PathBuf {
         self.folder.join(area).join(format!("{:032x}", murmur3::murmur3_x64_128_of_slice(identity.as_bytes(), 0)))
     }

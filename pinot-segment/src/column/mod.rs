@@ -22,6 +22,7 @@ use crate::files::Storage;
 use crate::forward::ForwardIndex;
 use crate::index::{Bitmap, BloomFilter, InvertedIndex, JsonIndex, RangeIndex};
 use crate::metadata::{ColumnMetadata, IndexKind, PinotType, SegmentMetadata};
+use crate::reader::get_or_open;
 use crate::select::{DocSet, Rows};
 
 /// A column's dictionary, forward index and other indexes.
@@ -36,11 +37,11 @@ pub struct Column {
     /// Present if the forward index holds ids.
     dictionary: Option<Arc<Dictionary>>,
     nulls: Option<Bitmap>,
-    forward: OnceLock<Result<ForwardIndex>>,
-    inverted: OnceLock<Result<Option<InvertedIndex>>>,
-    range: OnceLock<Result<Option<RangeIndex>>>,
-    bloom: OnceLock<Result<Option<BloomFilter>>>,
-    json: OnceLock<Result<Option<JsonIndex>>>,
+    forward: OnceLock<ForwardIndex>,
+    inverted: OnceLock<Option<InvertedIndex>>,
+    range: OnceLock<Option<RangeIndex>>,
+    bloom: OnceLock<Option<BloomFilter>>,
+    json: OnceLock<Option<JsonIndex>>,
 }
 
 impl Column {
@@ -95,7 +96,7 @@ impl Column {
         let mut column =
             Self::new(self.metadata.for_records(aggregate), &self.storage, file.to_owned(), records, records);
         column.dictionary = self.dictionary.clone().filter(|_| aggregate.is_none());
-        column.forward = OnceLock::from(Ok(forward));
+        column.forward = OnceLock::from(forward);
         Ok(column)
     }
 
@@ -133,7 +134,7 @@ impl Column {
             let inverted = self.locate(self.inverted()?.ok_or_else(cause))?;
             self.locate_in(IndexKind::Inverted, ForwardIndex::rebuild(inverted, &self.metadata, self.stored_docs))
         };
-        self.forward.get_or_init(open).as_ref().map_err(Clone::clone)
+        get_or_open(&self.forward, open)
     }
 
     /// What the segment's metadata says of the column.

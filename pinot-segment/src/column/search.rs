@@ -8,10 +8,11 @@ use crate::error::Result;
 use crate::forward::ForwardIndex;
 use crate::index::{BloomFilter, Candidates, InvertedIndex, JsonIndex, JsonValues, RangeIndex};
 use crate::metadata::{IndexKind, Number};
+use crate::reader::get_or_open;
 use crate::select::{DocSet, IdSet, Pattern, ValueSet};
 
-fn cached<T>(slot: &OnceLock<Result<Option<T>>>, open: impl FnOnce() -> Result<Option<T>>) -> Result<Option<&T>> {
-    slot.get_or_init(open).as_ref().map(Option::as_ref).map_err(Clone::clone)
+fn cached<T>(slot: &OnceLock<Option<T>>, open: impl FnOnce() -> Result<Option<T>>) -> Result<Option<&T>> {
+    get_or_open(slot, open).map(Option::as_ref)
 }
 
 impl Column {

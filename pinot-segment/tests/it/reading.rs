@@ -24,6 +24,23 @@ fn reads_whole_columns_and_batches() {
 }
 
 #[test]
+fn a_file_that_could_not_be_read_is_tried_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let keys = ["dataType = INT", "cardinality = 1", "isSorted = true"].map(|key| format!("column.c.{key}\n")).concat();
+    let metadata = format!("segment.name = s\nsegment.total.docs = 2\nsegment.dimension.column.names = c\n{keys}");
+    let (forward, aside) = (folder.path().join("c.sv.sorted.fwd"), folder.path().join("aside"));
+    fs::write(folder.path().join("metadata.properties"), metadata).unwrap();
+    fs::write(folder.path().join("c.dict"), [0, 0, 0, 7]).unwrap();
+    fs::write(&forward, [0, 0, 0, 0, 0, 0, 0, 1]).unwrap();
+
+    let segment = SegmentReader::open(folder.path()).unwrap();
+    fs::rename(&forward, &aside).unwrap();
+    assert_mentions(segment.read_int_column("c").unwrap_err(), &["c.sv.sorted.fwd"]);
+    fs::rename(&aside, &forward).unwrap();
+    assert_eq!(segment.read_int_column("c").unwrap(), [7, 7]);
+}
+
+#[test]
 fn large_values_end_a_batch_early() {
     // Nine rows that share one dictionary entry of 3 MB.
     let folder = tempfile::tempdir().unwrap();

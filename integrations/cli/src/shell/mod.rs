@@ -50,7 +50,7 @@ fn may_hold_secret(input: &str) -> bool {
         || has_options && ["token", "header", "secret", "key", "account"].iter().any(|word| input.contains(word))
 }
 
-pub fn run(session: &mut PinotSession, runtime: &Runtime, format: Option<Format>) -> Result<()> {
+pub fn run(session: &PinotSession, runtime: &Runtime, format: Option<Format>) -> Result<()> {
     let config = Config::builder().completion_type(CompletionType::List).max_history_size(HISTORY_ENTRIES)?;
     let (mut editor, history) = (Editor::<Helper, FileHistory>::with_config(config.build())?, history_file());
     editor.set_helper(Some(Helper::new(session.context().clone(), runtime.handle().clone())));

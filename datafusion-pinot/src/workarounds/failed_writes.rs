@@ -6,55 +6,42 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 use futures::future::{Either, select};
 use futures::{StreamExt, stream};
 
-#[derive(Debug)]
-pub(super) struct AbandonFailedWrites;
+use super::copy::Replacement;
 
-impl PhysicalOptimizerRule for AbandonFailedWrites {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(write) = plan.downcast_ref::<DataSinkExec>() else { return Ok(plan) };
-        Ok(Arc::new(DataSinkExec::new(
-            Arc::clone(write.input()),
-            Arc::new(Abandoning(write.clone())),
-            write.sort_order().clone(),
-        )))
-    }
-
-    fn name(&self) -> &str {
-        "abandon_failed_writes"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
+/// `write`, which commits `replacement` once it has ended well.
+pub(super) fn guarded(write: &DataSinkExec, replacement: Option<Replacement>) -> Arc<dyn ExecutionPlan> {
+    let sink = GuardedSink { write: write.clone(), replacement };
+    Arc::new(DataSinkExec::new(Arc::clone(write.input()), Arc::new(sink), write.sort_order().clone()))
 }
 
 #[derive(Debug)]
-struct Abandoning(DataSinkExec);
+struct GuardedSink {
+    write: DataSinkExec,
+    replacement: Option<Replacement>,
+}
 
-impl DisplayAs for Abandoning {
+impl DisplayAs for GuardedSink {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.sink().fmt_as(format, f)
+        self.write.sink().fmt_as(format, f)
     }
 }
 
 #[async_trait]
-impl DataSink for Abandoning {
+impl DataSink for GuardedSink {
     fn schema(&self) -> &SchemaRef {
-        self.0.sink().schema()
+        self.write.sink().schema()
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.0.sink().metrics()
+        self.write.sink().metrics()
     }
 
     /// After an error the sink waits for rows that never come, until it is dropped.
@@ -67,11 +54,15 @@ impl DataSink for Abandoning {
                 stream::pending().right_stream()
             }
         });
-        let writing = self.0.sink().write_all(Box::pin(RecordBatchStreamAdapter::new(schema, rows)), context);
-        match select(writing, failures.into_future()).await {
-            Either::Left((written, _)) => written,
-            Either::Right(((Some(error), _), _)) => Err(error),
-            Either::Right(((None, _), writing)) => writing.await,
+        let writing = self.write.sink().write_all(Box::pin(RecordBatchStreamAdapter::new(schema, rows)), context);
+        let count = match select(writing, failures.into_future()).await {
+            Either::Left((written, _)) => written?,
+            Either::Right(((Some(error), _), _)) => return Err(error),
+            Either::Right(((None, _), writing)) => writing.await?,
+        };
+        if let Some(replacement) = &self.replacement {
+            replacement.commit()?;
         }
+        Ok(count)
     }
 }

@@ -1,0 +1,67 @@
+//! From a parsed statement to its logical plan. Every front end comes this way.
+
+use std::sync::Arc;
+
+use datafusion::common::{ParamValues, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+
+use super::{catalogs, is_definition};
+use crate::dialect::with_hint;
+use crate::workarounds::{before_coercion, honour_or_refuse, writes};
+use crate::{Dialect, PinotError, PinotTable};
+
+/// The plan reads each of its tables as one look, after the start time of `state`, has found it.
+pub(crate) async fn plan(
+    state: &SessionState,
+    mut statement: Statement,
+    dialect: Dialect,
+    parameters: Option<ParamValues>,
+) -> Result<LogicalPlan> {
+    if matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::ShowTables { .. })) {
+        // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
+        catalogs(&**state.catalog_list()).try_for_each(|catalog| catalog.table_names().map(drop))?;
+    }
+    honour_or_refuse(&mut statement)?;
+    let planning = async {
+        let plan = dialect.plan(state, statement).await?;
+        PinotTable::bind(&plan, state).await.map(|()| plan)
+    };
+    let mut plan = PinotTable::opened_once(planning).await?;
+    if let Some(parameters) = parameters {
+        plan = plan.with_param_values(parameters)?;
+    }
+    if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
+        view.input = Arc::new(before_coercion(LogicalPlan::clone(&view.input))?);
+    }
+    Ok(plan)
+}
+
+/// A copy of a statement, if a failure to plan it might be for want of Pinot's dialect.
+pub(super) struct Hint(Option<Statement>);
+
+impl Hint {
+    pub(super) fn new(statement: &Statement, dialect: Dialect) -> Self {
+        Self((dialect == Dialect::DataFusion).then(|| statement.clone()))
+    }
+
+    /// Says so if that dialect would avoid the error.
+    pub(super) async fn add_to<T>(self, result: Result<T>, state: &SessionState) -> Result<T> {
+        match (result, self.0) {
+            (Err(error), Some(statement)) if PinotError::find_in(&error).is_none() => {
+                let is_pinots = Box::pin(is_pinot_query(statement, state)).await;
+                Err(if is_pinots { with_hint(error) } else { error })
+            }
+            (result, _) => result,
+        }
+    }
+}
+
+async fn is_pinot_query(statement: Statement, state: &SessionState) -> bool {
+    match plan(state, statement, Dialect::Pinot, None).await {
+        Ok(plan) => !is_definition(&plan) && !writes(&plan) && state.create_physical_plan(&plan).await.is_ok(),
+        Err(_) => false,
+    }
+}

@@ -1,0 +1,166 @@
+//! Calls of DataFusion's aggregate and window functions that it gets wrong, or panics on.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::functions_aggregate::array_agg::ArrayAgg;
+use datafusion::functions_aggregate::correlation::corr_udaf;
+use datafusion::functions_aggregate::percentile_cont::percentile_cont_udaf;
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Expr, Signature, SortExpr, WindowFrameBound,
+    WindowFrameUnits,
+};
+
+use super::signed_zero::with_one_zero;
+
+/// The starts of the names of the aggregates that no order can change.
+const ORDERLESS: [&str; 15] = [
+    "approx_distinct",
+    "approx_median",
+    "avg",
+    "bit_",
+    "bool_",
+    "corr",
+    "count",
+    "covar_",
+    "max",
+    "median",
+    "min",
+    "regr_",
+    "stddev",
+    "sum",
+    "var",
+];
+
+/// The starts of the names of those that ignore `DISTINCT` (apache/datafusion#26484, #24989).
+const WITHOUT_DISTINCT: [&str; 4] = ["bit_xor", "corr", "covar_", "regr_"];
+
+/// A frame of this many rows reaches the end of any partition. A longer one overflows (apache/datafusion#26662).
+const MAX_FRAME_ROWS: u64 = 1 << 62;
+
+fn is_one_of(function: &AggregateUDF, starts: &[&str]) -> bool {
+    let is_datafusions = || {
+        datafusion::functions_aggregate::all_default_aggregate_functions()
+            .iter()
+            .any(|own| own.name() == function.name())
+    };
+    starts.iter().any(|start| function.name().starts_with(start)) && is_datafusions()
+}
+
+fn without_repeats(keys: &[SortExpr]) -> Vec<SortExpr> {
+    let is_first = |&(at, key): &(usize, &SortExpr)| keys[..at].iter().all(|earlier| earlier.expr != key.expr);
+    keys.iter().enumerate().filter(is_first).map(|(_, key)| key.clone()).collect()
+}
+
+/// What takes the place of `call`, if anything must.
+pub(super) fn mend_aggregate(given: &AggregateFunction, schema: &DFSchema) -> Result<Option<Expr>> {
+    if !given.params.distinct && given.params.order_by.is_empty() {
+        return Ok(None);
+    }
+    let mut call = given.clone();
+    let params = &mut call.params;
+    if params.distinct && is_one_of(&call.func, &WITHOUT_DISTINCT) {
+        return plan_err!("{} does not take DISTINCT: use it in a subquery", call.func.name());
+    }
+    if !params.order_by.is_empty() {
+        // The keys are passed on as arguments, and a repeated one is counted twice (apache/datafusion#25711, #25400).
+        params.order_by =
+            if is_one_of(&call.func, &ORDERLESS) { Vec::new() } else { without_repeats(&params.order_by) };
+    }
+    if params.distinct && params.order_by.is_empty() {
+        for argument in &mut params.args {
+            with_one_zero(argument, schema)?;
+        }
+    } else if params.distinct && call.func.inner().is::<ArrayAgg>() {
+        // To share a sort with another aggregate, it would be reversed and not turned back (apache/datafusion#26440).
+        call.func = one_group_at_a_time(call.func);
+    }
+    Ok((call != *given).then_some(Expr::AggregateFunction(call)))
+}
+
+/// The same for a window function.
+pub(super) fn mend_window(given: &WindowFunction, schema: &DFSchema) -> Result<Option<Expr>> {
+    let mut call = given.clone();
+    let params = &mut call.params;
+    let frame = &mut params.window_frame;
+    // It gives 0 for a frame that the last value has left (apache/datafusion#26485).
+    if call.fun.name() == "bit_xor" && (params.distinct || !frame.start_bound.is_unbounded()) {
+        return plan_err!("bit_xor takes neither DISTINCT nor a frame that slides");
+    }
+    for bound in [&mut frame.start_bound, &mut frame.end_bound] {
+        if let WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows)))
+        | WindowFrameBound::Following(ScalarValue::UInt64(Some(rows))) = bound
+            && frame.units != WindowFrameUnits::Range
+        {
+            *rows = MAX_FRAME_ROWS.min(*rows);
+        }
+    }
+    let arguments = params.args.iter_mut().filter(|_| params.distinct);
+    let keys = params.partition_by.iter_mut().chain(params.order_by.iter_mut().map(|key| &mut key.expr));
+    for expr in keys.chain(arguments) {
+        with_one_zero(expr, schema)?;
+    }
+    Ok((call != *given).then(|| call.into()))
+}
+
+/// The aggregates whose accumulators for many groups are faulty. That of `corr` loses all precision on large values
+/// (apache/datafusion#24953), and that of `percentile_cont` panics once groups are many (#25755).
+pub(super) fn replacements() -> impl Iterator<Item = (Arc<AggregateUDF>, Arc<AggregateUDF>)> {
+    [corr_udaf(), percentile_cont_udaf()]
+        .into_iter()
+        .map(|original| (Arc::clone(&original), one_group_at_a_time(original)))
+}
+
+fn one_group_at_a_time(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
+    Arc::new(OneGroupAtATime(function).into())
+}
+
+/// An aggregate with none of its shortcuts: only its plain accumulator, and never reversed.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct OneGroupAtATime(Arc<AggregateUDF>);
+
+impl AggregateUDFImpl for OneGroupAtATime {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.0.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.0.return_type(arguments)
+    }
+
+    fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        self.0.state_fields(arguments)
+    }
+
+    fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.0.accumulator(arguments)
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        AggregateOrderSensitivity::HardRequirement
+    }
+
+    fn supports_null_handling_clause(&self) -> bool {
+        self.0.supports_null_handling_clause()
+    }
+
+    fn supports_within_group_clause(&self) -> bool {
+        self.0.supports_within_group_clause()
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        self.0.documentation()
+    }
+}

@@ -1,0 +1,76 @@
+//! DataFusion drops the keys of a sort, a `GROUP BY` or a `DISTINCT` that it believes other keys decide, and a projection
+//! that it believes another has done. These are the places where it is mistaken.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, Result};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection};
+use datafusion::optimizer::OptimizerConfig;
+
+use super::opaque::opaque;
+use crate::expr::map_keeping_names;
+
+fn has_dependencies(plan: &LogicalPlan) -> bool {
+    !plan.schema().functional_dependencies().is_empty()
+}
+
+/// `UNIQUE` allows many nulls, which are equal to a `GROUP BY` (apache/datafusion#26220).
+fn has_unique_column(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::TableScan(_)) && plan.schema().functional_dependencies().iter().any(|key| key.nullable)
+}
+
+fn misreads_input(plan: &LogicalPlan) -> bool {
+    // A cast has the name of its operand, and is taken for it (apache/datafusion#26150).
+    let is_cast = |key: &Expr| matches!(key, Expr::Cast(_) | Expr::TryCast(_));
+    match plan {
+        // A key no longer decides a row that has become several (apache/datafusion#25892).
+        LogicalPlan::Unnest(unnest) => has_dependencies(&unnest.input),
+        LogicalPlan::Sort(sort) => has_dependencies(&sort.input) && sort.expr.iter().any(|key| is_cast(&key.expr)),
+        LogicalPlan::Aggregate(groups) => has_dependencies(&groups.input) && groups.group_expr.iter().any(is_cast),
+        _ => false,
+    }
+}
+
+pub(super) fn has_false_dependency(plan: &LogicalPlan) -> bool {
+    has_unique_column(plan) || misreads_input(plan)
+}
+
+pub(super) fn drop_false_dependencies(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let plan = if has_unique_column(&plan) {
+        without_dependencies(plan)?
+    } else if misreads_input(&plan) {
+        plan.map_children(|input| without_dependencies(input).map(Transformed::yes))?.data
+    } else {
+        plan
+    };
+    plan.recompute_schema().map(Transformed::yes)
+}
+
+fn without_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let dependencies = plan.schema().functional_dependencies();
+    let is_key = |at: usize| dependencies.iter().any(|dependency| dependency.source_indices.contains(&at));
+    let output = |(at, column): (usize, Column)| {
+        let value = Expr::Column(column.clone());
+        if is_key(at) { opaque(value).alias_qualified(column.relation, column.name) } else { value }
+    };
+    let outputs: Vec<Expr> = plan.schema().columns().into_iter().enumerate().map(output).collect();
+    LogicalPlanBuilder::from(plan).project(outputs)?.build()
+}
+
+/// Two projections with the same expressions become one, as if `x * 2 AS x` twice were once (apache/datafusion#24686).
+pub(super) fn tell_projections_apart(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let is_computed = |output: &Expr| output.try_as_col().is_none();
+    let is_repeated = |Projection { expr, input, .. }: &Projection| {
+        matches!(&**input, LogicalPlan::Projection(inner) if inner.expr == *expr) && expr.iter().any(is_computed)
+    };
+    match plan {
+        LogicalPlan::Projection(mut projection) if is_repeated(&projection) => {
+            let hide = |output: Expr| if is_computed(&output) { opaque(output.unalias()) } else { output };
+            let inner = Arc::unwrap_or_clone(projection.input);
+            projection.input = Arc::new(map_keeping_names(inner, |output, _| Ok(Transformed::yes(hide(output))))?.data);
+            Ok(Transformed::yes(LogicalPlan::Projection(projection)))
+        }
+        other => Ok(Transformed::no(other)),
+    }
+}

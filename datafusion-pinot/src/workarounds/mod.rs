@@ -1,0 +1,255 @@
+//! What DataFusion 55 gets wrong, and how each fault is kept from our users.
+//!
+//! Each file names its reports upstream. `tests/it/workarounds.rs` shows that DataFusion alone still has each fault, so
+//! after an upgrade it says which of these can go.
+//!
+//! | File | Fault |
+//! |---|---|
+//! | `dynamic_filters` | Filters reach another column of the same name |
+//! | `null_equality` | `IS NOT DISTINCT FROM` changes the `=` beside it |
+//! | `merged_columns`, `dropped_syntax` | The columns that `USING` and `NATURAL` merge; clauses that are ignored |
+//! | `set_operations` | `INTERSECT ALL` and `EXCEPT ALL` |
+//! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
+//! | `integer_overflow`, `signed_zero` | Integers wrap around; `-0.0` differs from `0.0` |
+//! | `simplifier`, `scalar_functions`, `aggregates` | Single expressions |
+//! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
+//! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
+//! | `files` | The statistics and schemas of Parquet and CSV files |
+//! | `copy`, `failed_writes` | A failed `COPY` leaves part of a file |
+//!
+//! `rules`, `expressions`, `opaque` and `planner` are the tools that these share, and this file puts each in its place.
+
+mod aggregates;
+mod copy;
+mod correlation;
+mod dependencies;
+mod dropped_syntax;
+mod dynamic_filters;
+mod expressions;
+mod failed_writes;
+mod files;
+mod in_subqueries;
+mod integer_overflow;
+pub(crate) mod merged_columns;
+mod null_equality;
+mod opaque;
+mod operators;
+mod orderings;
+mod planner;
+pub(crate) mod rules;
+mod scalar_functions;
+mod set_operations;
+mod signed_zero;
+mod simplifier;
+mod spilling_joins;
+mod subquery_forms;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
+use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::extract_leaf_expressions::{ExtractLeafExpressions, PushDownLeafProjections};
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::push_down_limit::PushDownLimit;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_optimizer::limit_pushdown::LimitPushdown;
+use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWindows;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
+use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
+use datafusion::physical_plan::joins::SortMergeJoinExec;
+pub(crate) use dropped_syntax::honour_or_refuse;
+use opaque::Identity;
+pub(crate) use planner::writes;
+use rules::{Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, below, replace_nodes, unless};
+pub(crate) use signed_zero::without_added_zero;
+
+const COUNT_DUPLICATES: Rewrite = Rewrite { name: "count_duplicates", rewrite: set_operations::count_duplicates };
+const MARK_OTHER_JOINS: Rewrite = Rewrite { name: "mark_other_joins", rewrite: set_operations::mark_other_joins };
+const KEEP_KEYS_APART: Rewrite = Rewrite { name: "keep_keys_apart", rewrite: null_equality::keep_keys_apart };
+const PREDICATE_SUBQUERIES: Rewrite =
+    Rewrite { name: "plan_predicate_subqueries", rewrite: in_subqueries::plan_predicate_subqueries };
+const MATCH_BOTH_ZEROS: Rewrite = Rewrite { name: "match_both_zeros", rewrite: signed_zero::match_both_zeros };
+
+const PROJECTIONS_APART: Rewrite =
+    Rewrite { name: "tell_projections_apart", rewrite: dependencies::tell_projections_apart };
+
+/// The rules that a query with no join and no subquery can do without.
+pub(crate) const RULES_FOR_JOINS: [&str; 4] =
+    [COUNT_DUPLICATES.name, MARK_OTHER_JOINS.name, KEEP_KEYS_APART.name, PREDICATE_SUBQUERIES.name];
+
+const BEFORE_COERCION: [Analysis; 5] = [
+    Analysis { name: "replace_nvl", is_needed_for: scalar_functions::has_nvl, rewrite: scalar_functions::replace_nvl },
+    Analysis {
+        name: "allow_missing_columns",
+        is_needed_for: |node| Ok(files::requires_a_column(node)),
+        rewrite: files::allow_missing_columns,
+    },
+    Analysis {
+        name: "drop_false_dependencies",
+        is_needed_for: |node| Ok(dependencies::has_false_dependency(node)),
+        rewrite: dependencies::drop_false_dependencies,
+    },
+    Analysis {
+        name: "refuse_wrong_merges",
+        is_needed_for: |node| Ok(merged_columns::is_merging_join(node)),
+        rewrite: merged_columns::refuse_wrong_merges,
+    },
+    Analysis {
+        name: "mend_subqueries",
+        is_needed_for: correlation::has_subquery,
+        rewrite: subquery_forms::mend_subqueries,
+    },
+];
+
+const AFTER_COERCION: [Analysis; 4] = [
+    Analysis {
+        name: "name_subquery_values",
+        is_needed_for: correlation::has_subquery,
+        rewrite: subquery_forms::name_values,
+    },
+    Analysis {
+        name: "tie_zeros_in_sort",
+        is_needed_for: signed_zero::has_float_key_before_another,
+        rewrite: signed_zero::tie_zeros_in_sort,
+    },
+    Analysis {
+        name: "check_subqueries",
+        is_needed_for: correlation::has_subquery,
+        rewrite: correlation::check_subqueries,
+    },
+    Analysis {
+        name: "mend_expressions",
+        is_needed_for: expressions::has_faulty_expression,
+        rewrite: expressions::mend_expressions,
+    },
+];
+
+/// Adds every workaround to `builder`, which was made from `state` and is to have the rules of `analyzer`.
+pub(crate) fn install(
+    state: &SessionState,
+    analyzer: Vec<AnalysisRule>,
+    mut builder: SessionStateBuilder,
+) -> SessionStateBuilder {
+    // Another machine finds a plan's functions by name.
+    let identities = [Identity::Opaque, Identity::Barrier].map(|function| Arc::new(function.into()));
+    builder.scalar_functions().get_or_insert_default().extend(identities);
+    for (original, mended) in aggregates::replacements() {
+        if state.udaf(original.name()).is_ok_and(|known| known == original) {
+            builder.aggregate_functions().get_or_insert_default().push(mended);
+        }
+    }
+    builder
+        .with_analyzer_rules(analyzer_rules(analyzer))
+        .with_optimizer_rules(logical_rules(state.optimizers()))
+        .with_physical_optimizer_rules(physical_rules(state.physical_optimizers()))
+        .with_query_planner(Arc::new(planner::GuardedPlanner(Arc::clone(state.query_planner()))))
+}
+
+fn analyzer_rules(mut rules: Vec<AnalysisRule>) -> Vec<AnalysisRule> {
+    let as_rule = |analysis: Analysis| Arc::new(analysis) as AnalysisRule;
+    let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
+    rules.splice(coercion..coercion, BEFORE_COERCION.map(as_rule));
+    rules.extend(AFTER_COERCION.map(as_rule));
+    rules
+}
+
+fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
+    let mut rules: Vec<LogicalRule> = vec![Arc::new(COUNT_DUPLICATES)];
+    for rule in given {
+        let is = |other: &dyn OptimizerRule| rule.name() == other.name();
+        let rule = Arc::clone(rule);
+        if is(&SimplifyExpressions::new()) {
+            rules.extend([rule, Arc::new(MATCH_BOTH_ZEROS)]);
+        } else if is(&DecorrelatePredicateSubquery::new()) {
+            rules.extend([Arc::new(PREDICATE_SUBQUERIES), rule]);
+        } else if is(&ExtractEquijoinPredicate::new()) {
+            rules.extend([Arc::new(KEEP_KEYS_APART), rule]);
+        } else if is(&EliminateCrossJoin::new()) {
+            rules.push(unless(rule, null_equality::has_inner_join_that_matches_nulls));
+        } else if is(&PushDownFilter::new()) {
+            rules.push(unless(rule, simplifier::filters_volatile_keys));
+        } else if is(&PushDownLimit::new()) {
+            rules.push(unless(rule, orderings::limits_sort_of_lists));
+        } else if is(&OptimizeProjections::new()) {
+            rules.extend([Arc::new(PROJECTIONS_APART), rule]);
+        } else if is(&ExtractLeafExpressions::new()) || is(&PushDownLeafProjections::new()) {
+            // To read a struct's field early, these drop a computed column of the same name (apache/datafusion#25414).
+            continue;
+        } else if is(&SingleDistinctToGroupBy::new()) {
+            rules.push(split_distinct_aggregates());
+        } else {
+            rules.push(rule);
+        }
+    }
+    rules.push(Arc::new(MARK_OTHER_JOINS));
+    // `PREPARE` optimizes a plan that no analyzer rule has seen, and it alone has no start time. `EXECUTE` does both.
+    rules.into_iter().map(|rule| unless(rule, |_, config| config.query_execution_start_time().is_none())).collect()
+}
+
+/// For the plan of a new view, whose types DataFusion coerces before any rule sees it.
+pub(crate) fn before_coercion(plan: LogicalPlan) -> Result<LogicalPlan> {
+    BEFORE_COERCION.iter().try_fold(plan, |plan, analysis| analysis.analyze(plan, &ConfigOptions::default()))
+}
+
+/// DataFusion's rule, where it is right.
+pub(crate) fn split_distinct_aggregates() -> LogicalRule {
+    unless(Arc::new(SingleDistinctToGroupBy::new()), integer_overflow::has_plain_sum)
+}
+
+/// The rules that make an expression simple, and leave the nodes of its plan as they are.
+#[cfg(feature = "export")]
+pub(crate) fn expression_rules(state: &SessionState) -> Vec<LogicalRule> {
+    let is_wanted = |name: &str| name == SimplifyExpressions::new().name() || name == MATCH_BOTH_ZEROS.name;
+    state.optimizers().iter().filter(|rule| is_wanted(rule.name())).cloned().collect()
+}
+
+fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
+    let first = Pass {
+        name: "hide_false_properties",
+        run: |plan| {
+            let plan = replace_nodes(plan, files::distrust_statistics)?;
+            let plan = orderings::shield_offsets(&plan, false)?;
+            replace_nodes(plan, orderings::hide_false_properties)
+        },
+    };
+    let mut rules: Vec<PhysicalRule> = vec![Arc::new(first)];
+    for rule in given {
+        let is = |other: &dyn PhysicalOptimizerRule| rule.name() == other.name();
+        let rule = Arc::clone(rule);
+        if is(&FilterPushdown::new_post_optimization()) {
+            let operators = Pass { name: "mend_operators", run: |plan| replace_nodes(plan, operators::mend_operator) };
+            rules.push(Arc::new(operators));
+            rules.push(Arc::new(dynamic_filters::PushDynamicFilters));
+        } else if is(&FilterPushdown::new()) {
+            // Fixed filters go by name too, and only a join or a union brings two columns of one name together.
+            rules.push(below(rule, |node| node.children().len() > 1));
+        } else if is(&ProjectionPushdown::new()) {
+            // Below a sort-merge join, a projection leaves the columns of the join's filter or mark where they were
+            // (apache/datafusion#24414).
+            rules.push(below(rule, |node| node.is::<SortMergeJoinExec>()));
+        } else if is(&AggregateStatistics::new()) {
+            rules.push(below(rule, operators::counts_distinct));
+        } else if is(&TopKAggregation::new()) {
+            rules.push(below(rule, operators::aggregates_floats));
+        } else if is(&LimitPushPastWindows::new()) {
+            rules.push(below(rule, operators::is_second_window));
+        } else if is(&LimitPushdown::new()) {
+            rules.push(below(rule, orderings::sorts_lists));
+        } else {
+            rules.push(rule);
+        }
+    }
+    rules
+}

@@ -1,0 +1,74 @@
+//! Functions that give their argument back, and so hide it from DataFusion's optimizers.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    Volatility,
+};
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Identity {
+    /// No rule sees what is inside, but it can still be moved, shared, and folded if it is constant.
+    Opaque,
+    /// Nothing is known of its value, and no filter moves through it.
+    Barrier,
+}
+
+pub(super) fn opaque(expr: Expr) -> Expr {
+    ScalarUDF::from(Identity::Opaque).call(vec![expr])
+}
+
+pub(super) fn barrier(expr: Expr) -> Expr {
+    ScalarUDF::from(Identity::Barrier).call(vec![expr])
+}
+
+pub(super) fn is_hidden(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<Identity>())
+}
+
+pub(super) fn physical_barrier(expr: PhysicalExprRef, schema: &Schema) -> Result<PhysicalExprRef> {
+    let call = |arguments| {
+        let call = ScalarFunctionExpr::try_new(Arc::new(Identity::Barrier.into()), arguments, schema, Arc::default());
+        call.map(|call| Arc::new(call) as PhysicalExprRef)
+    };
+    // Any function of constants is taken for a constant, but one with no arguments is not.
+    call(vec![expr, call(Vec::new())?])
+}
+
+impl ScalarUDFImpl for Identity {
+    fn name(&self) -> &str {
+        match self {
+            Self::Opaque => "pinot_opaque",
+            Self::Barrier => "pinot_barrier",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        static OPAQUE: LazyLock<Signature> = LazyLock::new(|| Signature::any(1, Volatility::Immutable));
+        static BARRIER: LazyLock<Signature> = LazyLock::new(|| {
+            Signature::one_of(vec![TypeSignature::VariadicAny, TypeSignature::Nullary], Volatility::Volatile)
+        });
+        if *self == Self::Opaque { &OPAQUE } else { &BARRIER }
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments.first().cloned().unwrap_or(DataType::Null))
+    }
+
+    fn return_field_from_args(&self, given: ReturnFieldArgs) -> Result<FieldRef> {
+        Ok(given.arg_fields.first().cloned().unwrap_or_else(|| Arc::new(Field::new(self.name(), DataType::Null, true))))
+    }
+
+    fn invoke_with_args(&self, given: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        match given.args.into_iter().next() {
+            // Some functions are right only for arrays.
+            Some(value) if *self == Self::Barrier => value.into_array(given.number_rows).map(ColumnarValue::Array),
+            Some(value) => Ok(value),
+            None => Ok(ScalarValue::Null.into()),
+        }
+    }
+}

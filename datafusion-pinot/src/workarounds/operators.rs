@@ -1,0 +1,102 @@
+//! Physical operators that DataFusion builds in forms which they then run wrongly.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{JoinSide, Result};
+use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode, WindowExpr};
+
+use super::rules::Plan;
+use crate::expr::substitute;
+
+/// Runs once the plan has its sorts and exchanges.
+pub(super) fn mend_operator(node: &Plan) -> Result<Option<Plan>> {
+    if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
+        return with_ordered_filter(join);
+    }
+    // One partition can finish the join before it learns that another has met a null (apache/datafusion#25076).
+    if let Some(join) = node.downcast_ref::<HashJoinExec>()
+        && join.null_aware
+        && join.right().output_partitioning().partition_count() > 1
+    {
+        let children = vec![Arc::clone(join.left()), Arc::new(CoalescePartitionsExec::new(Arc::clone(join.right())))];
+        return replace_children_if_necessary(Arc::clone(node), children).map(Some);
+    }
+    if let Some(window) = node.downcast_ref::<BoundedWindowAggExec>()
+        && window.input_order_mode == InputOrderMode::Sorted
+        && window.window_expr().iter().any(|function| ends_before_its_row(&**function))
+    {
+        let can_repartition = !window.partition_keys().is_empty();
+        let whole = WindowAggExec::try_new(window.window_expr().to_vec(), Arc::clone(window.input()), can_repartition);
+        return Ok(Some(Arc::new(whole?)));
+    }
+    Ok(None)
+}
+
+/// For rows with a null key, the streaming operator ends such a frame with the batch (apache/datafusion#25860).
+fn ends_before_its_row(function: &dyn WindowExpr) -> bool {
+    let frame = function.get_window_frame();
+    frame.units == WindowFrameUnits::Range && matches!(frame.end_bound, WindowFrameBound::Preceding(_))
+}
+
+/// A sort-merge join gives its filter the left columns first, whatever order the filter has them in
+/// (apache/datafusion#25489), and skips a filter with no columns (#26010).
+fn with_ordered_filter(join: &SortMergeJoinExec) -> Result<Option<Plan>> {
+    let Some(filter) = join.filter() else { return Ok(None) };
+    let is_right = |column: &ColumnIndex| column.side == JoinSide::Right;
+    let given = filter.column_indices();
+    if !given.is_empty() && given.is_sorted_by_key(is_right) {
+        return Ok(None);
+    }
+    let mut columns = given.to_vec();
+    columns.sort_by_key(is_right);
+    if columns.is_empty() {
+        columns.push(ColumnIndex { index: 0, side: JoinSide::Left });
+    }
+    let field = |column: &ColumnIndex| {
+        let side = if is_right(column) { join.right() } else { join.left() };
+        side.schema().field(column.index).clone().with_nullable(true)
+    };
+    let schema = Schema::new(columns.iter().map(field).collect::<Vec<_>>());
+    let moved = |old: usize| {
+        let new = columns.iter().position(|column| *column == given[old]).unwrap_or(old);
+        Arc::new(Column::new(schema.field(new).name(), new)) as PhysicalExprRef
+    };
+    let filter = JoinFilter::new(substitute(filter.expression(), moved)?, columns.clone(), Arc::new(schema.clone()));
+    Ok(Some(Arc::new(SortMergeJoinExec::try_new(
+        Arc::clone(join.left()),
+        Arc::clone(join.right()),
+        join.on().to_vec(),
+        Some(filter),
+        join.join_type(),
+        join.sort_options().to_vec(),
+        join.null_equality(),
+    )?)))
+}
+
+/// A limit below two windows allows for the rows that only one of them looks ahead (apache/datafusion#26773).
+pub(super) fn is_second_window(node: &Plan) -> bool {
+    let is_window = |node: &Plan| node.is::<BoundedWindowAggExec>() || node.is::<WindowAggExec>();
+    is_window(node) && node.children()[0].exists(|below| Ok(is_window(below))).unwrap_or(true)
+}
+
+/// An aggregate that keeps only its first groups takes each NaN for a new value (apache/datafusion#26445).
+pub(super) fn aggregates_floats(node: &Plan) -> bool {
+    node.is::<AggregateExec>() && node.schema().fields().iter().any(|field| field.data_type().is_floating())
+}
+
+/// From statistics, a distinct count takes a NULL constant for a value (apache/datafusion#26385).
+pub(super) fn counts_distinct(node: &Plan) -> bool {
+    let Some(aggregate) = node.downcast_ref::<AggregateExec>() else { return false };
+    aggregate.aggr_expr().iter().any(|function| function.is_distinct())
+}

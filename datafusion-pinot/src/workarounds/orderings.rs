@@ -1,0 +1,133 @@
+//! DataFusion leaves out a sort, or cuts one short, by what it believes of the rows below. This hides what is not true,
+//! before any other physical rule runs.
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinType, Result};
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::optimizer::OptimizerConfig;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, PhysicalGroupBy};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+
+use super::opaque::physical_barrier;
+use super::rules::Plan;
+
+/// More rows than any input has, with room to add an offset.
+const ALL_ROWS: usize = usize::MAX / 4;
+
+/// `plan`, with nothing known of the columns for which `is_hidden` holds.
+fn hiding(plan: Plan, is_hidden: impl Fn(usize) -> bool) -> Result<Plan> {
+    let schema = plan.schema();
+    let mut outputs = Vec::new();
+    for (at, field) in schema.fields().iter().enumerate() {
+        let column: PhysicalExprRef = Arc::new(Column::new(field.name(), at));
+        outputs.push((if is_hidden(at) { physical_barrier(column, &schema)? } else { column }, field.name().clone()));
+    }
+    Ok(Arc::new(ProjectionExec::try_new(outputs, plan)?))
+}
+
+pub(super) fn hide_false_properties(node: &Plan) -> Result<Option<Plan>> {
+    if let Some(aggregate) = node.downcast_ref::<AggregateExec>()
+        && aggregate.group_expr().has_grouping_set()
+        && aggregate.mode().input_mode() == AggregateInputMode::Raw
+    {
+        return with_hidden_keys(aggregate).map(Some);
+    }
+    if let Some(join_type) = join_type(node) {
+        return with_hidden_constants(node, join_type);
+    }
+    Ok(None)
+}
+
+fn join_type(node: &Plan) -> Option<JoinType> {
+    let hash = node.downcast_ref().map(|join: &HashJoinExec| *join.join_type());
+    let nested = || node.downcast_ref().map(|join: &NestedLoopJoinExec| *join.join_type());
+    hash.or_else(nested).or_else(|| node.downcast_ref().map(SortMergeJoinExec::join_type))
+}
+
+/// A key that some grouping sets leave null is still taken to be as constant or as sorted as it came in
+/// (apache/datafusion#24421).
+fn with_hidden_keys(aggregate: &AggregateExec) -> Result<Plan> {
+    let (keys, input) = (aggregate.group_expr(), aggregate.input());
+    let hide = |(key, name): &(PhysicalExprRef, String)| {
+        Ok((physical_barrier(Arc::clone(key), &input.schema())?, name.clone()))
+    };
+    let hidden = keys.expr().iter().map(hide).collect::<Result<_>>()?;
+    Ok(Arc::new(AggregateExec::try_new(
+        *aggregate.mode(),
+        PhysicalGroupBy::new(hidden, keys.null_expr().to_vec(), keys.groups().to_vec(), true),
+        aggregate.aggr_expr().to_vec(),
+        aggregate.filter_expr().to_vec(),
+        Arc::clone(input),
+        aggregate.input_schema(),
+    )?))
+}
+
+/// A column that is constant, or equal to an expression, stays so for DataFusion after an outer join has padded it with
+/// nulls (apache/datafusion#26459).
+fn with_hidden_constants(join: &Plan, join_type: JoinType) -> Result<Option<Plan>> {
+    let is_padded = match join_type {
+        JoinType::Left => [false, true],
+        JoinType::Right => [true, false],
+        JoinType::Full => [true, true],
+        _ => return Ok(None),
+    };
+    let mut children = Vec::new();
+    for (child, is_padded) in join.children().into_iter().zip(is_padded) {
+        let mut columns = Vec::new();
+        for class in child.equivalence_properties().eq_group().iter().filter(|_| is_padded) {
+            let is_constant = |expr| child.equivalence_properties().is_expr_constant(expr).is_some();
+            if class.iter().any(|expr| is_constant(expr) || !expr.is::<Column>()) {
+                columns.extend(class.iter().flat_map(collect_columns).map(|column| column.index()));
+            }
+        }
+        let child = Arc::clone(child);
+        children.push(if columns.is_empty() { child } else { hiding(child, |at| columns.contains(&at))? });
+    }
+    replace_children_if_necessary(Arc::clone(join), children).map(Some)
+}
+
+fn needs_an_order(node: &Plan) -> bool {
+    node.is::<SortExec>()
+        || node.is::<AggregateExec>()
+        || node.is::<WindowAggExec>()
+        || node.is::<BoundedWindowAggExec>()
+        || node.children().len() > 1
+}
+
+/// A sort that is pushed below an `OFFSET` keeps too few rows (apache/datafusion#24958), and the sort that an `OFFSET`
+/// counts in is dropped unless it has a `LIMIT` too (#26763). This runs on the root.
+pub(super) fn shield_offsets(plan: &Plan, is_reordered: bool) -> Result<Plan> {
+    let children = plan.children().into_iter().map(|child| shield_offsets(child, is_reordered || needs_an_order(plan)));
+    let plan = replace_children_if_necessary(Arc::clone(plan), children.collect::<Result<_>>()?)?;
+    match plan.downcast_ref::<GlobalLimitExec>() {
+        Some(limit) if is_reordered && limit.skip() > 0 => {
+            let fetch = limit.fetch().unwrap_or(ALL_ROWS);
+            hiding(Arc::new(GlobalLimitExec::new(Arc::clone(limit.input()), limit.skip(), Some(fetch))), |_| true)
+        }
+        _ => Ok(plan),
+    }
+}
+
+/// For `push_down_limit`. A sort that keeps only its first rows compares the nulls inside a list in the wrong order
+/// (apache/datafusion#25999).
+pub(super) fn limits_sort_of_lists(plan: &LogicalPlan, _: &dyn OptimizerConfig) -> bool {
+    let LogicalPlan::Limit(limit) = plan else { return false };
+    let LogicalPlan::Sort(sort) = &*limit.input else { return false };
+    sort.expr.iter().any(|key| key.expr.get_type(sort.input.schema()).is_ok_and(|data_type| data_type.is_nested()))
+}
+
+/// The same for the physical rule.
+pub(super) fn sorts_lists(node: &Plan) -> bool {
+    let Some(sort) = node.downcast_ref::<SortExec>() else { return false };
+    sort.expr().iter().any(|key| key.expr.data_type(&node.schema()).is_ok_and(|data_type| data_type.is_nested()))
+}

@@ -1,0 +1,61 @@
+//! The workarounds that need both the logical plan and the physical one.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::copy::Replacement;
+use super::correlation::explain_failure;
+use super::failed_writes::guarded;
+use super::files::check_csv_tables;
+use super::rules::Plan;
+use super::spilling_joins::keep_loops_in_memory;
+
+#[derive(Debug)]
+pub(super) struct GuardedPlanner(pub(super) Arc<dyn QueryPlanner + Send + Sync>);
+
+/// Whether running `plan` changes something, as `INSERT` does even under `EXPLAIN ANALYZE`.
+pub(crate) fn writes(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Analyze(analyze) => writes(&analyze.input),
+        other => matches!(other, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)),
+    }
+}
+
+/// The memory limit holds on this machine alone.
+#[cfg_attr(not(feature = "distributed"), allow(unused_variables))]
+fn runs_here(plan: &Plan) -> bool {
+    #[cfg(feature = "distributed")]
+    if crate::distributed::has_tasks(plan) {
+        return false;
+    }
+    true
+}
+
+#[async_trait]
+impl QueryPlanner for GuardedPlanner {
+    async fn create_physical_plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        check_csv_tables(logical, session).await?;
+        let (redirected, mut replacement) = Replacement::redirect(logical)?.unzip();
+        let planned = self.0.create_physical_plan(redirected.as_ref().unwrap_or(logical), session).await;
+        let mut plan = planned.map_err(|error| explain_failure(error, logical))?;
+        if matches!(session.runtime_env().memory_pool.memory_limit(), MemoryLimit::Finite(_)) && runs_here(&plan) {
+            plan = keep_loops_in_memory(plan, session.runtime_env())?;
+        }
+        if !writes(logical) {
+            return Ok(plan);
+        }
+        plan.transform_up(|node| match node.downcast_ref::<DataSinkExec>() {
+            Some(write) => Ok(Transformed::yes(guarded(write, replacement.take()))),
+            None => Ok(Transformed::no(node)),
+        })
+        .data()
+    }
+}

@@ -1,0 +1,82 @@
+//! `INTERSECT ALL` and `EXCEPT ALL` count duplicates. DataFusion plans them as semi and anti joins, which do not
+//! (apache/datafusion#12955, #12956).
+//!
+//! Here each side numbers the copies of each row, and the number becomes one more key.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, JoinType, NullEquality, Result};
+use datafusion::functions_window::row_number::row_number;
+use datafusion::logical_expr::{Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::OptimizerConfig;
+
+/// Whether the keys are the columns of `side`, each once and in order.
+fn are_all_columns<'a>(keys: impl Iterator<Item = &'a Expr>, side: &LogicalPlan) -> bool {
+    let as_column = |key: &Expr| match key {
+        Expr::Cast(cast) => cast.expr.try_as_col().cloned(),
+        other => other.try_as_col().cloned(),
+    };
+    keys.map(as_column).eq(side.schema().columns().into_iter().map(Some))
+}
+
+/// Whether `join` has the form that DataFusion gives a set operation, and its left side can have duplicates.
+fn has_form_of_all(join: &Join) -> bool {
+    let is_distinct = match &*join.left {
+        LogicalPlan::Distinct(Distinct::All(_)) => true,
+        LogicalPlan::Aggregate(aggregate) => !matches!(aggregate.group_expr.first(), Some(Expr::GroupingSet(_))),
+        _ => false,
+    };
+    matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti)
+        && join.null_equality == NullEquality::NullEqualsNull
+        && join.filter.is_none()
+        && !is_distinct
+        && are_all_columns(join.on.iter().map(|(left, _)| left), &join.left)
+        && are_all_columns(join.on.iter().map(|(_, right)| right), &join.right)
+}
+
+/// `side` with a column that numbers the rows of equal `keys`, and that column.
+fn numbered(side: Arc<LogicalPlan>, keys: Vec<Expr>, config: &dyn OptimizerConfig) -> Result<(LogicalPlan, Expr)> {
+    let name = config.alias_generator().next("__copy");
+    let number = row_number().partition_by(keys).build()?.alias(&name);
+    Ok((LogicalPlanBuilder::from(side).window([number])?.build()?, Column::new_unqualified(name).into()))
+}
+
+/// Runs first in each pass of the optimizer.
+pub(super) fn count_duplicates(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let join = match plan {
+        LogicalPlan::Join(join) if has_form_of_all(&join) => join,
+        other => return Ok(Transformed::no(other)),
+    };
+    let columns = join.schema.columns();
+    let (left_keys, right_keys) = join.on.iter().cloned().unzip();
+    let (left, left_number) = numbered(join.left, left_keys, config)?;
+    let (right, right_number) = numbered(join.right, right_keys, config)?;
+    let mut keys = join.on;
+    // In front, so that the result does not have the form again.
+    keys.insert(0, (left_number, right_number));
+    let join = Join::try_new(
+        Arc::new(left),
+        Arc::new(right),
+        keys,
+        None,
+        join.join_type,
+        join.join_constraint,
+        join.null_equality,
+        false,
+    )?;
+    let rows = LogicalPlanBuilder::from(LogicalPlan::Join(join)).project(columns.into_iter().map(Expr::Column))?;
+    rows.build().map(Transformed::yes)
+}
+
+/// Runs last in each pass. Other rules can give a join the same form, as they do for an `EXISTS`, and the plan may be
+/// optimized again. A repeated key takes the form away and changes no row.
+pub(super) fn mark_other_joins(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    match plan {
+        LogicalPlan::Join(mut join) if has_form_of_all(&join) => {
+            join.on.extend(join.on.first().cloned());
+            Ok(Transformed::yes(LogicalPlan::Join(join)))
+        }
+        other => Ok(Transformed::no(other)),
+    }
+}

@@ -1,0 +1,57 @@
+//! Makes the casts that DataFusion adds to an `INSERT` fail where they would round or cut a value.
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result, internal_datafusion_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
+
+use crate::expr::map_keeping_names;
+use crate::workarounds::rules::Analysis;
+use crate::{Dialect, PinotTable};
+
+pub(crate) const GUARD_INSERTS: Analysis = Analysis {
+    name: "guard_pinot_inserts",
+    is_needed_for: |plan| Ok(is_insert(plan)),
+    rewrite: |plan| guard_insert(plan, Dialect::DataFusion),
+};
+
+pub(crate) fn guards_inserts(state: &SessionState) -> bool {
+    state.analyzer().rules.iter().any(|rule| rule.name() == GUARD_INSERTS.name)
+}
+
+/// The rule knows no dialect, so one that reads values in its own way calls this first.
+pub(crate) fn guard_casts(plan: LogicalPlan, dialect: Dialect) -> Result<LogicalPlan> {
+    plan.transform_down(|node| guard_insert(node, dialect)).data()
+}
+
+fn is_insert(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Dml(insert) = plan else { return false };
+    source_as_provider(&insert.target).is_ok_and(|table| table.is::<PinotTable>())
+}
+
+fn guard_insert(plan: LogicalPlan, dialect: Dialect) -> Result<Transformed<LogicalPlan>> {
+    if is_insert(&plan) { plan.map_children(|input| guard_node(input, dialect)) } else { Ok(Transformed::no(plan)) }
+}
+
+fn guard_node(plan: LogicalPlan, dialect: Dialect) -> Result<Transformed<LogicalPlan>> {
+    map_keeping_names(plan, |expr, schema| guard(expr, schema, dialect))?.transform_data(|plan| {
+        plan.map_children(|input| match input {
+            LogicalPlan::Values(_) => guard_node(input, dialect),
+            other => Ok(Transformed::no(other)),
+        })
+    })
+}
+
+fn guard(expr: Expr, schema: &DFSchema, dialect: Dialect) -> Result<Transformed<Expr>> {
+    let cast = match expr {
+        Expr::Alias(_) => return expr.map_children(|inner| guard(inner, schema, dialect)),
+        Expr::Cast(cast) if !cast.expr.get_type(schema)?.is_null() => cast,
+        other => return Ok(Transformed::no(other)),
+    };
+    let target = cast.field.data_type();
+    // Pinot reads text as the hex digits of BYTES.
+    let name = if dialect == Dialect::Pinot && target.is_binary() { "convert" } else { "exactcast" };
+    let function = crate::functions::find_scalar(name).ok_or_else(|| internal_datafusion_err!("there is no {name}"))?;
+    Ok(Transformed::yes(function.call(vec![*cast.expr, lit(target.to_string())])))
+}

@@ -1,0 +1,194 @@
+//! What holds by every route to a result: guards on writes, exact integers, and dynamic filters on Pinot tables.
+
+use std::sync::Arc;
+
+use datafusion::common::{ParamValues, ScalarValue};
+use datafusion::functions_aggregate::expr_fn::sum;
+use datafusion::prelude::{SessionContext, col};
+use datafusion_pinot::{Dialect, PinotSession};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{
+    assert_mentions, batch_rows, builder, config, copy_folder, error, explain_analyze, rows, session, testdata, value,
+};
+
+/// A copy of the table `t`, with an INT `i`, and a LONG `ms`.
+fn writable() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    copy_folder(&testdata().join("dialect/data"), folder.path());
+    folder
+}
+
+fn bare_context(folder: &TempDir) -> SessionContext {
+    let context = SessionContext::new_with_config(config());
+    context.register_catalog("pinot", Arc::new(builder(folder, "").build().unwrap()));
+    context
+}
+
+async fn context_rows(context: &SessionContext, sql: &str) -> datafusion::common::Result<Vec<Value>> {
+    Ok(context.sql(sql).await?.collect().await?.iter().flat_map(batch_rows).collect())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_route_lets_an_insert_cut_a_value() {
+    let folder = writable();
+    let (context, insert) = (bare_context(&folder), "INSERT INTO t (i) VALUES (1.5)");
+    assert_mentions(&context_rows(&context, insert).await.unwrap_err().to_string(), &["install"]);
+
+    let session = datafusion_pinot::install(&context);
+    let before = value(&session, "SELECT COUNT(*) FROM t").await;
+    context.sql(&format!("PREPARE cut AS {insert}")).await.unwrap();
+    for sql in [insert, &format!("EXPLAIN ANALYZE {insert}"), "EXECUTE cut"] {
+        assert_mentions(&context_rows(&context, sql).await.unwrap_err().to_string(), &["1.5"]);
+        assert_mentions(&error(&session, sql).await, &["1.5"]);
+    }
+    let statement = session.parse("INSERT INTO t (i) VALUES (?)").unwrap().only_statement().unwrap();
+    let bound = async {
+        let prepared = session.prepare(statement, Some(ParamValues::from(vec![ScalarValue::from(1.5)]))).await?;
+        datafusion::physical_plan::common::collect(prepared.execute()?).await
+    };
+    assert!(bound.await.is_err());
+    assert_eq!(value(&session, "SELECT COUNT(*) FROM t").await, before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn whatever_writes_is_a_command() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    for (sql, is_command) in [
+        ("EXPLAIN ANALYZE INSERT INTO t (i) VALUES (1)", true),
+        ("EXPLAIN INSERT INTO t (i) VALUES (1)", false),
+        ("EXPLAIN ANALYZE SELECT i FROM t", false),
+    ] {
+        let statement = session.parse(sql).unwrap().only_statement().unwrap();
+        assert_eq!(session.prepare(statement, None).await.unwrap().is_command(), is_command, "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_route_lets_a_copy_that_cannot_encode_a_row_replace_the_file() {
+    let folder = writable();
+    let context = bare_context(&folder);
+    let session = datafusion_pinot::install(&context);
+    let file = folder.path().join("out.csv");
+    std::fs::write(&file, "old").unwrap();
+    // CSV has no lists.
+    let copy = format!("COPY (SELECT id, ints FROM t) TO '{}'", file.display());
+    for sql in [copy.clone(), format!("EXPLAIN ANALYZE {copy}")] {
+        context_rows(&context, &sql).await.unwrap_err();
+        session.sql(&sql).await.unwrap().collect().await.unwrap_err();
+        error(&session, &sql).await;
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "old");
+    }
+    context_rows(&context, &format!("COPY (SELECT 1 AS one) TO '{}'", file.display())).await.unwrap();
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), "one\n1\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sum_fails_exactly_when_its_total_does_not_fit() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    // Each INSERT is a segment, and so a partial total, of its own.
+    for values in ["(901, 9223372036854775807), (902, 9223372036854775807)", "(903, -9223372036854775807), (904, 1)"] {
+        value(&session, &format!("INSERT INTO t (id, ms) VALUES {values}")).await;
+    }
+    for with_rules in [true, false] {
+        let session = crate::support::session(builder(&folder, ""), with_rules);
+        for select in ["SUM(ms)", "SUM(ms), COUNT(DISTINCT ms > 0)", "SUM(ms) OVER ()", "SUM(ms) FILTER (WHERE id > 0)"]
+        {
+            let up_to = |last: i32| format!("SELECT {select} FROM t WHERE id BETWEEN 901 AND {last}");
+            assert_eq!(value(&session, &up_to(903)).await, i64::MAX, "{select}");
+            assert_mentions(&error(&session, &up_to(904)).await, &["overflows"]);
+        }
+        let grouped = "SELECT SUM(ms) FROM t WHERE id BETWEEN 901 AND 903 GROUP BY id / 100";
+        assert_eq!(value(&session, grouped).await, i64::MAX);
+        assert_mentions(
+            &error(&session, "SELECT SUM(CAST(id / 1e-16 AS BIGINT)) FROM t WHERE id > 900").await,
+            &["overflows"],
+        );
+
+        let table = session.sql("SELECT ms FROM t WHERE id > 900").await.unwrap();
+        let total = table.aggregate(vec![], vec![sum(col("ms"))]).unwrap().collect().await;
+        assert_mentions(&total.unwrap_err().to_string(), &["overflows"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn arithmetic_is_checked_unless_bounds_prove_that_needless() {
+    let session = session(datafusion_pinot::PinotCatalog::builder().filesystem(testdata()), true);
+    let product = |factor: i64| format!("SELECT MAX(hits * {factor}) FROM baseballStats WHERE hits + {factor} > 0");
+    assert!(!explain_analyze(&session, &product(1000)).await.contains("checked_"));
+    assert_eq!(value(&session, &product(1000)).await, 262_000);
+
+    let fitting = format!("{} AND hits < 2", product(1 << 62));
+    assert_mentions(&explain_analyze(&session, &fitting).await, &["checked_multiply"]);
+    assert_eq!(value(&session, &fitting).await, 1_i64 << 62);
+    assert_mentions(&error(&session, &product(1 << 62)).await, &["overflows"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scan_takes_dynamic_filters_only_from_our_rule() {
+    let folder = writable();
+    let context = bare_context(&folder);
+    let sql = "SELECT a.id, b.id FROM t a JOIN t b ON b.id = a.id + 1 JOIN (VALUES (3)) c(id) ON c.id = b.id";
+    let plan = async || context_rows(&context, &format!("EXPLAIN {sql}")).await.unwrap()[1][1].to_string();
+    assert_eq!(context_rows(&context, sql).await.unwrap(), [json!([2, 3])]);
+    assert!(!plan().await.contains("hints="));
+
+    let session = PinotSession::new(context.clone());
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!([2, 3])]);
+    assert_mentions(&plan().await, &["hints="]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_merged_column_stands_where_the_dialect_puts_it() {
+    let folder = writable();
+    let sql =
+        "SELECT * FROM (SELECT 'a' AS x, 1 AS id) l FULL JOIN (SELECT 'b' AS y, 2 AS id) r USING (id) ORDER BY id";
+    let session = session(builder(&folder, ""), true);
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!(["a", 1, null]), json!([null, 2, "b"])]);
+    let session = session.with_dialect(Dialect::Pinot);
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!([1, "a", null]), json!([2, null, "b"])]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_script_follows_the_settings_of_the_parser() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    let mut script = session.parse(r#"SET datafusion.sql_parser.dialect = 'mysql'; SELECT "text""#).unwrap();
+    session.execute(script.next().unwrap().unwrap()).await.unwrap();
+    let text = session.execute(script.next().unwrap().unwrap()).await.unwrap();
+    assert_eq!(batch_rows(&datafusion::physical_plan::common::collect(text).await.unwrap()[0]), [json!(["text"])]);
+
+    rows(&session, "SET datafusion.sql_parser.recursion_limit = 5").await.unwrap();
+    assert_mentions(&error(&session, "SELECT ((((((1))))))").await, &["RecursionLimitExceeded"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tables_that_sql_names_use_the_sessions_cache() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    let archive = TempDir::new().unwrap();
+    let file = std::fs::File::create(archive.path().join("teams.tar.gz")).unwrap();
+    let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(file, flate2::Compression::fast()));
+    tar.append_dir_all("teams", testdata().join("dimBaseballTeams_OFFLINE/dimBaseballTeams_0")).unwrap();
+    tar.into_inner().unwrap().finish().unwrap();
+
+    let sql = format!("SELECT COUNT(DISTINCT teamID) FROM read_pinot('{}/teams.tar.gz')", archive.path().display());
+    assert_eq!(value(&session, &sql).await, 51);
+    assert!(folder.path().join(".cache/unpacked").is_dir());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn threads_share_a_session() {
+    let session = Arc::new(session(datafusion_pinot::PinotCatalog::builder().filesystem(testdata()), true));
+    let ask = |year: i64| {
+        let session = Arc::clone(&session);
+        tokio::spawn(async move {
+            value(&session, &format!("SELECT MAX(yearID) FROM baseballStats WHERE yearID <= {year}")).await
+        })
+    };
+    let answers = futures::future::try_join_all((1990..2010).map(ask)).await.unwrap();
+    assert_eq!(answers, (1990..2010).map(Value::from).collect::<Vec<_>>());
+}
