@@ -30,7 +30,7 @@ const MARGIN_LINES: usize = 6;
 const HISTORY_ENTRIES: usize = 5000;
 
 struct Shell<'a> {
-    session: &'a mut PinotSession,
+    session: &'a PinotSession,
     format: Option<Format>,
     max_rows: Option<usize>,
     is_expanded: bool,
