@@ -12,7 +12,7 @@
 //! | `bounds` | Turns a comparison with a constant into one of stored values, which can prune |
 //! | `casts`, `calls` | `CAST` and `AT TIME ZONE`; functions |
 //! | `planning` | Gets such queries past the SQL planner, which checks types before any rule runs |
-//! | `statements` | `SET TIME ZONE`, `CREATE VIEW` and `PREPARE` |
+//! | `statements` | `SET TIME ZONE`, `CREATE VIEW` and `EXECUTE` |
 //!
 //! DataFusion analyzes some plans twice, so the rule must leave its own results meaning the same.
 
@@ -35,6 +35,8 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::optimizer::AnalyzerRule;
 pub(crate) use planning::unwrapped;
+#[cfg(feature = "export")]
+pub(crate) use scope::without_rows;
 pub(crate) use statements::{as_assignment, check_statement, is_zone_setting};
 
 use crate::functions::{ExpandFunctions, find_scalar};

@@ -7,8 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, Union, cast};
+use datafusion::logical_expr::{Expr, LogicalPlan, Union, cast};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::casts::{TimeCast, without_seconds};
@@ -106,11 +105,8 @@ impl Times<'_> {
     }
 
     fn node(self, node: LogicalPlan, scope: &Scope, inputs_changed: bool) -> Result<Transformed<LogicalPlan>> {
-        if let LogicalPlan::TableScan(scan) = &node {
-            return match with_filter_above(scan)? {
-                Some(filtered) => Ok(Transformed::yes(self.plan(filtered, &scope.outer)?.data)),
-                None => self.in_session_zone(node),
-            };
+        if matches!(node, LogicalPlan::TableScan(_)) {
+            return self.in_session_zone(node);
         }
         let visible = [&scope.inputs[..], &scope.outer[..]].concat();
         let node = node.map_subqueries(|subquery| self.plan(subquery, &visible))?;
@@ -217,14 +213,6 @@ impl Times<'_> {
             _ => bounds::on_stored_values(expr, scope),
         }
     }
-}
-
-/// The same rows with the scan's filters in a node of their own. It has some if the plan was optimized before.
-fn with_filter_above(scan: &TableScan) -> Result<Option<LogicalPlan>> {
-    let Some(filter) = conjunction(scan.filters.iter().cloned()) else { return Ok(None) };
-    let table = LogicalPlanBuilder::scan(scan.table_name.clone(), Arc::clone(&scan.source), None)?;
-    let columns = scan.projected_schema.columns().into_iter().map(Expr::Column);
-    table.filter(filter)?.project(columns)?.build().map(Some)
 }
 
 /// Casts those columns of `plan` that hold times to `types`.

@@ -12,6 +12,9 @@ use crate::functions::time::TimeFormat;
 /// The aggregate and window functions whose result is one of the values of their first argument.
 const PICKERS: [&str; 8] = ["min", "max", "any_value", "first_value", "last_value", "nth_value", "lag", "lead"];
 
+/// Where the field of a plan with no rows has its formats, one on each line.
+const FORMATS_KEY: &str = "pinot.time_formats";
+
 /// The format of a time column.
 #[derive(Debug)]
 pub(super) struct Format {
@@ -123,6 +126,10 @@ fn format_of_output(plan: &LogicalPlan, at: usize) -> Result<Option<Format>> {
     let trace = |expr: Option<&Expr>| expr.map_or(Ok(None), |expr| scope.trace(expr));
     match plan {
         LogicalPlan::TableScan(scan) => format_of_scanned(scan, at),
+        LogicalPlan::EmptyRelation(empty) => {
+            let field = empty.schema.field(at);
+            only_format(field.name(), field.metadata().get(FORMATS_KEY).into_iter().flat_map(|texts| texts.lines()))
+        }
         LogicalPlan::Projection(projection) => trace(projection.expr.get(at)),
         LogicalPlan::Distinct(Distinct::On(distinct)) => trace(distinct.select_expr.get(at)),
         LogicalPlan::SubqueryAlias(alias) => format_of_output(&alias.input, at),
@@ -164,15 +171,34 @@ fn format_of_scanned(scan: &TableScan, at: usize) -> Result<Option<Format>> {
     let Ok(provider) = source_as_provider(&scan.source) else { return Ok(None) };
     let Some(table) = provider.downcast_ref::<PinotTable>() else { return Ok(None) };
     let column = &table.snapshot.columns[at];
-    let formats = column.time_formats.iter().map(|text| Format::parse(text)).collect::<Result<Vec<_>>>()?;
+    only_format(&column.name, column.time_formats.iter().map(String::as_str))
+}
+
+fn only_format<'a>(column: &str, texts: impl Iterator<Item = &'a str>) -> Result<Option<Format>> {
+    let formats = texts.map(Format::parse).collect::<Result<Vec<_>>>()?;
     if let Some(other) = formats.iter().find(|format| format.parsed != formats[0].parsed) {
         return plan_err!(
-            "the segments of {} have both {} and {} as the format of {:?}: pass its schema with --config",
-            table.name(),
+            "segments have both {} and {} as the format of {column:?}: pass the table's schema with --config",
             formats[0].text,
-            other.text,
-            column.name
+            other.text
         );
     }
     Ok(formats.into_iter().next())
+}
+
+/// A plan with no rows and the columns of `table`, which keep their formats.
+#[cfg(feature = "export")]
+pub(crate) fn without_rows(table: &crate::snapshot::Snapshot) -> Result<LogicalPlan> {
+    use datafusion::common::DFSchema;
+    use datafusion::logical_expr::EmptyRelation;
+
+    let fields = table.schema.fields().iter().zip(&table.columns).map(|(field, column)| {
+        let mut field = field.as_ref().clone();
+        if !column.time_formats.is_empty() {
+            field.metadata_mut().insert(FORMATS_KEY.to_owned(), column.time_formats.join("\n"));
+        }
+        field
+    });
+    let schema = DFSchema::from_unqualified_fields(fields.collect(), Default::default())?;
+    Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: schema.into() }))
 }

@@ -6,11 +6,10 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement as PlannedStatement, cast};
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::parser::{ResetStatement, Statement};
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, Set};
 
-use super::rule::{ResolveTimes, mark_view};
+use super::rule::mark_view;
 use super::scope::Scope;
 use super::{is_time, is_utc, known_zone, session_zone};
 use crate::Dialect;
@@ -64,11 +63,6 @@ pub(crate) fn check_statement(plan: LogicalPlan, dialect: Dialect, options: &Con
         LogicalPlan::Ddl(DdlStatement::CreateView(mut view)) => {
             view.input = Arc::new(mark_view(Arc::unwrap_or_clone(view.input), options)?);
             Ok(LogicalPlan::Ddl(DdlStatement::CreateView(view)))
-        }
-        // DataFusion optimizes it now, and analyzes it only when it runs.
-        LogicalPlan::Statement(PlannedStatement::Prepare(mut prepare)) => {
-            prepare.input = Arc::new(ResolveTimes.analyze(Arc::unwrap_or_clone(prepare.input), options)?);
-            Ok(LogicalPlan::Statement(PlannedStatement::Prepare(prepare)))
         }
         LogicalPlan::Statement(PlannedStatement::Execute(mut execute)) => {
             execute.parameters = execute.parameters.into_iter().map(time_as_text).collect();

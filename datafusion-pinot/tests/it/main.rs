@@ -20,8 +20,10 @@ mod memory;
 mod mock;
 #[cfg(feature = "object-store")]
 mod object_store;
+mod routes;
 mod sql_logic;
 mod support;
 #[cfg(feature = "import")]
 mod times;
 mod types;
+mod workarounds;

@@ -86,7 +86,7 @@ fn as_text(batches: &[RecordBatch]) -> String {
 }
 
 /// Runs each query, and reports all whose rows differ.
-async fn check(session: &mut PinotSession, cases: &[(&str, &str)]) {
+async fn check(session: &PinotSession, cases: &[(&str, &str)]) {
     let mut wrong = Vec::new();
     for (sql, expected) in cases {
         let found = batches(session, sql).await.map_or_else(|error| error.to_string(), |batches| as_text(&batches));
@@ -104,7 +104,7 @@ async fn every_format_compares_as_its_instant() {
         || T0 + random.random_range(-3..4) * 12 * HOUR + [0, 0, 1, -1, 300_000][random.random_range(0..5)];
     let instants: Vec<i64> = (0..12).map(|_| instant()).collect();
     let folder = table_of(&instants);
-    let mut session = session(builder(&folder, "db"), true);
+    let session = session(builder(&folder, "db"), true);
     let steps = [1, 1, 1000, 300_000, DAY, 1, DAY, DAY, DAY, HOUR, HOUR];
     let operators = [
         ("=", i64::eq as fn(&i64, &i64) -> bool),
@@ -125,11 +125,7 @@ async fn every_format_compares_as_its_instant() {
             ] {
                 let ids = (0..instants.len()).filter(|&id| passes(&(instants[id] / step * step), &bound));
                 let sql = format!("SELECT id FROM t WHERE {operand} {operator} {constant} ORDER BY id");
-                assert_eq!(
-                    rows(&mut session, &sql).await.unwrap(),
-                    ids.map(|id| json!([id])).collect::<Vec<_>>(),
-                    "{sql}"
-                );
+                assert_eq!(rows(&session, &sql).await.unwrap(), ids.map(|id| json!([id])).collect::<Vec<_>>(), "{sql}");
             }
         }
     }
@@ -137,7 +133,7 @@ async fn every_format_compares_as_its_instant() {
 
 #[tokio::test]
 async fn a_comparison_with_a_constant_prunes_segments() {
-    let (_folder, mut session) = sample();
+    let (_folder, session) = sample();
     for column in ["ms", "ns", "secs", "fives", "days", "ymd", "iso", "east"] {
         for test in [
             format!("{column} >= DATE '2024-06-01'"),
@@ -145,7 +141,7 @@ async fn a_comparison_with_a_constant_prunes_segments() {
             format!("{column} BETWEEN DATE '2024-06-01' AND now() - INTERVAL '1 day'"),
             format!("CAST({column} AS DATE) IN (DATE '2024-07-01', current_date - 7)"),
         ] {
-            let plan = explain_analyze(&mut session, &format!("SELECT id FROM t WHERE {test}")).await;
+            let plan = explain_analyze(&session, &format!("SELECT id FROM t WHERE {test}")).await;
             assert_mentions(&format!("{test}: {plan}"), &["2 total → 1 matched"]);
         }
     }
@@ -153,8 +149,8 @@ async fn a_comparison_with_a_constant_prunes_segments() {
 
 #[tokio::test]
 async fn a_time_column_is_a_time_wherever_it_stands() {
-    let (_folder, mut session) = sample();
-    check(&mut session, &[
+    let (_folder, session) = sample();
+    check(&session, &[
         ("SELECT COUNT(*) FROM t WHERE ms >= current_date - 7", "0"),
         ("SELECT COUNT(*) FROM t WHERE ymd < DATE '9999-12-31' AND ns > DATE '0001-01-01'", "4"),
         ("SELECT id FROM t WHERE iso NOT IN (DATE '2024-01-01', DATE '2024-07-01')", "2"),
@@ -185,7 +181,7 @@ async fn a_time_column_is_a_time_wherever_it_stands() {
         ("SELECT * FROM copied", "2024-01-01T20:00:00"),
     ]).await;
 
-    assert_mentions(&error(&mut session, "EXECUTE untyped(DATE '2024-01-01')").await, &["'2024-01-01'", "Int64"]);
+    assert_mentions(&error(&session, "EXECUTE untyped(DATE '2024-01-01')").await, &["'2024-01-01'", "Int64"]);
 
     let context = session.context().clone();
     context.sql("PREPARE own(DATE) AS SELECT id FROM t WHERE ms <= $1").await.unwrap();
@@ -198,7 +194,7 @@ async fn a_time_column_is_a_time_wherever_it_stands() {
 async fn a_bound_date_or_timestamp_is_one_in_both_dialects() {
     for dialect in [Dialect::DataFusion, Dialect::Pinot] {
         let (_folder, session) = sample();
-        let mut session = session.with_dialect(dialect);
+        let session = session.with_dialect(dialect);
         for value in [ScalarValue::Date32(Some(19_800)), ScalarValue::TimestampSecond(Some(19_800 * 86_400), None)] {
             for column in ["ms", "secs", "ymd", "us"] {
                 let sql = format!("SELECT id FROM t WHERE {column} > ?");
@@ -212,7 +208,7 @@ async fn a_bound_date_or_timestamp_is_one_in_both_dialects() {
 
 #[tokio::test]
 async fn any_other_number_against_a_time_is_an_error() {
-    let (_folder, mut session) = sample();
+    let (_folder, session) = sample();
     for sql in [
         "SELECT 1 FROM t WHERE n > DATE '2024-01-01'",
         "SELECT n > now() FROM t",
@@ -227,14 +223,14 @@ async fn any_other_number_against_a_time_is_an_error() {
         "SELECT date_trunc('day', n) FROM t",
         "CREATE VIEW v AS SELECT 1 FROM t WHERE n IN (current_date)",
     ] {
-        assert_mentions(&error(&mut session, sql).await, &["no time format"]);
+        assert_mentions(&error(&session, sql).await, &["no time format"]);
     }
     for (sql, cause) in [
         ("SELECT CAST(x AS DATE) FROM (SELECT ms AS x FROM t UNION ALL SELECT secs FROM t)", "convert each"),
         ("SELECT 1 FROM t WHERE (id, id) = (1, current_date)", "inside a list or a row"),
         ("SELECT current_date - days FROM t", "to subtract times"),
     ] {
-        assert_mentions(&error(&mut session, sql).await, &[cause]);
+        assert_mentions(&error(&session, sql).await, &[cause]);
     }
 }
 
@@ -251,16 +247,28 @@ async fn the_schema_decides_a_format_and_without_it_segments_must_agree() {
         );
     }
     let sql = "SELECT COUNT(*) FROM t WHERE ts = DATE '2024-01-01'";
-    assert_mentions(&error(&mut session(builder(&folder, "db"), true), sql).await, &["EPOCH|DAYS", "--config"]);
+    assert_mentions(&error(&session(builder(&folder, "db"), true), sql).await, &["EPOCH|DAYS", "--config"]);
     let with_schema = builder(&folder, "db").with_config(folder.path().join("schema.json"));
-    check(&mut session(with_schema, true), &[(sql, "1")]).await;
+    check(&session(with_schema, true), &[(sql, "1")]).await;
+}
+
+#[cfg(feature = "export")]
+#[test]
+fn an_export_filters_and_partitions_by_a_time_column() {
+    let (folder, _) = sample();
+    let table = builder(&folder, "db").build().unwrap().only_table().unwrap();
+    let export = datafusion_pinot::Export::default()
+        .with_filter("ms >= DATE '2024-01-02' AND us < DATE '2024-02-01'")
+        .with_partition_by("CAST(secs AS DATE) AS day");
+    assert_eq!(export.run(&table, folder.path().join("lake")).unwrap().rows, 1);
+    assert!(folder.path().join("lake/day=2024-01-02").is_dir());
 }
 
 #[tokio::test]
 async fn at_time_zone_holds_in_functions_casts_and_comparisons() {
-    let (_folder, mut session) = sample();
+    let (_folder, session) = sample();
     check(
-        &mut session,
+        &session,
         &[
             ("CREATE VIEW v AS SELECT id, seen AT TIME ZONE 'America/New_York' AS z FROM t", ""),
             (
@@ -284,9 +292,9 @@ async fn at_time_zone_holds_in_functions_casts_and_comparisons() {
 #[tokio::test]
 async fn the_session_zone_holds_or_is_an_error() {
     for set in ["SET TIME ZONE", "SET timezone =", "SET datafusion.execution.time_zone ="] {
-        let (_folder, mut session) = sample();
+        let (_folder, session) = sample();
         check(
-            &mut session,
+            &session,
             &[
                 (
                     "CREATE VIEW early AS SELECT id, hour(seen) h FROM t WHERE seen < TIMESTAMP '2024-01-01 00:00:00'",
@@ -327,34 +335,39 @@ async fn the_session_zone_holds_or_is_an_error() {
                     "2",
                 ),
                 ("INSERT INTO t (id, seen) SELECT 9, seen FROM t WHERE id = 0", "1"),
-                ("SELECT hour(x) FROM generate_series(TIMESTAMPTZ '2024-01-01', TIMESTAMPTZ '2024-01-01', INTERVAL '1 day') g(x)", "0"),
-            ("WITH RECURSIVE r(x) AS (SELECT seen FROM t WHERE id = 0 UNION ALL SELECT x + INTERVAL '1 hour' FROM r WHERE hour(x) < 20) SELECT hour(x) FROM r ORDER BY 1", "19, 20"),
-            ("SET TIME ZONE DEFAULT", ""),
+                ("SELECT hour(x) FROM range(TIMESTAMPTZ '2024-01-01', now(), INTERVAL '99 years') g(x)", "0"),
+                (
+                    "WITH RECURSIVE r(x) AS (SELECT seen FROM t WHERE id = 0 \
+                     UNION ALL SELECT x + INTERVAL '1 hour' FROM r WHERE hour(x) < 20) \
+                     SELECT hour(x) FROM r ORDER BY 1",
+                    "19, 20",
+                ),
+                ("SET TIME ZONE DEFAULT", ""),
                 ("SELECT hour(seen) FROM t WHERE id = 9 ORDER BY 1", "0, 5, 5"),
             ],
         )
         .await;
     }
-    let (_folder, mut session) = sample();
-    assert_mentions(&error(&mut session, "SET TIME ZONE 'Mars'").await, &["no time zone \"Mars\""]);
-    batches(&mut session, "SET TIME ZONE 'Asia/Tokyo'").await.unwrap();
+    let (_folder, session) = sample();
+    assert_mentions(&error(&session, "SET TIME ZONE 'Mars'").await, &["no time zone \"Mars\""]);
+    batches(&session, "SET TIME ZONE 'Asia/Tokyo'").await.unwrap();
     for call in ["date_bin('1 day', seen)", "dateAdd('month', 1, n)", "DATETIMECONVERT(n, 'EPOCH', 'EPOCH', '1:DAYS')"]
     {
-        assert_mentions(&error(&mut session, &format!("SELECT {call} FROM t")).await, &["not in Asia/Tokyo"]);
+        assert_mentions(&error(&session, &format!("SELECT {call} FROM t")).await, &["not in Asia/Tokyo"]);
     }
 }
 
 #[tokio::test]
 async fn the_pinot_dialect_keeps_pinots_times() {
     let (_folder, session) = sample();
-    let mut session = session.with_dialect(Dialect::Pinot);
+    let session = session.with_dialect(Dialect::Pinot);
     let convert = |format: &str, more: &str| {
         format!(
             "SELECT DATETIMECONVERT(ms, 'EPOCH', 'SIMPLE_DATE_FORMAT|{format}', '1:HOURS'{more}) FROM t WHERE id = 3"
         )
     };
     check(
-        &mut session,
+        &session,
         &[
             ("SELECT CAST(secs AS TIMESTAMP) FROM t WHERE id = 0", "1970-01-20T17:21:07.200Z"),
             ("SELECT id FROM t WHERE iso = DATE '2024-01-02'", "2"),
@@ -375,7 +388,7 @@ async fn the_pinot_dialect_keeps_pinots_times() {
         ("SET timezone = 'Asia/Tokyo'", "no session time zone"),
         ("SELECT hour(ms) FROM t OPTION(timezone = 'Asia/Tokyo')", "no query option"),
     ] {
-        assert_mentions(&error(&mut session, sql).await, &[cause]);
+        assert_mentions(&error(&session, sql).await, &[cause]);
     }
 }
 
@@ -421,15 +434,15 @@ async fn time_buckets_give_the_groups_of_plain_evaluation() {
         let folder = TempDir::new().unwrap();
         let values = [first, last].into_iter().chain(between).map(|n| json!({"n": n}));
         import(&folder, &json!({"schemaName": "t", "dateTimeFieldSpecs": [field]}), values, 1000);
-        let mut session = session(builder(&folder, "db"), true);
+        let session = session(builder(&folder, "db"), true);
         for key in &keys {
             let mut expected = std::collections::BTreeMap::<String, i64>::new();
-            for row in rows(&mut session, &format!("SELECT {key} FROM t")).await.unwrap() {
+            for row in rows(&session, &format!("SELECT {key} FROM t")).await.unwrap() {
                 *expected.entry(row[0].to_string()).or_default() += 1;
             }
             let sql = format!("SELECT {key}, COUNT(*) FROM t GROUP BY 1");
-            assert_mentions(&explain_analyze(&mut session, &sql).await, &["pinot aggregate"]);
-            let groups = rows(&mut session, &sql).await.unwrap();
+            assert_mentions(&explain_analyze(&session, &sql).await, &["pinot aggregate"]);
+            let groups = rows(&session, &sql).await.unwrap();
             let groups = groups.iter().map(|row| (row[0].to_string(), row[1].as_i64().unwrap()));
             assert_eq!(expected, groups.collect(), "{key} from {first} to {last}");
         }
@@ -466,7 +479,7 @@ async fn far_int96_dates_are_read_and_imported() {
     Import::new("t", [&file]).run(folder.path().join("db")).unwrap();
     let catalog = builder(&folder, "db").build().unwrap();
     check(
-        &mut PinotSession::standalone(&catalog, &SessionSettings::default()).unwrap(),
+        &PinotSession::standalone(&catalog, &SessionSettings::default()).unwrap(),
         &[
             (&sql, "9999"),
             (&format!("CREATE EXTERNAL TABLE x STORED AS PARQUET LOCATION '{}'", file.display()), ""),
