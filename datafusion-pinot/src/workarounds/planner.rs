@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use super::copy::Replacement;
 use super::correlation::explain_failure;
@@ -39,12 +42,33 @@ fn runs_here(plan: &Plan) -> bool {
     true
 }
 
+impl GuardedPlanner {
+    /// A sort leaves out a key that is constant or equals another, and the merge of its partitions can still demand it.
+    /// DataFusion then rejects its own plan. With one partition there is nothing to merge.
+    async fn plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        let planned = self.0.create_physical_plan(logical, session).await;
+        let is_rejected =
+            matches!(&planned, Err(DataFusionError::Context(rule, _)) if rule == SanityCheckPlan::new().name());
+        if !is_rejected {
+            return planned;
+        }
+        if let Some(state) = session.as_any().downcast_ref::<SessionState>() {
+            let mut state = state.clone();
+            state.config_mut().options_mut().execution.target_partitions = 1;
+            if let Ok(plan) = self.0.create_physical_plan(logical, &state).await {
+                return Ok(plan);
+            }
+        }
+        planned
+    }
+}
+
 #[async_trait]
 impl QueryPlanner for GuardedPlanner {
     async fn create_physical_plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         check_csv_tables(logical, session).await?;
         let (redirected, mut replacement) = Replacement::redirect(logical)?.unzip();
-        let planned = self.0.create_physical_plan(redirected.as_ref().unwrap_or(logical), session).await;
+        let planned = self.plan(redirected.as_ref().unwrap_or(logical), session).await;
         let mut plan = planned.map_err(|error| explain_failure(error, logical))?;
         if matches!(session.runtime_env().memory_pool.memory_limit(), MemoryLimit::Finite(_)) && runs_here(&plan) {
             plan = keep_loops_in_memory(plan, session.runtime_env())?;
