@@ -12,7 +12,9 @@ use super::opaque::opaque;
 use crate::expr::map_keeping_names;
 
 fn has_dependencies(plan: &LogicalPlan) -> bool {
-    !plan.schema().functional_dependencies().is_empty()
+    // A `DISTINCT` gets its own once it has become an aggregate.
+    let has_distinct = plan.exists(|node| Ok(matches!(node, LogicalPlan::Distinct(_)))).unwrap_or(true);
+    has_distinct || !plan.schema().functional_dependencies().is_empty()
 }
 
 /// `UNIQUE` allows many nulls, which are equal to a `GROUP BY` (apache/datafusion#26220).
@@ -26,8 +28,8 @@ fn misreads_input(plan: &LogicalPlan) -> bool {
     match plan {
         // A key no longer decides a row that has become several (apache/datafusion#25892).
         LogicalPlan::Unnest(unnest) => has_dependencies(&unnest.input),
-        LogicalPlan::Sort(sort) => has_dependencies(&sort.input) && sort.expr.iter().any(|key| is_cast(&key.expr)),
-        LogicalPlan::Aggregate(groups) => has_dependencies(&groups.input) && groups.group_expr.iter().any(is_cast),
+        LogicalPlan::Sort(sort) => sort.expr.iter().any(|key| is_cast(&key.expr)) && has_dependencies(&sort.input),
+        LogicalPlan::Aggregate(groups) => groups.group_expr.iter().any(is_cast) && has_dependencies(&groups.input),
         _ => false,
     }
 }
@@ -48,13 +50,8 @@ pub(super) fn drop_false_dependencies(plan: LogicalPlan) -> Result<Transformed<L
 }
 
 fn without_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let dependencies = plan.schema().functional_dependencies();
-    let is_key = |at: usize| dependencies.iter().any(|dependency| dependency.source_indices.contains(&at));
-    let output = |(at, column): (usize, Column)| {
-        let value = Expr::Column(column.clone());
-        if is_key(at) { opaque(value).alias_qualified(column.relation, column.name) } else { value }
-    };
-    let outputs: Vec<Expr> = plan.schema().columns().into_iter().enumerate().map(output).collect();
+    let hide = |column: Column| opaque(Expr::Column(column.clone())).alias_qualified(column.relation, column.name);
+    let outputs: Vec<Expr> = plan.schema().columns().into_iter().map(hide).collect();
     LogicalPlanBuilder::from(plan).project(outputs)?.build()
 }
 

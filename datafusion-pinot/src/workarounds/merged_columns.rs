@@ -369,9 +369,18 @@ impl VisitorMut for MergeColumns {
         // ORDER BY names the columns of the query's SELECT, and first of all its outputs.
         let mut select = select.clone();
         let mut frame = flow(self.frame_of(&mut select))?;
-        frame.merged.retain(|merged| !is_output(&select, &merged.column));
+        frame.merged.retain(|merged| aliased(&select, &merged.column).is_none_or(|output| *output == merged.value));
+        let has_wildcard = select.projection.iter().any(|item| matches!(item, SelectItem::QualifiedWildcard(..)));
+        let is_output = |key: &Expr| match key {
+            Expr::Identifier(name) if let Some(merged) = frame.find(name) => {
+                aliased(&select, &merged.column).is_some() || has_wildcard && matches!(merged.value, Expr::Function(_))
+            }
+            _ => false,
+        };
+        let mut computed: Vec<&mut Expr> =
+            keys.iter_mut().map(|key| &mut key.expr).filter(|key| !is_output(key)).collect();
         self.frames.push(frame);
-        let visited = keys.visit(self);
+        let visited = computed.iter_mut().try_for_each(|key| key.visit(self));
         self.frames.pop();
         visited
     }
@@ -399,10 +408,11 @@ impl VisitorMut for MergeColumns {
     }
 }
 
-fn is_output(select: &Select, column: &Column) -> bool {
-    select.projection.iter().any(|item| match item {
-        SelectItem::ExprWithAlias { alias, .. } => pick(alias, [column].into_iter()).is_some(),
-        _ => false,
+/// The output that an alias gives the name of `column`.
+fn aliased<'a>(select: &'a Select, column: &Column) -> Option<&'a Expr> {
+    select.projection.iter().find_map(|item| match item {
+        SelectItem::ExprWithAlias { expr, alias } => pick(alias, [column].into_iter()).map(|_| expr),
+        _ => None,
     })
 }
 

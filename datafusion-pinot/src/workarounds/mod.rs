@@ -144,7 +144,8 @@ pub(crate) fn install(
     mut builder: SessionStateBuilder,
 ) -> SessionStateBuilder {
     // Another machine finds a plan's functions by name.
-    let identities = [Identity::Opaque, Identity::Barrier].map(|function| Arc::new(function.into()));
+    let identities =
+        [Identity::Opaque, Identity::Nullable, Identity::Barrier].map(|function| Arc::new(function.into()));
     builder.scalar_functions().get_or_insert_default().extend(identities);
     for (original, mended) in aggregates::replacements() {
         if state.udaf(original.name()).is_ok_and(|known| known == original) {

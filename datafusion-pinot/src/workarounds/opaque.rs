@@ -14,12 +14,18 @@ use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 pub(crate) enum Identity {
     /// No rule sees what is inside, but it can still be moved, shared, and folded if it is constant.
     Opaque,
+    /// The same, and it may be NULL whatever is believed of its argument.
+    Nullable,
     /// Nothing is known of its value, and no filter moves through it.
     Barrier,
 }
 
 pub(super) fn opaque(expr: Expr) -> Expr {
     ScalarUDF::from(Identity::Opaque).call(vec![expr])
+}
+
+pub(super) fn nullable(expr: Expr) -> Expr {
+    ScalarUDF::from(Identity::Nullable).call(vec![expr])
 }
 
 pub(super) fn barrier(expr: Expr) -> Expr {
@@ -43,6 +49,7 @@ impl ScalarUDFImpl for Identity {
     fn name(&self) -> &str {
         match self {
             Self::Opaque => "pinot_opaque",
+            Self::Nullable => "pinot_nullable",
             Self::Barrier => "pinot_barrier",
         }
     }
@@ -52,7 +59,7 @@ impl ScalarUDFImpl for Identity {
         static BARRIER: LazyLock<Signature> = LazyLock::new(|| {
             Signature::one_of(vec![TypeSignature::VariadicAny, TypeSignature::Nullary], Volatility::Volatile)
         });
-        if *self == Self::Opaque { &OPAQUE } else { &BARRIER }
+        if *self == Self::Barrier { &BARRIER } else { &OPAQUE }
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
@@ -60,7 +67,11 @@ impl ScalarUDFImpl for Identity {
     }
 
     fn return_field_from_args(&self, given: ReturnFieldArgs) -> Result<FieldRef> {
-        Ok(given.arg_fields.first().cloned().unwrap_or_else(|| Arc::new(Field::new(self.name(), DataType::Null, true))))
+        Ok(match given.arg_fields.first() {
+            Some(field) if *self == Self::Nullable => Arc::new(Field::clone(field).with_nullable(true)),
+            Some(field) => Arc::clone(field),
+            None => Arc::new(Field::new(self.name(), DataType::Null, true)),
+        })
     }
 
     fn invoke_with_args(&self, given: ScalarFunctionArgs) -> Result<ColumnarValue> {

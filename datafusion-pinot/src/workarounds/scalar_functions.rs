@@ -56,12 +56,14 @@ pub(super) fn mend(call: &ScalarFunction, place: Place, schema: &DFSchema) -> Re
         [time, format] if function.is::<ToCharFunc>() && is_constant(time) && !is_constant(format) => {
             with_argument(0, barrier)
         }
-        // It tells `-0.0` from `0.0`, and leaves a list or struct under its NULL (apache/datafusion#25122).
-        [value, other] if function.is::<NullIfFunc>() && !value.is_volatile() => {
-            let data_type = value.get_type(schema)?;
-            if !data_type.is_floating() && !data_type.is_nested() {
-                return Ok(None);
-            }
+        // What it makes NULL can still be read out of a list or a struct (apache/datafusion#25122).
+        [value, _] if function.is::<NullIfFunc>() && value.get_type(schema)?.is_nested() => {
+            return plan_err!("NULLIF of a list or a struct is not supported");
+        }
+        // It tells `-0.0` from `0.0`.
+        [value, other]
+            if function.is::<NullIfFunc>() && value.get_type(schema)?.is_floating() && !value.is_volatile() =>
+        {
             Some(when(value.clone().eq(other.clone()).is_not_true(), value.clone()).end()?)
         }
         // A NULL list is taken for an empty one (apache/datafusion#24986).

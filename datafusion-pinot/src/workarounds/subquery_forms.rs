@@ -7,10 +7,11 @@ use datafusion::common::{Column, Result, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit, scalar_subquery, try_cast,
+    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, scalar_subquery,
 };
 
 use super::correlation::{has_subquery, is_correlated};
+use super::opaque::nullable;
 use crate::expr::map_keeping_names;
 
 /// Runs before type coercion.
@@ -26,7 +27,10 @@ fn mended(expr: Expr) -> Result<Expr> {
         Expr::SetComparison(test) => any_or_all(test),
         Expr::InSubquery(test) => Ok(in_one_row(test)),
         Expr::Exists(test) => exists_in_one_row(test),
-        Expr::ScalarSubquery(subquery) => nullable(subquery).map(Expr::ScalarSubquery),
+        // With no rows it is NULL, but DataFusion takes it to be as nullable as its column (apache/datafusion#24516).
+        Expr::ScalarSubquery(subquery) if !is_one_row(&subquery.subquery) => {
+            Ok(nullable(Expr::ScalarSubquery(subquery)))
+        }
         other => Ok(other),
     }
 }
@@ -100,19 +104,6 @@ fn exists_in_one_row(test: Exists) -> Result<Expr> {
     let passes = LogicalPlanBuilder::from(Arc::clone(plan)).project([having.alias("__passes")])?.build()?;
     let passes = scalar_subquery(Arc::new(passes));
     Ok(if test.negated { passes.is_not_true() } else { passes.is_true() })
-}
-
-/// A scalar subquery with no rows is NULL, but DataFusion takes it to be as nullable as its column
-/// (apache/datafusion#24516).
-fn nullable(subquery: Subquery) -> Result<Subquery> {
-    let rows = &subquery.subquery;
-    let [field] = &rows.schema().fields()[..] else { return Ok(subquery) };
-    if field.is_nullable() || is_one_row(rows) {
-        return Ok(subquery);
-    }
-    let value = try_cast(first_column(rows), field.data_type().clone()).alias(field.name());
-    let rows = LogicalPlanBuilder::from(Arc::clone(rows)).project([value])?.build()?;
-    Ok(subquery.with_plan(Arc::new(rows)))
 }
 
 /// Gives names of their own to the computed values that a correlated subquery is joined on. It runs after type coercion,

@@ -117,13 +117,14 @@ async fn a_sum_fails_exactly_when_its_total_does_not_fit() {
 #[tokio::test(flavor = "multi_thread")]
 async fn arithmetic_is_checked_unless_bounds_prove_that_needless() {
     let session = session(datafusion_pinot::PinotCatalog::builder().filesystem(testdata()), true);
-    let product = |factor: i64| format!("SELECT MAX(hits * {factor}) FROM baseballStats WHERE hits + {factor} > 0");
+    let product = |factor: i64| format!("SELECT hits * {factor} AS n FROM baseballStats WHERE hits + {factor} > 0");
     assert!(!explain_analyze(&session, &product(1000)).await.contains("checked_"));
-    assert_eq!(value(&session, &product(1000)).await, 262_000);
+    let largest = |sql: &str| format!("SELECT MAX(n) FROM ({sql})");
+    assert_eq!(value(&session, &largest(&product(1000))).await, 262_000);
 
     let fitting = format!("{} AND hits < 2", product(1 << 62));
     assert_mentions(&explain_analyze(&session, &fitting).await, &["checked_multiply"]);
-    assert_eq!(value(&session, &fitting).await, 1_i64 << 62);
+    assert_eq!(value(&session, &largest(&fitting)).await, 1_i64 << 62);
     assert_mentions(&error(&session, &product(1 << 62)).await, &["overflows"]);
 }
 

@@ -22,7 +22,8 @@ const TABLES: &str = "
     CREATE TABLE n(a INT, b INT) AS VALUES (3, 1), (1, 2), (7, 1), (5, 2), (2, 3), (8, 3), (4, 1), (6, 2);
     CREATE TABLE z(id INT, d DOUBLE, s VARCHAR) AS VALUES (1, 0.0, 'a'), (2, -0.0, 'b'), (3, 1.0, NULL);
     CREATE TABLE e AS SELECT ts, arrow_cast(ts, 'Timestamp(Millisecond, None)') AS ms, v FROM (VALUES
-        (TIMESTAMP '2020-01-01 01:00:00', 1), ('2020-01-01 02:00:00', 2), ('2020-01-02 00:30:00', 3)) t(ts, v);
+        (TIMESTAMP '2020-01-01 01:00:00', 1), (TIMESTAMP '2020-01-01 02:00:00', 2),
+        (TIMESTAMP '2020-01-02 00:30:00', 3)) t(ts, v);
     CREATE EXTERNAL TABLE users STORED AS PARQUET LOCATION 'FOLDER/users.parquet';
     CREATE EXTERNAL TABLE orders STORED AS PARQUET LOCATION 'FOLDER/orders.parquet';
     CREATE EXTERNAL TABLE refunds STORED AS PARQUET LOCATION 'FOLDER/refunds.parquet';
@@ -173,11 +174,12 @@ async fn a_nested_loop_join_that_is_short_of_memory_fails() {
     let script = "SET datafusion.execution.target_partitions = 1; SET datafusion.execution.batch_size = 10;
         CREATE TABLE l AS SELECT value v, repeat('x', 10000) || value s FROM generate_series(1, 300);
         SET datafusion.execution.target_partitions = 2; SET datafusion.optimizer.join_reordering = false;
-        SELECT count(*), max(octet_length(s)) FROM l LEFT JOIN generate_series(1, 40) r(v) ON l.v < r.v";
+        SELECT octet_length(s) FROM l LEFT JOIN generate_series(1, 40) r(v) ON l.v < r.v";
     let context = || {
         let runtime = RuntimeEnvBuilder::new().with_memory_limit(1 << 20, 1.0).build_arc().unwrap();
         SessionContext::new_with_config_rt(SessionConfig::new(), runtime)
     };
-    assert_ne!(run(script, context(), Route::DataFusionAlone).await.unwrap(), ["1041,10003"]);
+    let alone = run(script, context(), Route::DataFusionAlone).await.unwrap();
+    assert_ne!(alone.len(), 1041);
     assert_mentions(&run(script, context(), Route::Execute).await.unwrap_err().to_string(), &["Resources exhausted"]);
 }
