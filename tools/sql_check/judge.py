@@ -18,8 +18,9 @@ SET_UP = """
     SET memory_limit = '2GB';
     SET integer_division = true;
     SET default_null_order = 'nulls_last_on_asc_first_on_desc';
-    CREATE MACRO jsonpathstring(doc, path, fallback) AS coalesce(json_extract_string(doc, path), fallback);
-    CREATE MACRO jsonpathlong(doc, path, fallback) AS coalesce(json_extract_string(doc, path)::BIGINT, fallback);
+    CREATE MACRO jsonpathstring(doc, path, fallback) AS CASE WHEN doc IS NOT NULL THEN
+        coalesce(json_extract_string(doc, path), fallback) END;
+    CREATE MACRO jsonpathlong(doc, path, fallback) AS jsonpathstring(doc, path, fallback::TEXT)::BIGINT;
     CREATE MACRO json_match(doc, test) AS CASE WHEN doc IS NOT NULL THEN
         json_extract_string(doc, split_part(test, '"', 2)) IS NOT DISTINCT FROM split_part(test, '= ', 2) END;
 """

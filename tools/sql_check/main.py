@@ -99,7 +99,7 @@ def check_many(run: Run, queries: int, jobs: int, examples: int) -> bool:
     report.print_failures(outcomes, examples)
     report.print_counts(outcomes)
     print(f"Seed {run.seed} took {time.monotonic() - started:.0f} s. To run one query again, add --only NUMBER.")
-    flags = " ".join(tables.config_flags(tables.CONFIGS))
+    flags = "$(printf -- '--config %s ' configs/*)"
     print(f"For a shell on the tables: cd {run.folder} && datafusion-pinot query {tables.LOCATION} {flags}")
     return report.has_passed(outcomes)
 

@@ -178,7 +178,7 @@ class Generator(Expressions):
         is_natural = self.feature({"USING": 2, "NATURAL": 1}) == "NATURAL"
         sides = [
             self.narrow_table() if is_natural or self.chance(0.4) else self.table(SMALL_TABLES)
-            for _ in range(self.pick([2, 2, 2, 3]))
+            for _ in range(3 if self.chance(0.15) else 2)
         ]
         shared = [column for column in sides[0].columns if column.kind in COMPARABLE]
         for side in sides[1:]:
@@ -189,7 +189,7 @@ class Generator(Expressions):
             kind = self.feature({kind: weight for kind, weight in JOINS.items() if kind.count(" ") < 2})
             sql += f" NATURAL {kind} {side.sql}" if is_natural else f" {kind} {side.sql} USING ({listed(merged)})"
         columns = [column for side in sides for column in side.columns]
-        where = f" WHERE {self.condition(merged if self.chance(0.15) else columns)}" if self.chance(0.4) else ""
+        where = f" WHERE {self.condition(merged if self.chance(0.1) else columns)}" if self.chance(0.4) else ""
         if self.chance(0.5):
             self.features.add("*")
             return Query(f"SELECT * FROM {sql}{where}")

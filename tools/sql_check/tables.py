@@ -99,7 +99,9 @@ def draw(random: Random, column: str, rows: int) -> Any:
             return datetime(2024, 2, 27) + timedelta(hours=7 * random.randrange(spread))
         case _:
             fields = {"k": random.randrange(5), "s": random.choice("abc"), "in": {"k": random.randrange(3)}}
-            return json.dumps({key: value for key, value in fields.items() if random.random() < 0.8})
+            kept = {key: value for key, value in fields.items() if random.random() < 0.8}
+            # Pinot stores a document without spaces.
+            return json.dumps(kept, separators=(",", ":"))
 
 
 def random_rows(random: Random, table: Table) -> list[dict[str, Any]]:
@@ -150,8 +152,8 @@ def config_flags(files: list[str]) -> list[str]:
 
 
 LOCATION = "segments"
-# The other tables' segments say all that a query needs.
-CONFIGS = [file for table in TABLES if table.has_upserts for file in config_files(table)]
+# They give the upserts, and the order of the columns.
+CONFIGS = [file for table in TABLES for file in config_files(table)]
 
 
 def write(folder: Path, seed: int) -> None:
