@@ -41,6 +41,7 @@ mod session;
 mod snapshot;
 mod table;
 mod threads;
+mod thresholds;
 mod verify;
 mod words;
 mod write;

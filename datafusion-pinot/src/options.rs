@@ -4,6 +4,7 @@ use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use pinot_segment::Access;
 
 use crate::PinotError;
+use crate::thresholds::Thresholds;
 
 /// What a row that Pinot marked as null shows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,6 +28,7 @@ pub(crate) struct Options {
     pub(crate) append_only: bool,
     pub(crate) as_stored: bool,
     pub(crate) committed_only: bool,
+    pub(crate) thresholds: Thresholds,
 }
 
 /// Reads a number of bytes, such as `1048576`, `500M` or `1.5G`.

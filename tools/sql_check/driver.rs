@@ -13,7 +13,7 @@ use std::sync::mpsc;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion_pinot::{PinotCatalog, PinotSession, SessionSettings};
+use datafusion_pinot::{PinotCatalog, PinotCatalogBuilder, PinotSession, SessionSettings};
 use futures::TryStreamExt;
 use serde::Deserialize;
 
@@ -37,6 +37,7 @@ struct Settings {
     route: Route,
     partitions: usize,
     memory_limit: Option<u64>,
+    small_thresholds: bool,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +47,7 @@ struct Request {
 }
 
 struct Driver {
-    catalog: PinotCatalog,
+    builder: PinotCatalogBuilder,
     sessions: HashMap<Settings, PinotSession>,
 }
 
@@ -59,7 +60,11 @@ impl Driver {
         let mut standalone = SessionSettings::default();
         standalone.memory_limit = settings.memory_limit;
         standalone.no_rules = settings.route == Route::NoRules;
-        let session = vacant.insert(PinotSession::standalone(&self.catalog, &standalone)?);
+        let mut builder = self.builder.clone();
+        if settings.small_thresholds {
+            builder = builder.with_small_thresholds();
+        }
+        let session = vacant.insert(PinotSession::standalone(&builder.build()?, &standalone)?);
         let set = format!("SET datafusion.execution.target_partitions = {}", settings.partitions);
         let statement = session.parse(&set)?.only_statement()?;
         session.execute(statement).await?;
@@ -102,7 +107,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for config in arguments {
         builder = builder.with_config(config);
     }
-    let mut driver = Driver { catalog: builder.build()?, sessions: HashMap::new() };
+    let mut driver = Driver { builder, sessions: HashMap::new() };
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
 
     // The hook also hears of a panic in a task, which DataFusion may turn into an error.

@@ -10,7 +10,6 @@ It fails on a wrong result, on a panic, or if over 2% of the queries are refused
 """
 
 import argparse
-import itertools
 import json
 import multiprocessing
 import os
@@ -30,7 +29,7 @@ import tables
 from judge import Judge, difference
 from queries import Query, generate
 from report import Outcome
-from routes import MEMORY_LIMIT, PARTITIONS, WEIGHTS, Panicked, Product, Refused, Settings, can_answer, choose
+from routes import WEIGHTS, Panicked, Product, Refused, Settings, all_settings, can_answer, choose
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import ballista_cluster
@@ -99,7 +98,7 @@ def check_many(run: Run, queries: int, jobs: int, examples: int) -> bool:
     report.print_failures(outcomes, examples)
     report.print_counts(outcomes)
     print(f"Seed {run.seed} took {time.monotonic() - started:.0f} s. To run one query again, add --only NUMBER.")
-    flags = "$(printf -- '--config %s ' configs/*)"
+    flags = " ".join(tables.config_flags(tables.CONFIGS))
     print(f"For a shell on the tables: cd {run.folder} && datafusion-pinot query {tables.LOCATION} {flags}")
     return report.has_passed(outcomes)
 
@@ -110,10 +109,10 @@ def check_one(run: Run, query: Query) -> bool:
     checker = Checker(run)
     outcomes = []
     try:
-        for route, partitions, limit in itertools.product(run.routes, PARTITIONS, [None, MEMORY_LIMIT]):
-            if can_answer(route, query):
-                outcome = checker.check(0, query, Settings(route, partitions, limit))
-                print(f"{', '.join(outcome.settings.features):45}{outcome.verdict} {outcome.detail}")
+        for route in run.routes:
+            for settings in all_settings(route) if can_answer(route, query) else []:
+                outcome = checker.check(0, query, settings)
+                print(f"{', '.join(outcome.settings.features):63}{outcome.verdict} {outcome.detail}")
                 outcomes.append(outcome)
     finally:
         checker.product.stop()

@@ -1,5 +1,6 @@
 """The ways in which a query can reach the product."""
 
+import itertools
 import json
 import select
 import subprocess
@@ -34,10 +35,25 @@ class Settings:
     route: str
     partitions: int
     memory_limit: int | None
+    # Makes small tables take the paths that are meant for large ones.
+    small_thresholds: bool = False
 
     @property
     def features(self) -> list[str]:
-        return [f"route {self.route}", f"{self.partitions} partitions"] + ["memory limit"] * bool(self.memory_limit)
+        features = [f"route {self.route}", f"{self.partitions} partitions"]
+        if self.memory_limit:
+            features.append("memory limit")
+        if self.small_thresholds:
+            features.append("small thresholds")
+        return features
+
+
+def all_settings(route: str) -> list[Settings]:
+    if route == "export":
+        return [Settings(route, 1, None)]
+    # Only Rust can set the thresholds.
+    thresholds = [False] if route in ["python", "ballista"] else [False, True]
+    return [Settings(route, *rest) for rest in itertools.product(PARTITIONS, [None, MEMORY_LIMIT], thresholds)]
 
 
 def can_answer(route: str, query: Query) -> bool:
@@ -52,9 +68,9 @@ def choose(random: Random, routes: list[str], query: Query) -> Settings | None:
     if not able:
         return None
     (route,) = random.choices(able, [WEIGHTS[route] for route in able])
-    if route == "export":
-        return Settings(route, 1, None)
-    return Settings(route, random.choice(PARTITIONS), random.choice([None, None, MEMORY_LIMIT]))
+    options = all_settings(route)
+    # A memory limit turns hash joins off, and their dynamic filters with them.
+    return random.choices(options, [1 if settings.memory_limit else 2 for settings in options])[0]
 
 
 class Driver:

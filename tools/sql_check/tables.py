@@ -46,7 +46,9 @@ class Table:
 
     @property
     def types(self) -> dict[str, str]:
-        return dict(column.split() for column in self.columns.split(", "))
+        """In the order of `*`, which for a Pinot table is by name."""
+        columns = self.columns.split(", ")
+        return dict(column.split() for column in (columns if self.is_parquet else sorted(columns)))
 
     @property
     def is_parquet(self) -> bool:
@@ -152,8 +154,8 @@ def config_flags(files: list[str]) -> list[str]:
 
 
 LOCATION = "segments"
-# They give the upserts, and the order of the columns.
-CONFIGS = [file for table in TABLES for file in config_files(table)]
+# The other tables' segments say all that a query needs.
+CONFIGS = [file for table in TABLES if table.has_upserts for file in config_files(table)]
 
 
 def write(folder: Path, seed: int) -> None:

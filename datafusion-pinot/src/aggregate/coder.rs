@@ -13,8 +13,7 @@ use crate::expr::{Function, as_column};
 use crate::keys::KeyTable;
 use crate::words;
 
-/// A worker's own hash tables are flushed at this many keys, which keeps them in the processor's cache.
-pub(super) const MAX_LOCAL_KEYS: usize = 1 << 16;
+/// A worker's own hash table is flushed at this size, however few keys it has.
 const MAX_LOCAL_BYTES: usize = 16 << 20;
 
 const UNMAPPED: u32 = u32::MAX;
@@ -37,7 +36,7 @@ enum Method {
     /// A monotonic function of a sorted column: the end and the code of each stretch of rows.
     Runs { runs: Vec<(u32, u32)>, table: KeyTable },
     /// Anything else. `output` is the key, or else the column that `monotonic` is a function of.
-    Computed { output: usize, monotonic: Option<Function>, table: KeyTable },
+    Computed { output: usize, monotonic: Option<Function>, table: KeyTable, max_keys: usize },
     /// The slots of another grouping.
     Given { len: usize },
 }
@@ -85,15 +84,16 @@ impl Coder {
                 return Ok(Self::with(Method::Mapped { column, codes, function, map, table }));
             }
         }
+        let max_keys = columns.snapshot().options.thresholds.max_local_keys;
         if let Some(column) = as_column(&key.value.expr)
             && let Some(stored) = columns.stored(column)?
         {
-            table.expect((stored.column().metadata().cardinality as usize).min(expected_rows).min(MAX_LOCAL_KEYS));
+            table.expect((stored.column().metadata().cardinality as usize).min(expected_rows).min(max_keys));
         }
         let monotonic =
             key.monotonic_in.as_ref().and(key.value.of_column.as_ref()).map(|(_, function)| function.clone());
         let output = key.monotonic_in.as_ref().unwrap_or(&key.value).output;
-        Ok(Self::with(Method::Computed { output, monotonic, table }))
+        Ok(Self::with(Method::Computed { output, monotonic, table, max_keys }))
     }
 
     pub(super) fn of_ids(column: usize, codes: Codes) -> Self {
@@ -140,13 +140,14 @@ impl Coder {
         match &self.method {
             Method::Ids { .. } | Method::Translated { .. } | Method::Runs { .. } => self.len(),
             Method::Mapped { codes, .. } => codes.len(),
-            Method::Computed { .. } => self.len().max(MAX_LOCAL_KEYS) + 2 * BLOCK_ROWS as usize,
+            Method::Computed { max_keys, .. } => self.len().max(*max_keys) + 2 * BLOCK_ROWS as usize,
             Method::Given { .. } => u32::MAX as usize,
         }
     }
 
     pub(super) fn is_full(&self) -> bool {
-        matches!(&self.method, Method::Computed { table, .. } if table.len() >= MAX_LOCAL_KEYS || table.byte_size() >= MAX_LOCAL_BYTES)
+        let Method::Computed { table, max_keys, .. } = &self.method else { return false };
+        table.len() >= *max_keys || table.byte_size() >= MAX_LOCAL_BYTES
     }
 
     /// Forgets the values seen, if they are many. Codes that were given out lose their meaning.
@@ -204,7 +205,7 @@ impl Coder {
                     buffer.extend(ids.iter().map(|&id| map[id as usize]));
                 }
             }
-            Method::Computed { output, monotonic, table } => {
+            Method::Computed { output, monotonic, table, .. } => {
                 let input =
                     inputs[*output].clone().ok_or_else(|| internal_datafusion_err!("a key was not evaluated"))?;
                 match monotonic {

@@ -17,14 +17,11 @@ use super::shared::{Shape, SharedGroups};
 use super::shortcuts;
 use super::totals::Totals;
 use crate::block::SegmentColumns;
+use crate::expr::as_literal;
 use crate::filter::{Predicate, Selection, Verdict};
+use crate::metrics::AggregateMetrics;
 use crate::scan::{Hints, Piece, PinotScan};
-
-/// A worker claims about this many selected rows at a time.
-const CLAIM_ROWS: usize = 4 * BLOCK_ROWS as usize;
-
-/// A second worker on a segment compiles its filter and flushes its groups again, which fewer rows do not repay.
-const MIN_SHARED_ROWS: u32 = 8 * BLOCK_ROWS;
+use crate::thresholds::Thresholds;
 
 /// How long a worker runs before it lets the runtime cancel the query or run another task.
 const TURN: Duration = Duration::from_millis(10);
@@ -38,6 +35,8 @@ pub(super) struct Job {
     /// The pairs of a group's id and a value, for each distinct count. With no keys, the values alone.
     pub(super) distincts: Vec<SharedGroups>,
     pub(super) memory: MemoryReservation,
+    pub(super) thresholds: Thresholds,
+    pub(super) metrics: AggregateMetrics,
     /// Each piece, with the first of its rows that no worker has claimed.
     pieces: Vec<(Piece, AtomicU32)>,
     next_piece: AtomicUsize,
@@ -65,11 +64,16 @@ impl Job {
         } else {
             Arc::new(Predicate::new(&filters, &scan.snapshot))
         };
+        if hints.iter().any(|hint| as_literal(hint).is_none()) {
+            scan.metrics.dynamic_filter.add(scan.pieces().count());
+        }
         let pieces = scan
             .pieces()
             .filter(|piece| hints.is_empty() || predicate.judge(&scan.snapshot, &piece.segment) != Verdict::None);
         let pieces: Vec<_> = pieces.map(|piece| (piece.clone(), AtomicU32::new(piece.rows.start))).collect();
 
+        let thresholds = scan.snapshot.options.thresholds;
+        let metrics = AggregateMetrics::new(&scan.metrics.set);
         let rows = pieces.iter().map(|(piece, _)| piece.expected_rows()).sum::<f64>() as usize;
         let bounds = |keys: &[&Key]| if let [only] = keys { only.bounds.clone() } else { None };
         let keys: Vec<&Key> = plan.keys.iter().collect();
@@ -79,6 +83,8 @@ impl Job {
             &plan.measures,
             threads,
             &memory,
+            &thresholds,
+            &metrics,
         )?;
         let distincts = plan.distincts.iter().map(|argument| {
             let all = [keys.as_slice(), &[argument]].concat();
@@ -88,6 +94,8 @@ impl Job {
                 &Arc::default(),
                 threads,
                 &memory,
+                &thresholds,
+                &metrics,
             )
         });
         let distincts = distincts.collect::<Result<_>>()?;
@@ -99,6 +107,8 @@ impl Job {
             groups,
             distincts,
             memory,
+            thresholds,
+            metrics,
             pieces,
             next_piece: AtomicUsize::new(0),
         })
@@ -108,14 +118,20 @@ impl Job {
     pub(super) fn useful_workers(&self) -> usize {
         // Starting on a segment costs about as much as a block of its rows.
         let work: usize = self.pieces.iter().map(|(piece, _)| piece.rows.len() + BLOCK_ROWS as usize).sum();
-        work.div_ceil(MIN_SHARED_ROWS as usize)
+        work.div_ceil(self.thresholds.min_shared_rows as usize)
     }
 
     /// A piece that nobody has started, or else the one with most left to do.
     fn pick(&self) -> Option<&(Piece, AtomicU32)> {
         let left = |(piece, next): &&(Piece, AtomicU32)| piece.rows.end.saturating_sub(next.load(Relaxed));
         let unstarted = self.pieces.get(self.next_piece.fetch_add(1, Relaxed));
-        unstarted.or_else(|| self.pieces.iter().max_by_key(left).filter(|piece| left(piece) >= MIN_SHARED_ROWS))
+        if unstarted.is_some() {
+            return unstarted;
+        }
+        let longest =
+            self.pieces.iter().max_by_key(left).filter(|piece| left(piece) >= self.thresholds.min_shared_rows)?;
+        self.scan.metrics.segment_splits.add(1);
+        Some(longest)
     }
 
     /// Works until nothing is left. A failure leaves nothing for the other workers either.
@@ -180,8 +196,8 @@ impl Job {
     ) -> Result<()> {
         let Range { start, end } = Range { end: end.min(selection.range().end), ..selection.range() };
         let sparseness = (selection.range().len() / selection.expected_rows().max(1)).clamp(1, 16);
-        let claim_end =
-            |from: u32| end.min((from / BLOCK_ROWS * BLOCK_ROWS).saturating_add((CLAIM_ROWS * sparseness) as u32));
+        let claim_rows = self.thresholds.claim_blocks * BLOCK_ROWS * sparseness as u32;
+        let claim_end = |from: u32| end.min((from / BLOCK_ROWS * BLOCK_ROWS).saturating_add(claim_rows));
         let (mut listed, mut counted, mut decoded) = (Vec::new(), 0, 0);
         next.fetch_max(start, Relaxed);
         while let Ok(from) = next.fetch_update(Relaxed, Relaxed, |from| (from < end).then(|| claim_end(from))) {

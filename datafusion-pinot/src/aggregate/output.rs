@@ -11,6 +11,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use super::job::Job;
 use super::plan::{AggregatePlan, Output};
 use super::shared::{Shard, split_group_id};
+use crate::metrics::ScanMetrics;
 use crate::scan::TopRows;
 use crate::threads::run_tasks;
 
@@ -24,7 +25,7 @@ pub(super) async fn finish(
     top: Option<TopRows>,
     workers: usize,
 ) -> Result<(Vec<RecordBatch>, Arc<MemoryReservation>)> {
-    let Job { plan, groups, distincts, memory, .. } = job;
+    let Job { plan, scan, groups, distincts, memory, .. } = job;
     if plan.keys.is_empty() {
         // With no keys there is one group even if there were no rows.
         groups.ids(&[], 1)?;
@@ -49,7 +50,9 @@ pub(super) async fn finish(
     let memory = Arc::new(memory);
     let (output_schema, held) = (Arc::clone(schema), Arc::clone(&memory));
     let add_batch = move |batches: &mut Vec<RecordBatch>, (shard, distinct_counts)| {
-        let Some(batch) = to_batch(&plan, shard, distinct_counts, &output_schema, top)? else { return Ok(()) };
+        let Some(batch) = to_batch(&plan, shard, distinct_counts, &output_schema, top, &scan.metrics)? else {
+            return Ok(());
+        };
         held.try_grow(batch.get_array_memory_size())?;
         batches.push(batch);
         Ok(())
@@ -107,6 +110,7 @@ fn to_batch(
     mut distinct_counts: Vec<Vec<i64>>,
     schema: &SchemaRef,
     top: Option<TopRows>,
+    metrics: &ScanMetrics,
 ) -> Result<Option<RecordBatch>> {
     shard.merge_inbox()?;
     if shard.keys.len() == 0 {
@@ -123,6 +127,7 @@ fn to_batch(
         });
     }
     if let Some(leaders) = top.and_then(|top| top.leaders(&columns[top.column])) {
+        metrics.top_rows_skipped.add(shard.keys.len() - leaders.len());
         columns = take_arrays(&columns, &UInt32Array::from(leaders), None)?;
     }
     let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));

@@ -23,9 +23,6 @@ const MAX_DENSE_BYTES: usize = 64 << 20;
 /// Slots whose totals stay in the first-level cache.
 const MAX_FOLDED_SLOTS: usize = 4096;
 
-/// The groups that are decoded and merged at once.
-const FLUSH_GROUPS: usize = 32 << 10;
-
 pub(super) struct SegmentAggregate<'a> {
     job: &'a Job,
     /// Its coders are those of the keys, then those of the folded columns.
@@ -66,12 +63,13 @@ impl<'a> SegmentAggregate<'a> {
             lanes = if !coders.is_empty() && slots <= 32 && expected_rows > 4096 { 4 } else { 1 };
         }
 
+        let max_keys = job.thresholds.max_local_keys;
         let mut distincts = Vec::new();
         for argument in &plan.distincts {
             let group = (!plan.keys.is_empty()).then(Coder::given);
             let coders = group.into_iter().chain([Coder::new(argument, columns, expected_rows)?]).collect();
             distincts.push((
-                Slots::new(coders, (512 * expected_rows).clamp(256, 2 * MAX_DENSE_BYTES), expected_rows, 1),
+                Slots::new(coders, (512 * expected_rows).clamp(256, 2 * MAX_DENSE_BYTES), max_keys, expected_rows, 1),
                 Vec::new(),
             ));
         }
@@ -80,7 +78,8 @@ impl<'a> SegmentAggregate<'a> {
         let operands = measures
             .flat_map(|(measure, _)| measure.operands().skip(if tree.is_some() { measure.arguments.len() } else { 0 }));
         let evaluator = Evaluator::of_outputs(&plan.program, keys.chain(operands.map(|operand| operand.output)));
-        let (slots, totals) = (Slots::new(coders, dense_limit, expected_rows, lanes), Totals::new(&plan.measures)?);
+        let (slots, totals) =
+            (Slots::new(coders, dense_limit, max_keys, expected_rows, lanes), Totals::new(&plan.measures)?);
         Ok(Self { job, slots, totals, folded, distincts, evaluator, tree, reservation: job.memory.new_empty() })
     }
 
@@ -90,6 +89,7 @@ impl<'a> SegmentAggregate<'a> {
             self.add_block(&mut block)?;
             rows = rows.split_at(block.len()).1;
             if self.slots.is_full() || self.distincts.iter().any(|(slots, _)| slots.is_full()) {
+                self.job.metrics.early_flushes.add(1);
                 self.flush()?;
                 for slots in std::iter::once(&mut self.slots).chain(self.distincts.iter_mut().map(|(slots, _)| slots)) {
                     slots.coders.iter_mut().for_each(Coder::reset_if_full);
@@ -177,7 +177,7 @@ impl<'a> SegmentAggregate<'a> {
         for (index, measure) in plan.measures.iter().enumerate() {
             let Some(coder) = self.folded[index] else { continue };
             let Some((_, codes)) = self.slots.coders[coder].column() else { continue };
-            for slots in slots.chunks(FLUSH_GROUPS) {
+            for slots in slots.chunks(self.job.thresholds.flush_groups) {
                 let values = codes.values(&self.slots.codes_of(coder, slots))?;
                 let input = |operand: &Operand| match &operand.of_column {
                     Some((_, function)) => function.apply(Arc::clone(&values)),
@@ -204,7 +204,7 @@ impl<'a> SegmentAggregate<'a> {
             (totals, picks) = (merged, (0..slots.len() as u32).collect());
         }
         let mut picks = picks.as_slice();
-        visit_keys(&self.slots, 0..plan.keys.len(), &slots, |slots, keys| {
+        visit_keys(&self.slots, 0..plan.keys.len(), &slots, self.job.thresholds.flush_groups, |slots, keys| {
             let own;
             (own, picks) = picks.split_at(slots.len());
             self.job.groups.merge(&keys, &totals, own)
@@ -214,11 +214,18 @@ impl<'a> SegmentAggregate<'a> {
     /// The shared group of each slot that has rows.
     fn group_ids(&self) -> Result<Vec<i64>> {
         let mut ids = vec![0; self.totals.rows.len()];
-        visit_keys(&self.slots, 0..self.slots.coders.len(), &self.totals.groups_with_rows(), |slots, keys| {
-            let found = self.job.groups.ids(&keys, slots.len())?;
-            slots.iter().zip(found).for_each(|(&slot, id)| ids[slot as usize] = id);
-            Ok(())
-        })?;
+        let wanted = self.totals.groups_with_rows();
+        visit_keys(
+            &self.slots,
+            0..self.slots.coders.len(),
+            &wanted,
+            self.job.thresholds.flush_groups,
+            |slots, keys| {
+                let found = self.job.groups.ids(&keys, slots.len())?;
+                slots.iter().zip(found).for_each(|(&slot, id)| ids[slot as usize] = id);
+                Ok(())
+            },
+        )?;
         Ok(ids)
     }
 
@@ -227,7 +234,7 @@ impl<'a> SegmentAggregate<'a> {
         let argument = pairs.coders.len() - 1;
         let mut seen = Vec::new();
         push_set_bits(&std::mem::take(is_seen), 0, &mut seen);
-        visit_keys(pairs, argument..argument + 1, &seen, |slots, mut keys| {
+        visit_keys(pairs, argument..argument + 1, &seen, self.job.thresholds.flush_groups, |slots, mut keys| {
             if argument > 0 {
                 let ids = pairs.codes_of(0, slots).into_iter().map(|slot| group_ids[slot as usize]);
                 keys.insert(0, Arc::new(Int64Array::from_iter_values(ids)));
@@ -283,11 +290,12 @@ fn update(
     totals.update(index, &arguments, filter.as_ref().map(|filter| filter.as_boolean()), groups, weights)
 }
 
-/// Calls `visit` with a batch of `wanted` slots at a time, and the values that some `keys` have there.
+/// Calls `visit` with up to `max_slots` of the `wanted` slots at a time, and the values that some `keys` have there.
 fn visit_keys(
     slots: &Slots,
     keys: std::ops::Range<usize>,
     wanted: &[u32],
+    max_slots: usize,
     mut visit: impl FnMut(&[u32], Vec<ArrayRef>) -> Result<()>,
 ) -> Result<()> {
     let coders = &slots.coders[keys.clone()];
@@ -296,7 +304,7 @@ fn visit_keys(
         .iter()
         .filter_map(Coder::column)
         .map(|(_, codes)| codes.column.entries_per_batch())
-        .fold(FLUSH_GROUPS, usize::min);
+        .fold(max_slots, usize::min);
     wanted.chunks(batch).try_for_each(|wanted| {
         let values =
             decoders.iter().zip(keys.clone()).map(|(decoder, key)| decoder.values(&slots.codes_of(key, wanted)));

@@ -11,24 +11,17 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_plan::metrics::Count;
 
 use super::plan::{Measure, Operation};
 use super::totals::Totals;
 use crate::keys::KeyTable;
 use crate::keys::{Keys, StoredKeys};
+use crate::metrics::AggregateMetrics;
+use crate::thresholds::Thresholds;
 
-/// Fewer groups than this are merged so quickly that workers seldom meet at one lock.
-const MIN_SHARDED_GROUPS: usize = 1 << 14;
-
-/// More groups than this outgrow the cache.
-const MIN_DEFERRED_GROUPS: usize = 1 << 17;
+/// The fewest shards of a table whose merge is deferred.
 const DEFERRED_SHARDS: usize = 128;
-
-/// An inbox is merged once it has this many keys, or twice as many as its shard if that is more.
-const MIN_INBOX_KEYS: usize = 1 << 16;
-
-/// The widest range of integer keys that is indexed by position: 4 bytes for each value.
-const MAX_DIRECT_RANGE: u64 = 1 << 25;
 
 pub(super) struct Shard {
     pub(super) keys: KeyTable,
@@ -43,6 +36,8 @@ struct Inbox {
     /// Kept only where they are slow to compute again.
     hashes: Option<Vec<u64>>,
     totals: Totals,
+    min_keys: usize,
+    merges: Count,
 }
 
 pub(super) struct SharedGroups {
@@ -85,12 +80,13 @@ impl Shard {
             hashes.extend(rows.iter().map(|&row| known[row as usize]));
         }
         totals.into_iter().for_each(|(totals, picks)| inbox.totals.append(totals, picks));
-        if inbox.keys.len() >= MIN_INBOX_KEYS.max(2 * self.keys.len()) { self.merge_inbox() } else { Ok(()) }
+        if inbox.keys.len() >= inbox.min_keys.max(2 * self.keys.len()) { self.merge_inbox() } else { Ok(()) }
     }
 
     /// Brings the keys and totals up to date.
     pub(super) fn merge_inbox(&mut self) -> Result<()> {
         let Some(inbox) = self.inbox.as_mut().filter(|inbox| inbox.keys.len() > 0) else { return Ok(()) };
+        inbox.merges.add(1);
         let (empty, totals) =
             (inbox.keys.emptied(), std::mem::replace(&mut inbox.totals, Totals::new(&self.measures)?));
         let mut keys = std::mem::replace(&mut inbox.keys, empty).into_keys();
@@ -118,15 +114,20 @@ impl SharedGroups {
         measures: &Arc<[Measure]>,
         threads: usize,
         memory: &MemoryReservation,
+        thresholds: &Thresholds,
+        metrics: &AggregateMetrics,
     ) -> Result<Self> {
         let width = |bounds: &RangeInclusive<i64>| bounds.end().abs_diff(*bounds.start());
-        let bounds =
-            shape.bounds.filter(|bounds| width(bounds) < MAX_DIRECT_RANGE.min(16 * shape.expected_groups as u64));
+        let bounds = shape
+            .bounds
+            .filter(|bounds| width(bounds) < thresholds.max_direct_range.min(16 * shape.expected_groups as u64));
         let is_native = measures.iter().all(|measure| !matches!(measure.operation, Operation::Foreign(_)));
-        let is_deferred = shape.expected_groups >= MIN_DEFERRED_GROUPS && bounds.is_none() && is_native;
-        let count = match shape.expected_groups {
-            ..MIN_SHARDED_GROUPS => 1,
-            _ => (4 * threads).next_power_of_two().clamp(if is_deferred { DEFERRED_SHARDS } else { 16 }, 256),
+        let is_deferred = shape.expected_groups >= thresholds.min_deferred_groups && bounds.is_none() && is_native;
+        let count = if shape.expected_groups < thresholds.min_sharded_groups {
+            1
+        } else {
+            metrics.sharded_tables.add(1);
+            (4 * threads).next_power_of_two().clamp(if is_deferred { DEFERRED_SHARDS } else { 16 }, 256)
         };
         let direct = bounds.map(|bounds| {
             let shift = (width(&bounds) + 1).div_ceil(count as u64).next_power_of_two().trailing_zeros();
@@ -142,7 +143,13 @@ impl SharedGroups {
             let mut inbox = None;
             if is_deferred {
                 let hashes = shape.types.iter().any(|data_type| data_type.is_string()).then(Vec::new);
-                inbox = Some(Inbox { keys: keys.keys().emptied(), hashes, totals: Totals::new(measures)? });
+                inbox = Some(Inbox {
+                    keys: keys.keys().emptied(),
+                    hashes,
+                    totals: Totals::new(measures)?,
+                    min_keys: thresholds.min_inbox_keys,
+                    merges: metrics.deferred_merges.clone(),
+                });
             }
             Ok(Mutex::new(Shard {
                 keys,

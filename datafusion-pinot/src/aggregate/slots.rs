@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use pinot_segment::vectorized;
 
-use super::coder::{Coder, MAX_LOCAL_KEYS};
+use super::coder::Coder;
 use super::totals::Groups;
 use crate::block::Block;
 use crate::keys::KeyTable;
@@ -20,6 +20,8 @@ pub(super) struct Slots {
     layout: Layout,
     /// The most slots that are worth laying out densely.
     dense_limit: usize,
+    /// The keys at which a hashed layout is full.
+    max_keys: usize,
     expected_rows: usize,
     /// Neighbouring rows take turns among this many copies of a slot, so that they do not wait for each other's sums.
     pub(super) lanes: u32,
@@ -35,11 +37,18 @@ enum Layout {
 }
 
 impl Slots {
-    pub(super) fn new(coders: Vec<Coder>, dense_limit: usize, expected_rows: usize, lanes: u32) -> Self {
+    pub(super) fn new(
+        coders: Vec<Coder>,
+        dense_limit: usize,
+        max_keys: usize,
+        expected_rows: usize,
+        lanes: u32,
+    ) -> Self {
         let mut slots = Self {
             coders,
             layout: Layout::Dense { radixes: Vec::new() },
             dense_limit,
+            max_keys,
             expected_rows,
             lanes,
             slots: Vec::new(),
@@ -68,7 +77,7 @@ impl Slots {
         let fields = self.coders.iter().map(field).collect();
         self.lanes = 1;
         let mut table = KeyTable::new(vec![&DataType::Int64; word + 1], None);
-        table.expect((self.expected_rows / 2).min(MAX_LOCAL_KEYS));
+        table.expect((self.expected_rows / 2).min(self.max_keys));
         self.layout = Layout::Hashed { fields, words: word + 1, table };
     }
 
@@ -83,7 +92,7 @@ impl Slots {
 
     /// Whether it holds enough keys to be flushed.
     pub(super) fn is_full(&self) -> bool {
-        matches!(&self.layout, Layout::Hashed { table, .. } if table.len() >= MAX_LOCAL_KEYS)
+        matches!(&self.layout, Layout::Hashed { table, .. } if table.len() >= self.max_keys)
             || self.coders.iter().any(Coder::is_full)
     }
 

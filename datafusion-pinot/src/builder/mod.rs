@@ -10,6 +10,7 @@ use pinot_segment::{Access, ArchiveCache};
 use crate::config::Configs;
 use crate::discovery::{Discovery, Files, Opener};
 use crate::options::{Nulls, Options, parse_decimal_type, parse_size};
+use crate::thresholds::Thresholds;
 use crate::{PinotCatalog, PinotError, Progress};
 
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
@@ -100,6 +101,13 @@ impl PinotCatalogBuilder {
     /// Keeps exactly one partition for each segment that is scanned, however large or many they are.
     pub fn with_strict_partitions(mut self, strict: bool) -> Self {
         self.options.strict_partitions = strict;
+        self
+    }
+
+    /// For this project's tests: makes small tables take the paths that are meant for large ones.
+    #[doc(hidden)]
+    pub fn with_small_thresholds(mut self) -> Self {
+        self.options.thresholds = Thresholds::SMALL;
         self
     }
 

@@ -226,7 +226,7 @@ impl DataSource for PinotScan {
         if self.snapshot.options.strict_partitions || self.fetch.is_some() || self.must_keep_order {
             return Ok(None);
         }
-        Ok(pieces::split(&self.partitions, target)
+        Ok(pieces::split(&self.partitions, &self.snapshot, target)
             .map(|partitions| Arc::new(Self { partitions, ..self.modified() }) as _))
     }
 

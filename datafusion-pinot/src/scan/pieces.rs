@@ -18,9 +18,6 @@ const MAX_PARTITIONS: usize = 256;
 /// Past this many segments, looking into their dictionaries is left to the scan, which does it on all cores.
 const MAX_SEGMENTS_OPENED_TO_PLAN: usize = 256;
 
-/// Fewer rows than this take less time to scan than a second task takes to start.
-const MIN_SPLIT_ROWS: usize = 8 * BLOCK_ROWS as usize;
-
 /// Rows of one segment.
 #[derive(Debug, Clone)]
 pub(crate) struct Piece {
@@ -106,9 +103,10 @@ pub(super) fn best_first(
 }
 
 /// Splits segments that would leave some of `threads` cores idle, because they are too few or one is too large.
-pub(super) fn split(partitions: &[Vec<Piece>], threads: usize) -> Option<Arc<[Vec<Piece>]>> {
+pub(super) fn split(partitions: &[Vec<Piece>], snapshot: &Snapshot, threads: usize) -> Option<Arc<[Vec<Piece>]>> {
     let total: usize = partitions.iter().flatten().map(|piece| piece.rows.len()).sum();
-    let fair_share = total.div_ceil(threads.max(1)).max(MIN_SPLIT_ROWS).next_multiple_of(BLOCK_ROWS as usize);
+    let min_rows = snapshot.options.thresholds.min_split_rows;
+    let fair_share = total.div_ceil(threads.max(1)).max(min_rows).next_multiple_of(BLOCK_ROWS as usize);
     let mut split = Vec::new();
     for partition in partitions {
         match partition.as_slice() {

@@ -86,7 +86,14 @@ impl Partition {
     async fn open(&mut self, piece: Piece) -> Result<Option<Box<OpenPiece>>> {
         let scan = &self.scan;
         let mut columns = None;
-        if self.hints.poll(&scan.snapshot)?.0.judge(&scan.snapshot, &piece.segment) != Verdict::None {
+        if piece.rows.start > 0 {
+            scan.metrics.segment_splits.add(1);
+        }
+        let verdict = self.hints.poll(&scan.snapshot)?.0.judge(&scan.snapshot, &piece.segment);
+        if verdict != Verdict::All {
+            scan.metrics.dynamic_filter.add(1);
+        }
+        if verdict != Verdict::None {
             columns = Some(SegmentColumns::open(&scan.snapshot, &piece.segment).await?);
         }
         let _timer = self.metrics.elapsed_compute().timer();
@@ -120,6 +127,9 @@ impl Partition {
         let leaders;
         let mut rows = if left_over.is_empty() {
             if let (hints, true) = self.hints.poll(&scan.snapshot)? {
+                if !hints.conjuncts().is_empty() {
+                    scan.metrics.dynamic_filter.add(1);
+                }
                 selection.set_hints(hints, columns, &scan.metrics)?;
             }
             *todo = todo.start.max(selection.range().start)..todo.end.min(selection.range().end);
@@ -135,6 +145,9 @@ impl Partition {
             let rows = selection.next_rows(&mut turn, wanted, columns, listed)?;
             *todo = if backwards { todo.start..turn_start } else { turn.start..todo.end };
             leaders = scan.top.map(|top| top.narrow(&rows, columns)).transpose()?.flatten();
+            if let Some(leaders) = &leaders {
+                scan.metrics.top_rows_skipped.add(rows.len() - leaders.len());
+            }
             leaders.as_deref().map_or(rows, Rows::List)
         } else {
             *listed = std::mem::take(left_over);

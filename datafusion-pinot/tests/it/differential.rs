@@ -1,249 +1,284 @@
-//! Random queries must give the same rows on segments as DataFusion alone gives on a copy in memory.
+//! Random queries must give the same rows on segments as DataFusion alone gives on a copy in memory, and must reach the
+//! fast paths that their table is there for.
 //!
 //! `PINOT_SEED` and `PINOT_QUERIES` run other and more of them.
 
+mod generator;
+mod paths;
+mod query;
+
+use std::collections::BTreeMap;
+use std::fs;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::Result;
 use datafusion::datasource::MemTable;
-use datafusion::prelude::SessionContext;
+use datafusion::execution::FunctionRegistry;
+use datafusion::physical_plan::collect;
+use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_pinot::{Nulls, PinotCatalog, PinotCatalogBuilder, PinotSession};
-use rand::prelude::*;
-use serde_json::Value;
+use generator::Generator;
+use paths::FastPath::{self, *};
+use paths::paths_taken;
+use query::Query;
+use serde_json::{Value, json};
+use tempfile::TempDir;
 
-use crate::support::{Floats, batches, builder, case, quoted, rows, same_rows, session, testdata};
+use crate::support::{
+    Floats, batch_rows, batches, builder, case, read_json, rows, same_rows, session, testdata, value,
+};
 
-struct Generator {
-    rng: StdRng,
+/// One query's ways to an answer.
+struct Comparison {
+    table: &'static str,
     data: RecordBatch,
-    /// The columns that the current query draws on. Few, so that its parts meet on the same ones.
-    columns: Vec<usize>,
+    judge: PinotSession,
+    with_rules: PinotSession,
+    without_rules: PinotSession,
+    small_thresholds: PinotSession,
+    /// How many queries took each path, with small thresholds.
+    paths: BTreeMap<FastPath, u64>,
 }
 
-fn is_plain(data_type: &DataType) -> bool {
-    !data_type.is_nested() && !data_type.is_floating()
-}
+impl Comparison {
+    async fn new(catalog: PinotCatalogBuilder, table: &'static str) -> Self {
+        let mut with_rules = session(catalog.clone(), true);
+        let mut without_rules = session(catalog.clone(), false);
+        let copy = batches(&mut without_rules, &format!("SELECT * FROM {table}")).await.unwrap();
+        let data = concat_batches(copy[0].schema_ref(), &copy).unwrap();
 
-impl Generator {
-    fn column(&mut self, accept: impl Fn(&DataType) -> bool) -> Option<usize> {
-        self.columns
-            .iter()
-            .copied()
-            .filter(|&column| accept(self.data.column(column).data_type()))
-            .choose(&mut self.rng)
+        let config = SessionConfig::new().set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false);
+        let context = SessionContext::new_with_config(config);
+        context.register_table("copy", Arc::new(MemTable::try_new(data.schema(), vec![copy]).unwrap())).unwrap();
+        // On the copy it parses each document, as there is no index.
+        let json_match = with_rules.context().udf("json_match").unwrap();
+        context.register_udf(json_match.as_ref().clone());
+        without_rules.context().register_udf(json_match.as_ref().clone());
+
+        let small_thresholds = session(catalog.with_small_thresholds(), true);
+        let judge = PinotSession::new(context);
+        Self { table, data, judge, with_rules, without_rules, small_thresholds, paths: BTreeMap::new() }
     }
 
-    fn name(&self, column: usize) -> String {
-        quoted(self.data.schema().field(column).name())
-    }
-
-    fn named(&mut self, accept: impl Fn(&DataType) -> bool) -> Option<String> {
-        self.column(accept).map(|column| self.name(column))
-    }
-
-    /// A value of the column, or of one of its lists, as text.
-    fn sample(&mut self, column: usize) -> Option<(String, DataType)> {
-        let values = self.data.column(column);
-        let values =
-            datafusion::arrow::array::AsArray::as_list_opt::<i32>(values).map_or(values, |lists| lists.values());
-        let row = self.rng.random_range(0..values.len().max(1));
-        (row < values.len() && values.is_valid(row))
-            .then(|| (array_value_to_string(values, row).unwrap(), values.data_type().clone()))
-    }
-
-    fn literal(&mut self, column: usize) -> Option<String> {
-        let (text, data_type) = self.sample(column)?;
-        Some(match data_type {
-            DataType::Binary => format!("X'{text}'"),
-            DataType::Utf8View => {
-                format!("'{}{}'", text.replace('\'', "''"), if self.rng.random_bool(0.1) { "~" } else { "" })
-            }
-            other => format!("arrow_cast('{text}', '{other}')"),
-        })
-    }
-
-    fn predicate(&mut self, depth: u32) -> String {
-        loop {
-            if let Some(predicate) = self.try_predicate(depth) {
-                return predicate;
-            }
+    async fn run_and_count_paths(&mut self, query: &Query) -> Result<Vec<Value>> {
+        let frame = self.small_thresholds.sql(&query.sql(self.table)).await?;
+        let task = Arc::new(frame.task_ctx());
+        let plan = frame.create_physical_plan().await?;
+        let batches = collect(Arc::clone(&plan), task).await?;
+        for path in paths_taken(query, plan.as_ref()) {
+            *self.paths.entry(path).or_default() += 1;
         }
+        Ok(batches.iter().flat_map(batch_rows).collect())
     }
 
-    fn try_predicate(&mut self, depth: u32) -> Option<String> {
-        let not = if self.rng.random_bool(0.3) { "NOT " } else { "" };
-        let operator = ["=", "<>", "<", "<=", ">", ">="].choose(&mut self.rng)?;
-        let column = self.column(|data_type| !matches!(data_type, DataType::Map(..)))?;
-        let (name, data_type) = (self.name(column), self.data.column(column).data_type().clone());
-        Some(match self.rng.random_range(0..if depth == 0 { 10 } else { 16 }) {
-            10..=12 => format!("{not}({} AND {})", self.predicate(depth - 1), self.predicate(depth - 1)),
-            13.. => format!("{not}({} OR {})", self.predicate(depth - 1), self.predicate(depth - 1)),
-            0 => format!("{name} IS {not}NULL"),
-            // DataFusion tells the two zeros apart in lists, though nowhere else.
-            _ if data_type.is_nested() => {
-                format!("{not}array_has({name}, {})", self.literal(column).filter(|value| !value.contains("0.0'"))?)
-            }
-            1 | 2 if !data_type.is_floating() => {
-                let count = *[2, 5, 30].choose(&mut self.rng)?;
-                format!(
-                    "{name} {not}IN ({})",
-                    (0..count).filter_map(|_| self.literal(column)).reduce(|all, item| format!("{all}, {item}"))?
-                )
-            }
-            3 => format!("{name} {not}BETWEEN {} AND {}", self.literal(column)?, self.literal(column)?),
-            4 | 5 if data_type.is_string() => {
-                let piece: String = self
-                    .sample(column)?
-                    .0
-                    .chars()
-                    .skip(self.rng.random_range(0..2))
-                    .take(2)
-                    .filter(|c| c.is_alphanumeric())
-                    .collect();
-                match *["{}%", "%{}%", "%{}", "%{}%a%", "_{}%", "~"].choose(&mut self.rng)? {
-                    "~" => format!("{not}regexp_like({name}, '{piece}[a-m]+')"),
-                    pattern => format!("{name} {not}LIKE '{}'", pattern.replace("{}", &piece)),
-                }
-            }
-            4 if data_type.is_integer() => format!("({name} > 0 AND 1000 / NULLIF({name}, 0) {operator} 3)"),
-            5 if data_type.is_integer() => format!("COALESCE({name}, 1) % 7 {operator} 2"),
-            6 => format!("{name} {operator} {}", self.named(|other| *other == data_type)?),
-            _ => format!("{name} {operator} {}", self.literal(column)?),
-        })
-    }
-
-    fn key(&mut self) -> Option<String> {
-        let column = self.column(|data_type| !data_type.is_nested())?;
-        let name = self.name(column);
-        Some(match (self.rng.random_range(0..6), self.data.column(column).data_type()) {
-            (0, DataType::Int32 | DataType::Int64) => format!("{name} / {}", [3, 100, 5000].choose(&mut self.rng)?),
-            (1, DataType::Int32 | DataType::Int64) => format!("{name} % 5 + {} % 3", self.named(DataType::is_integer)?),
-            (0 | 1, DataType::Utf8View) => format!("{}({name})", ["length", "upper"].choose(&mut self.rng)?),
-            (2, _) => format!("CASE WHEN {} THEN 'yes' END", self.predicate(1)),
-            _ => name,
-        })
-    }
-
-    fn aggregate(&mut self) -> Option<String> {
-        let (integer, plain) = (self.named(DataType::is_integer), self.named(is_plain));
-        let call = match self.rng.random_range(0..11) {
-            0 => "COUNT(*)".to_owned(),
-            1 => format!("COUNT({})", self.named(|_| true)?),
-            2 => format!("COUNT(DISTINCT {})", self.key()?),
-            3 | 4 => format!("SUM({})", integer?),
-            5 => format!("AVG({} % 100000)", integer?),
-            6 => format!("SUM({} % 1000 * (1.5 - {} % 10))", integer?, self.named(DataType::is_integer)?),
-            7 => format!("MIN({})", plain?),
-            8 => format!("MAX({})", plain?),
-            9 => format!("SUM(CASE WHEN {} THEN 2 END)", self.predicate(0)),
-            _ => format!("BIT_XOR({})", integer?),
+    /// False if the judge has no answer: DataFusion cannot plan every combination of types.
+    async fn check(&mut self, query: &Query) -> bool {
+        let Ok(expected) = rows(&mut self.judge, &query.judges_sql("copy")).await else { return false };
+        let overflows = match query.overflows_sql("copy") {
+            Some(sql) => !rows(&mut self.judge, &sql).await.unwrap().is_empty(),
+            None => false,
         };
-        Some(if self.rng.random_bool(0.2) { format!("{call} FILTER (WHERE {})", self.predicate(1)) } else { call })
+        let sql = query.sql(self.table);
+        let mut answers = vec![
+            ("with rules", rows(&mut self.with_rules, &sql).await),
+            ("with small thresholds", self.run_and_count_paths(query).await),
+        ];
+        // DataFusion's own sum wraps around.
+        if !overflows {
+            answers.push(("without rules", rows(&mut self.without_rules, &sql).await));
+        }
+        for (label, answer) in answers {
+            match answer {
+                Ok(ours) => assert!(
+                    same_rows(&ours, &expected, Floats::Close),
+                    "{label}: {sql}\nours:     {}\nexpected: {}",
+                    shown(&ours),
+                    shown(&expected)
+                ),
+                Err(error) => assert!(overflows && error.to_string().contains("overflow"), "{label}: {sql}\n{error}"),
+            }
+        }
+        true
     }
+}
 
-    /// A query whose rows come in one order. `{}` stands for the table.
-    fn query(&mut self) -> Option<String> {
-        self.columns = (0..self.data.num_columns()).choose_multiple(&mut self.rng, 5);
-        self.column(|data_type| !data_type.is_nested())?;
-        let filter = if self.rng.random_bool(0.75) { format!("WHERE {}", self.predicate(2)) } else { String::new() };
-        let (mut keys, mut aggregates) = (Vec::new(), Vec::new());
-        let is_aggregate = self.rng.random_bool(0.75);
-        for _ in 0..self.rng.random_range(usize::from(!is_aggregate)..4) {
-            keys.extend(if is_aggregate { self.key() } else { self.named(is_plain) });
-        }
-        for _ in 0..self.rng.random_range(0..4) * usize::from(is_aggregate) {
-            aggregates.extend(self.aggregate());
-        }
-        let outputs: Vec<String> =
-            keys.iter().chain(&aggregates).enumerate().map(|(index, expr)| format!("{expr} AS c{index}")).collect();
-        let positions = (1..=keys.len()).map(|position| position.to_string()).collect::<Vec<_>>().join(", ");
-        let groups = if is_aggregate && !keys.is_empty() { format!("GROUP BY {positions}") } else { String::new() };
-        // Floats sum in any order, so only a count may lead the sort.
-        let lead = aggregates.iter().position(|call| call.starts_with("COUNT")).map(|index| keys.len() + index + 1);
-        let direction = ["", " DESC", " NULLS FIRST", " DESC NULLS LAST"];
-        let order: Vec<String> = lead
-            .into_iter()
-            .chain(1..=keys.len())
-            .map(|position| format!("{position}{}", direction.choose(&mut self.rng).unwrap()))
-            .collect();
-        let limit = *[3, 40, 100_000].choose(&mut self.rng)?;
-        let order =
-            if keys.is_empty() { String::new() } else { format!("ORDER BY {} LIMIT {limit}", order.join(", ")) };
-        (!outputs.is_empty()).then(|| format!("SELECT {} FROM {{}} {filter} {groups} {order}", outputs.join(", ")))
-    }
+fn shown(rows: &[Value]) -> String {
+    format!("{} rows: {:.400}", rows.len(), Value::from(rows).to_string())
 }
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
-async fn compare(catalog: PinotCatalogBuilder, table: &str, queries: u64) {
-    let mut sessions = [session(catalog.clone(), true), session(catalog, false)];
-    let copy = batches(&mut sessions[1], &format!("SELECT * FROM {table}")).await.unwrap();
-    let data = concat_batches(copy[0].schema_ref(), &copy).unwrap();
-    let context = SessionContext::new();
-    context.register_table("copy", Arc::new(MemTable::try_new(data.schema(), vec![copy]).unwrap())).unwrap();
-    let mut judge = PinotSession::new(context);
-
-    let mut generator =
-        Generator { rng: StdRng::seed_from_u64(setting("PINOT_SEED").unwrap_or(7)), data, columns: Vec::new() };
-    let (queries, mut compared) = (setting("PINOT_QUERIES").unwrap_or(queries), 0);
-    for _ in 0..queries {
-        let Some(sql) = generator.query() else { continue };
-        // DataFusion cannot plan every combination of types.
-        let Ok(expected) = rows(&mut judge, &sql.replace("FROM {}", "FROM copy")).await else { continue };
-        let sql = sql.replace("FROM {}", &format!("FROM {table}"));
-        for (session, label) in sessions.iter_mut().zip(["with rules", "without rules"]) {
-            let ours = match rows(session, &sql).await {
-                // DataFusion's own sum wraps around.
-                Err(error) if error.to_string().contains("overflows a LONG") => continue,
-                result => result.unwrap_or_else(|error| panic!("{label}: {sql}\n{error}")),
-            };
-            let shown = |rows: &[Value]| format!("{} rows: {:.400}", rows.len(), Value::from(rows).to_string());
-            assert!(
-                same_rows(&ours, &expected, Floats::Close),
-                "{label}: {sql}\nours:     {}\nexpected: {}",
-                shown(&ours),
-                shown(&expected)
-            );
-        }
-        compared += 1;
-    }
-    assert!(compared > queries / 2, "only {compared} of {queries} queries ran");
+/// A series of random queries.
+#[derive(Default)]
+struct Series {
+    seed: u64,
+    queries: u64,
+    /// The columns of keys and filters, if not all.
+    dimensions: &'static [&'static str],
+    /// The columns of a star-tree's aggregates.
+    measures: &'static [&'static str],
+    /// The fewest queries that must take each path.
+    at_least: &'static [(FastPath, u64)],
 }
 
-async fn compare_case(name: &str, nulls: Nulls, queries: u64) {
-    let folder = case(name);
-    compare(builder(&folder, "data").with_nulls(nulls), "sample", queries).await;
+impl Series {
+    fn new(seed: u64, queries: u64) -> Self {
+        Self { seed, queries, ..Self::default() }
+    }
+
+    async fn run(&self, mut comparison: Comparison) {
+        let other_seed = setting("PINOT_SEED");
+        let seed = self.seed ^ (other_seed.unwrap_or(0) << 16);
+        let queries = setting("PINOT_QUERIES").unwrap_or(self.queries);
+        let mut generator = Generator::new(seed, comparison.data.clone(), self.dimensions, self.measures);
+        let mut compared = 0;
+        for _ in 0..queries {
+            if let Some(query) = generator.query() {
+                compared += u64::from(comparison.check(&query).await);
+            }
+        }
+        assert!(compared > queries / 2, "only {compared} of {queries} queries ran");
+        println!("series {}: {compared} queries took {:?}", self.seed, comparison.paths);
+        // Other or fewer queries may miss a path by chance.
+        if other_seed.is_none() && queries >= self.queries {
+            for (path, minimum) in self.at_least {
+                let taken = comparison.paths.get(path).unwrap_or(&0);
+                assert!(taken >= minimum, "series {}: only {taken} queries took {path:?}", self.seed);
+            }
+        }
+    }
+
+    async fn on_case(&self, name: &str, nulls: Nulls) {
+        let folder = case(name);
+        self.run(Comparison::new(builder(&folder, "data").with_nulls(nulls), "sample").await).await;
+    }
+
+    /// Reads the case as an upsert table, which hides all but one row of each `primary_key`.
+    async fn on_case_with_hidden_rows(&self, name: &str, primary_key: &[&str]) {
+        let folder = case(name);
+        let mut as_stored = session(builder(&folder, "data"), true);
+        let stored = value(&mut as_stored, "SELECT COUNT(*) FROM sample").await.as_u64().unwrap() as usize;
+        let comparison = Comparison::new(with_upserts(&folder, primary_key), "sample").await;
+        let visible = comparison.data.num_rows();
+        assert!((stored / 10..stored * 9 / 10).contains(&visible), "{visible} of {stored} rows are visible");
+        self.run(comparison).await;
+    }
+}
+
+fn with_upserts(folder: &TempDir, primary_key: &[&str]) -> PinotCatalogBuilder {
+    let additions = [
+        ("schema.json", "primaryKeyColumns", json!(primary_key)),
+        ("table.json", "upsertConfig", json!({"mode": "FULL", "comparisonColumns": ["id"]})),
+    ];
+    let mut catalog = builder(folder, "data");
+    for (name, key, value) in additions {
+        let file = folder.path().join(name);
+        let mut config = read_json(&file);
+        config[key] = value;
+        fs::write(&file, config.to_string()).unwrap();
+        catalog = catalog.with_config(file);
+    }
+    catalog
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn on_several_segments_of_many_blocks() {
-    compare(PinotCatalog::builder().filesystem(testdata()), "baseballStatsSplit", 30).await;
-    compare_case("long-segment", Nulls::Null, 30).await;
+async fn on_several_segments() {
+    let at_least = &[(TopRows, 6), (SortFilter, 8), (JoinFilter, 2)];
+    let comparison = Comparison::new(PinotCatalog::builder().filesystem(testdata()), "baseballStatsSplit").await;
+    Series { at_least, ..Series::new(1, 30) }.run(comparison).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_a_segment_of_many_blocks() {
+    let at_least = &[(SegmentSplit, 8), (DeferredMerge, 4), (EarlyFlush, 1), (SortFilter, 3), (InvertedIndex, 3)];
+    Series { at_least, ..Series::new(2, 25) }.on_case("long-segment", Nulls::Null).await;
+    let at_least = &[(SegmentSplit, 8), (DeferredMerge, 3), (TopRows, 5), (SortFilter, 5), (InvertedIndex, 5)];
+    Series { at_least, ..Series::new(3, 25) }.on_case_with_hidden_rows("long-segment", &["bits_14"]).await;
 }
 
 #[tokio::test]
 async fn on_every_type_and_encoding() {
-    compare_case("matrix-1.5.1", Nulls::Null, 150).await;
-    compare_case("committed", Nulls::Defaults, 50).await;
-    compare_case("clp-v2", Nulls::Null, 20).await;
+    let at_least = &[(Shards, 15), (DeferredMerge, 8), (TopRows, 9), (TopRowsOfFloats, 3), (JoinFilter, 6)];
+    Series { at_least, ..Series::new(4, 150) }.on_case("matrix-1.5.1", Nulls::Null).await;
+    Series::new(5, 50).on_case("committed", Nulls::Defaults).await;
+    Series::new(6, 20).on_case("clp-v2", Nulls::Null).await;
 }
+
+const INDEXED: &[&str] = &[
+    "sorted_day",
+    "inverted_int",
+    "inverted_double",
+    "inverted_mv_string",
+    "range_raw_int",
+    "range_raw_float",
+    "range_raw_double",
+    "bloom_long",
+    "bloom_string",
+    "json_indexed",
+];
 
 #[tokio::test]
 async fn on_every_index() {
-    for name in [
-        "indexes-1.5.1",
-        "range-v1",
-        "partitions-1.5.1",
-        "no-forward-index-1.5.1",
-        "star-tree-1.5.1",
-        "star-tree-nulls",
-    ] {
-        compare_case(name, Nulls::Null, 70).await;
-    }
-    compare_case("star-tree-nulls", Nulls::Defaults, 50).await;
+    let at_least = &[
+        (DeferredMerge, 15),
+        (EarlyFlush, 10),
+        (TopRows, 10),
+        (TopRowsOfFloats, 2),
+        (TopRowsWithOffset, 5),
+        (TopGroups, 2),
+        (JoinFilter, 6),
+        (SortedIndex, 6),
+        (InvertedIndex, 10),
+        (RangeIndex, 2),
+        (JsonIndex, 4),
+    ];
+    let series = |seed| Series { dimensions: INDEXED, at_least, ..Series::new(seed, 150) };
+    series(7).on_case("indexes-1.5.1", Nulls::Null).await;
+    series(8).on_case_with_hidden_rows("indexes-1.5.1", &["range_int", "inverted_string"]).await;
+}
+
+#[tokio::test]
+async fn on_bloom_filters() {
+    let dimensions = &["bloom_long", "bloom_string"];
+    let series = |seed| Series { dimensions, at_least: &[(BloomFilter, 3)], ..Series::new(seed, 60) };
+    series(18).on_case("indexes-1.5.1", Nulls::Null).await;
+    series(19).on_case_with_hidden_rows("indexes-1.5.1", &["range_int", "inverted_string"]).await;
+}
+
+#[tokio::test]
+async fn on_other_kinds_of_index() {
+    Series::new(9, 70).on_case("indexes-1.5.1", Nulls::Null).await;
+    let at_least = &[(RangeIndex, 5)];
+    Series { at_least, ..Series::new(10, 70) }.on_case("range-v1", Nulls::Null).await;
+    Series { at_least: &[(SortFilter, 5)], ..Series::new(11, 70) }.on_case("partitions-1.5.1", Nulls::Null).await;
+    let at_least = &[(InvertedIndex, 12)];
+    Series { at_least, ..Series::new(12, 70) }.on_case("no-forward-index-1.5.1", Nulls::Null).await;
+}
+
+#[tokio::test]
+async fn on_star_trees() {
+    let dimensions = &["country", "device", "year_no", "channel"];
+    let measures = &["clicks", "clicks", "revenue", "huge"];
+    let series = |seed, queries| Series { dimensions, measures, ..Series::new(seed, queries) };
+    let at_least = &[
+        (StarTree, 20),
+        (StarTreeSum, 8),
+        (StarTreeMin, 2),
+        (StarTreeMax, 2),
+        (StarTreeOfFloats, 4),
+        (DeferredMergeOfFloats, 2),
+        (JoinFilter, 7),
+    ];
+    Series { at_least, ..series(13, 120) }.on_case("star-tree-1.5.1", Nulls::Null).await;
+    Series { at_least, ..series(14, 120) }.on_case("star-tree-nulls", Nulls::Defaults).await;
+    // A tree counts null rows and hidden ones, so it would give these the wrong answers.
+    series(15, 40).on_case("star-tree-nulls", Nulls::Null).await;
+    Series { at_least: &[(DeferredMergeOfFloats, 1)], ..series(16, 40) }
+        .on_case_with_hidden_rows("star-tree-1.5.1", dimensions)
+        .await;
+    Series::new(17, 40).on_case("star-tree-1.5.1", Nulls::Null).await;
 }

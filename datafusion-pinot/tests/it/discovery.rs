@@ -173,8 +173,9 @@ async fn new_segments_and_tables_appear_without_a_restart() {
 async fn queries_during_reloads_and_refreshes_give_the_whole_table_or_an_error() {
     let root = TempDir::new().unwrap();
     let segment = ["a", "b", "c"].map(|name| put_teams(root.path(), &format!("t_OFFLINE/{name}")))[1].clone();
+    let (answered, answers) = std::sync::mpsc::channel();
     let server = std::thread::spawn(move || {
-        for _ in 0..15 {
+        for round in 0..15 {
             let (backup, old) = (segment.with_extension("segment.bak"), segment.with_extension("segment.tmp"));
             fs::rename(&segment, &backup).unwrap();
             copy_folder(&backup, &segment);
@@ -185,15 +186,26 @@ async fn queries_during_reloads_and_refreshes_give_the_whole_table_or_an_error()
             fs::remove_dir_all(&segment).unwrap();
             fs::rename(fresh, &segment).unwrap();
             fs::remove_dir(download).unwrap();
-            std::thread::sleep(std::time::Duration::from_millis(30));
+            // Each change must be followed by an answer. The first may come from a query that began before it.
+            answers.try_iter().for_each(drop);
+            for _ in 0..2 {
+                let answer = answers.recv_timeout(std::time::Duration::from_secs(30));
+                assert!(answer.is_ok(), "every query after round {round} was refused");
+            }
         }
     });
     let mut session = session(builder(&root, ""), true);
     while !server.is_finished() {
         match rows(&mut session, "SELECT teamID FROM t").await {
-            Ok(rows) => assert_eq!(rows.len(), 153),
+            Ok(rows) => {
+                assert_eq!(rows.len(), 153);
+                // The server may just have finished.
+                answered.send(()).ok();
+            }
             Err(error) => {
-                assert!(["chang", "being refreshed"].iter().any(|cause| error.to_string().contains(cause)), "{error}")
+                // A folder that is listed while it is being deleted lacks some files.
+                let causes = ["chang", "being refreshed", "the file is missing"];
+                assert!(causes.iter().any(|cause| error.to_string().contains(cause)), "{error}")
             }
         }
     }

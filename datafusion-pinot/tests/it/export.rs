@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use datafusion_pinot::{Export, FileFormat, PinotCatalog, PinotCatalogBuilder, PinotError};
@@ -105,19 +106,36 @@ async fn upserts_redo_the_segments_whose_rows_they_supersede() {
     assert_is_table(&out, configured(&state, "server")).await;
 }
 
+fn wait_for_a_journal(destination: &Path) {
+    let started = Instant::now();
+    let has_journal = || {
+        let mut records = fs::read_dir(destination.join("_export")).unwrap();
+        records.any(|record| record.unwrap().path().extension().is_some_and(|extension| extension == "journal"))
+    };
+    while !has_journal() {
+        assert!(started.elapsed() < Duration::from_secs(60), "no part was finished");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
 #[tokio::test]
 async fn a_stopped_run_resumes_and_a_lost_file_is_made_again() {
     let (folder, export) = (TempDir::new().unwrap(), small_files().with_columns(["hits"]));
     let (out, catalog) = (folder.path().join("out"), || builder(&folder, "server"));
     baseball(0..4, &folder);
-    let stop_at_end = |progress: datafusion_pinot::ExportProgress| match progress.rows_read == progress.rows_to_read {
-        true => ControlFlow::Break(()),
-        false => ControlFlow::Continue(()),
+    let destination = out.clone();
+    let stop_at_end = move |progress: datafusion_pinot::ExportProgress| {
+        if progress.rows_read < progress.rows_to_read {
+            return ControlFlow::Continue(());
+        }
+        // The other parts have read all their rows, but may not have finished yet.
+        wait_for_a_journal(&destination);
+        ControlFlow::Break(())
     };
     assert!(matches!(run(&export.clone().with_listener(stop_at_end), catalog(), &out), Err(PinotError::Cancelled)));
     assert!(!out.join("_manifest.json").exists());
-    let journaled = files(&out).iter().filter(|file| file.extension().unwrap() == "journal").count();
-    assert_eq!(run(&export, catalog(), &out).unwrap().rows_written < 97_889, journaled > 0);
+    let resumed = run(&export, catalog(), &out).unwrap();
+    assert!((1..resumed.rows).contains(&resumed.rows_written), "{resumed:?}");
     assert_is_table(&out, catalog()).await;
 
     let file = files(&out).pop_last().unwrap();
