@@ -62,6 +62,7 @@ class Generator(Expressions):
         super().__init__(random)
         self.aliases = 0
         self.common_tables: list[Relation] = []
+        self.join_keys: list[Value] = []
 
     def alias(self) -> str:
         self.aliases += 1
@@ -127,6 +128,7 @@ class Generator(Expressions):
                 condition = f"({self.equality(*self.matching(left.columns, right.columns))} OR {condition})"
             return condition, pairs / 2
         first, second = self.matching(left.columns, right.columns)
+        self.join_keys += [first, second]
         terms = [self.equality(first, second)]
         if self.embellish(0.15):
             terms.append(self.equality(*self.matching(left.columns, right.columns)))
@@ -193,7 +195,10 @@ class Generator(Expressions):
         if self.chance(0.5):
             self.features.add("*")
             return Query(f"SELECT * FROM {sql}{where}")
-        values = merged + self.some(of_kinds(columns, COMPARABLE), 2)
+        values = self.some(of_kinds(columns, COMPARABLE), 2)
+        # DataFusion finds the bare name ambiguous after a second join.
+        if len(sides) == 2 or self.chance(0.3):
+            values += merged
         outputs = ", ".join(f"{value.sql} AS c{number}" for number, value in enumerate(values))
         return Query(f"SELECT {outputs} FROM {sql}{where}")
 
@@ -241,7 +246,7 @@ class Generator(Expressions):
             return f"{form} (SELECT 1 FROM {inner.sql}{self.subquery_filter(outer, inner, 0.9, only_equal=False)})"
         first, second = self.matching(outer.columns, inner.columns)
         operator = form if form.endswith("IN") else f"{self.pick(COMPARISONS)} {form}"
-        where = self.subquery_filter(outer, inner, 0.25, only_equal=False)
+        where = self.subquery_filter(outer, inner, 0.15, only_equal=False)
         return f"{first.sql} {operator} (SELECT {second.sql} FROM {inner.sql}{where})"
 
     def where(self, source: Relation, depth: int) -> str:
@@ -275,15 +280,24 @@ class Generator(Expressions):
             columns.append(value.derive(name))
         return ", ".join(items), columns
 
+    def namesakes(self, source: Relation, keys: Sequence[Value]) -> list[Value]:
+        """Often, all columns with the name of one of `keys`: a filter on that key could be applied to any of them."""
+        names = [key.name for key in keys if key in source.columns]
+        if not names or self.chance(0.5):
+            return []
+        name = self.pick(names)
+        return [column for column in source.columns if column.name == name]
+
     def plain(self, source: Relation, depth: int) -> Relation:
         values = [self.value(source.columns) for _ in range(self.random.randint(1, 3))]
+        values += self.namesakes(source, self.join_keys)
         if depth > 0:
             values.append(self.column(source.columns, [Kind.INTEGER]))
         if source.rows <= MAX_RESULT_ROWS and self.chance(0.2):
             values += [self.window(source.columns, source.key) for _ in range(self.pick([1, 1, 2]))]
         elif depth < MAX_DEPTH and self.chance(0.08):
             self.features.add("subquery in the select list")
-            if self.chance(0.9):
+            if self.chance(0.95):
                 values.append(self.scalar_subquery(source, depth))
             else:
                 values.append(Value.resembling("b", f"({self.subquery_test(source, depth)})"))
@@ -295,6 +309,7 @@ class Generator(Expressions):
         self.features.add("aggregate")
         keys = unique([self.value(source.columns) for _ in range(self.pick([0, 1, 1, 1, 2, 2, 3]))])
         calls = [self.aggregate(source.columns) for _ in range(self.random.randint(1, 3))]
+        calls += [column.derive(f"MAX({column.sql})") for column in self.namesakes(source, self.join_keys)]
         groups = f" GROUP BY {listed(keys)}" if keys else ""
         rows = 1.0
         for key in keys:
@@ -350,6 +365,7 @@ class Generator(Expressions):
         self.features.add("top rows")
         values = self.some(of_kinds(source.columns, COMPARABLE), 3)
         leading = [self.value(source.columns) for _ in range(self.pick([1, 1, 2]))]
+        values += self.namesakes(source, leading + self.join_keys)
         keys = unique(leading + (source.key or values))
         outputs, columns = self.outputs(values, depth, keys)
         limit, rows = self.limit()
@@ -372,6 +388,24 @@ class Generator(Expressions):
         if depth == 0 and self.chance(0.1):
             return self.sorted_by_all(select, is_limited=False)
         return select
+
+    def key_chain(self) -> Query:
+        """Inner joins along foreign keys, as in a schema of facts and dimensions, which give dynamic filters."""
+        self.features.add("chain of keys")
+        tables = [table for table in TABLES if "id" in table.types]
+        chain = self.table(tables)
+        for _ in range(self.pick([2, 2, 3])):
+            table = self.table(tables)
+            key = self.pick([column for column in chain.columns if column.name in ["id", "ref"]])
+            (identifier,) = [column for column in table.columns if column.name == "id"]
+            sql = f"{chain.sql} JOIN {table.sql} ON {key.sql} = {identifier.sql}"
+            chain = Relation(sql, chain.columns + table.columns, max(chain.rows, table.rows))
+        outputs, columns = self.outputs([column for column in chain.columns if column.name == key.name], depth=0)
+        where = f" WHERE {self.test(table.columns)}" if self.chance(0.5) else ""
+        select = Relation(f"SELECT {outputs} FROM {chain.sql}{where}", columns, chain.rows)
+        if chain.rows > MAX_RESULT_ROWS or self.chance(0.3):
+            select = self.sorted_by_all(select, is_limited=True)
+        return Query(select.sql, select.is_ordered)
 
     def star(self) -> Query:
         self.features.add("*")
@@ -398,6 +432,12 @@ class Generator(Expressions):
 def generate(seed: int, number: int) -> Query:
     """A query depends on nothing else, so one can be made again without those before it."""
     generator = Generator(Random(f"{seed} query {number}"))
-    forms = [generator.with_common_tables, generator.merging_join, generator.filtered_table, generator.star]
-    (form,) = generator.random.choices(forms, [88, 6, 4, 2])
+    forms = {
+        generator.with_common_tables: 82,
+        generator.key_chain: 6,
+        generator.merging_join: 6,
+        generator.filtered_table: 4,
+        generator.star: 2,
+    }
+    (form,) = generator.random.choices(list(forms), list(forms.values()))
     return replace(form(), features=frozenset(generator.features))
