@@ -392,16 +392,15 @@ class Generator(Expressions):
     def key_chain(self) -> Query:
         """Inner joins along foreign keys, as in a schema of facts and dimensions, which give dynamic filters."""
         self.features.add("chain of keys")
-        tables = [table for table in TABLES if "id" in table.types]
-        chain = self.table(tables)
+        chain = self.table([table for table in TABLES if "id" in table.types])
         for _ in range(self.pick([2, 2, 3])):
-            table = self.table(tables)
+            table = self.table([table for table in SMALL_TABLES if "ref" in table.types])
             key = self.pick([column for column in chain.columns if column.name in ["id", "ref"]])
-            (identifier,) = [column for column in table.columns if column.name == "id"]
-            sql = f"{chain.sql} JOIN {table.sql} ON {key.sql} = {identifier.sql}"
+            (partner,) = [column for column in table.columns if {column.name, key.name} == {"id", "ref"}]
+            sql = f"{chain.sql} JOIN {table.sql} ON {key.sql} = {partner.sql}"
             chain = Relation(sql, chain.columns + table.columns, max(chain.rows, table.rows))
         outputs, columns = self.outputs([column for column in chain.columns if column.name == key.name], depth=0)
-        where = f" WHERE {self.test(table.columns)}" if self.chance(0.5) else ""
+        where = f" WHERE {self.test(table.columns)}" if self.chance(0.7) else ""
         select = Relation(f"SELECT {outputs} FROM {chain.sql}{where}", columns, chain.rows)
         if chain.rows > MAX_RESULT_ROWS or self.chance(0.3):
             select = self.sorted_by_all(select, is_limited=True)

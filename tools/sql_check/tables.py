@@ -62,7 +62,8 @@ class Table:
 TABLES = [
     Table("users", 24, 9, "id INT, k INT, s STRING, n LONG, d DOUBLE, b BOOLEAN, doc JSON", sorted_by="id"),
     Table("orders", 60, 16, "ref INT, id LONG, k INT, f FLOAT, d DOUBLE, s STRING, ts TIMESTAMP", sorted_by="k"),
-    Table("items", 45, 12, "k LONG, n LONG, ref LONG, id INT, r FLOAT, b BOOLEAN, s STRING", has_duplicates=True),
+    # One segment, so that DataFusion repartitions its rows.
+    Table("items", 45, 60, "k LONG, n LONG, ref LONG, id INT, r FLOAT, b BOOLEAN, s STRING", has_duplicates=True),
     Table("tags", 14, 5, "s STRING, k INT", has_duplicates=True),
     Table("prices", 40, 25, "id INT, ref INT, k INT, d DOUBLE, r DOUBLE, s STRING, version INT", has_upserts=True),
     Table("visits.parquet", 50, 8, "id INT, k INT, ref LONG, d DOUBLE, f FLOAT, s STRING, b BOOLEAN", sorted_by="id"),
