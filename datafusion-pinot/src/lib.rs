@@ -42,6 +42,7 @@ mod snapshot;
 mod table;
 mod threads;
 mod times;
+mod thresholds;
 mod verify;
 mod words;
 mod workarounds;
