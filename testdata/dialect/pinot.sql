@@ -163,3 +163,57 @@ SET enableNullHandling=true; SELECT FIRSTWITHTIME(n, id, 'INT'), LASTWITHTIME(id
 SET enableNullHandling=true; SELECT grp, DISTINCTCOUNTMV(tags), DISTINCTCOUNTBITMAP(n), COUNTMV(ints), MINMV(ints), DISTINCTCOUNTHLL(n) FROM t GROUP BY grp ORDER BY grp
 SET enableNullHandling=true; SELECT tags, COUNT(n), MIN(n) FROM t GROUP BY tags ORDER BY tags LIMIT 99
 SELECT DISTINCT tags FROM t ORDER BY tags LIMIT 99
+SELECT id FROM t WHERE i / i > 0.5 LIMIT 99
+SELECT id FROM t WHERE NOT sqrt(d) >= 1 LIMIT 99
+SELECT id FROM t WHERE d / 0 - d / 0 < 1 OR id = 1 LIMIT 99
+SELECT id FROM t WHERE i / i >= f LIMIT 99
+SELECT id, i / i > 0.5, 0.5 < i / i, i / i > d, i / i = i / i, i / i BETWEEN 0 AND 2, i / i <> 1 FROM t LIMIT 99
+SELECT id, COUNT(*) FROM t GROUP BY id HAVING SUM(i) / SUM(i) > 0.5 LIMIT 99
+SELECT id, COUNT(*) FROM t GROUP BY id HAVING SUM(i / i) >= 1 LIMIT 99
+SELECT SUM(CASE WHEN i / i > 0.5 THEN 1 ELSE 0 END), COUNT(*) FILTER (WHERE ln(d) > 0) FROM t
+SELECT MIN(i / i), MAX(i / i), MINMAXRANGE(i / i), SUM(i / i) > 0.5, SUM(i / i) = SUM(i / i) FROM t
+SELECT grp, MIN(sqrt(d)), MAX(sqrt(d)), MINMAXRANGE(sqrt(d)) FROM t GROUP BY grp
+SELECT id, MIN(i / i), MAX(i / i) FROM t GROUP BY id LIMIT 99
+SET enableNullHandling=true; SELECT id, MIN(n / n * i / i), MAX(i / i) FROM t GROUP BY id LIMIT 99
+SELECT id, least(1, i / i), greatest(1, i / i) FROM t LIMIT 99
+SELECT id FROM t ORDER BY d / 0 - d / 0 * i, id LIMIT 99
+SELECT id FROM t WHERE f >= 10000000001 OR f = 10000000001 OR id = 1 LIMIT 99
+SELECT id FROM t WHERE f < 10000000001 LIMIT 99
+SELECT id FROM t ORDER BY COALESCE(n, 6), id LIMIT 99
+SELECT id FROM t ORDER BY CASE WHEN n IS NULL THEN 1 ELSE 0 END, n, id LIMIT 99
+SELECT id, n FROM t ORDER BY n IS DISTINCT FROM -2147483648, ns IS NULL, id LIMIT 99
+SELECT n, COUNT(*) FROM t GROUP BY n HAVING n IS NOT NULL LIMIT 99
+SELECT id, COALESCE(CASE WHEN i > 2 THEN i END, 9), (CASE WHEN i > 2 THEN i END) IS NULL FROM t LIMIT 99
+SELECT id FROM t WHERE id > 9 AND b IS DISTINCT FROM true OR id = 0 LIMIT 99
+SELECT id FROM t WHERE NOT n IS NOT DISTINCT FROM 1 AND id < 5 LIMIT 99
+SELECT id, 1 AS one FROM t ORDER BY 1 DESC LIMIT 99
+SELECT id, SUMPRECISION(i) FROM t GROUP BY id ORDER BY 2, 1 LIMIT 99
+SELECT id, SUMPRECISION(i) AS total FROM t GROUP BY id ORDER BY total, 1 LIMIT 99
+SELECT 0 - id AS id FROM t ORDER BY id + 0 LIMIT 99
+SELECT 0 - id AS id FROM t ORDER BY 0 - id LIMIT 3 OFFSET 1
+SELECT 0 - id AS ID FROM t ORDER BY id LIMIT 99
+SELECT id, toEpochDays(ms) AS ms FROM t ORDER BY ms % 7 + 0, id LIMIT 99
+SELECT id % 2 AS i, COUNT(*) FROM t GROUP BY id % 2 HAVING MAX(i) > 0
+SELECT id % 3 AS id, COUNT(*) FROM t GROUP BY id ORDER BY SUM(id) DESC
+SELECT MAX(CASE WHEN id > 1 THEN i ELSE '9' END), SUM(CASE WHEN id > 5 THEN '0.5' ELSE d END) FROM t
+SELECT id, CASE WHEN id > 5 THEN b ELSE 'true' END, CASE WHEN id > 5 THEN ts ELSE '2024-01-02 03:04:05' END, CASE WHEN id > 5 THEN l ELSE f END FROM t LIMIT 99
+SELECT grp, CASE WHEN grp = 'a' THEN COUNT(*) END FROM t GROUP BY grp
+SELECT id % 2, CASE WHEN id % 2 = 1 THEN SUM(i) END FROM t GROUP BY id % 2
+SELECT i, i + COUNT(*), NULLIF(COUNT(*), 1), NULLIF(i, 2) FROM t GROUP BY i LIMIT 99
+SELECT COUNT(NULLIF(grp, 'a')) FROM t
+SELECT id, regexpReplace(grp, '.*', 'X'), regexpReplace(grp, 'a*', '-'), regexpReplace(grp, '(?<x>.)', '${x}$10\$') FROM t LIMIT 99
+SELECT id, regexpExtract(concat(s, chr(10)), '\w+$'), regexpReplace(concat(grp, chr(10)), 'a$', 'b'), regexpExtract(concat(s, chr(10)), '[^,]+$') FROM t LIMIT 99
+SELECT id FROM t WHERE REGEXP_LIKE(concat(concat(grp, chr(13)), chr(10)), 'a\s$') OR id = 1 LIMIT 99
+SELECT id FROM t WHERE REGEXP_LIKE(s, '^\p{Alpha}') LIMIT 99
+SELECT id FROM t WHERE REGEXP_LIKE(s, '^\p{L}') LIMIT 99
+SELECT id FROM t WHERE REGEXP_LIKE(s, '(?i)É|^[A-B]{2}') LIMIT 99
+SELECT id FROM t WHERE REGEXP_LIKE(s, '(?iu)É') LIMIT 99
+SELECT id FROM t WHERE REGEXP_LIKE(raw, '^[[:alpha:]]+$') LIMIT 99
+SELECT id FROM t WHERE REGEXP_LIKE(s, '(?m)^one|(?s:x.)|\Q%_\E') LIMIT 99
+SELECT id, JSON_EXTRACT_SCALAR(doc, '$.s', 'STRING', NULL) FROM t LIMIT 99
+SELECT id FROM t WHERE JSON_MATCH(doc, '"$.a" BETWEEN ''1'' AND 2') LIMIT 99
+SELECT id FROM t WHERE JSON_MATCH(doc, '"$.a" BETWEEN 2 AND ''12''') LIMIT 99
+SET enableNullHandling=true; SELECT tags, n, COUNT(*) FROM t GROUP BY tags, n ORDER BY tags, n LIMIT 99
+SET enableNullHandling=true; SELECT DISTINCTCOUNTHLL(COALESCE(n, 1)) FROM t
+SELECT COUNT(n) FROM t; SET enableNullHandling=true
+SELECT id FROM t WHERE raw > 'éＡ' OR id = 1 LIMIT 99

@@ -15,7 +15,9 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Column, IsNotNullExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 
-use crate::expr::{Function, Program, as_column, as_literal, can_fail, is_monotonic, largest_value, only_column};
+use crate::expr::{
+    Function, Program, as_column, as_literal, can_fail, dictionary_column, is_monotonic, largest_value, only_column,
+};
 use crate::functions::CheckedSum;
 use crate::scan::PinotScan;
 use crate::words;
@@ -198,7 +200,7 @@ impl Builder<'_> {
 
     fn operand(&mut self, expr: PhysicalExprRef) -> Option<Operand> {
         let schema = &self.scan.snapshot.schema;
-        let of_column = match only_column(&expr) {
+        let of_column = match dictionary_column(&expr) {
             Some(column) => Some((column, Function::of_column(&expr, &schema.fields()[column]).ok()?)),
             None => None,
         };

@@ -4,6 +4,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
 use pinot_segment::{ColumnCursor, ColumnMetadata, DimensionUse, IndexKind, Rows, StarTreeFunction, StarTreeMetadata};
 
 use super::job::Job;
@@ -13,6 +14,7 @@ use crate::block::SegmentColumns;
 use crate::error::IntoQueryResult;
 use crate::expr::{as_column, collect_columns, unwrap_cast};
 use crate::filter::Selection;
+use crate::functions::json::IndexedMatch;
 
 /// Star-trees store DOUBLEs, which hold every integer below this.
 const MAX_EXACT_INTEGER: u128 = 1 << 53;
@@ -90,6 +92,15 @@ pub(super) fn from_star_tree(
     let (plan, metadata) = (&*job.plan, reader.metadata());
     if metadata.star_trees.is_empty() || columns.segment().visible.is_some() {
         return Ok(None);
+    }
+    // A JSON index knows rows, not records.
+    let operands = plan.keys.iter().chain(&plan.distincts).map(|key| &key.value);
+    let operands = operands.chain(plan.measures.iter().flat_map(Measure::operands));
+    for expr in operands.map(|operand| &operand.expr).chain(job.filters.iter()) {
+        let is_indexed = |call: IndexedMatch| job.scan.snapshot.may_have_json_index(call.column);
+        if expr.exists(|node| Ok(IndexedMatch::of(node).is_some_and(is_indexed)))? {
+            return Ok(None);
+        }
     }
     // Trees know nothing of null vectors.
     let plain = |column: usize| {

@@ -3,6 +3,7 @@
 //! A table's facts are only the keys that decide its rows, so the passwords in a table config are never shown or saved.
 
 mod files;
+mod json_index;
 mod lenient;
 mod schema;
 mod table;
@@ -72,6 +73,11 @@ impl TableFacts {
                     || self.configs.values().any(|config| config.table_index_config.null_handling_enabled)
             }
         }
+    }
+
+    /// Whether the column's JSON index has settings under which it finds other rows than parsing does.
+    pub(crate) fn has_selective_json_index(&self, column: &str) -> bool {
+        self.configs.values().any(|config| config.has_selective_json_index(column))
     }
 
     /// Whether a server computes the column from others, so that its default would be wrong.

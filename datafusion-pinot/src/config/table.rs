@@ -1,7 +1,10 @@
 //! The parts of Pinot's `TableConfig` that decide which rows are live.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
+use super::json_index::{FieldConfig, JsonIndexConfig};
 use super::lenient;
 use crate::discovery::Half;
 
@@ -17,6 +20,8 @@ pub(crate) struct TableConfig {
     #[serde(default, deserialize_with = "lenient::or_default")]
     pub(crate) ingestion_config: IngestionConfig,
     upsert_config: Option<UpsertConfig>,
+    #[serde(default, deserialize_with = "lenient::or_default", skip_serializing_if = "Vec::is_empty")]
+    field_config_list: Vec<FieldConfig>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +37,8 @@ pub(crate) struct SegmentsConfig {
 pub(crate) struct IndexConfig {
     #[serde(deserialize_with = "lenient::scalar")]
     pub(crate) null_handling_enabled: bool,
+    #[serde(deserialize_with = "lenient::or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    json_index_configs: BTreeMap<String, Option<JsonIndexConfig>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +83,13 @@ impl TableConfig {
             .into_iter()
             .find(|half| half.to_string().eq_ignore_ascii_case(self.table_type.trim()));
         half.ok_or_else(|| format!("the tableType {:?} is neither OFFLINE nor REALTIME", self.table_type))
+    }
+
+    pub(super) fn has_selective_json_index(&self, column: &str) -> bool {
+        let fields = self.field_config_list.iter().filter(|field| field.name == column);
+        let configs =
+            fields.map(|field| &field.indexes.json).chain(self.table_index_config.json_index_configs.get(column));
+        configs.flatten().any(JsonIndexConfig::is_selective)
     }
 
     /// A config with no mode means full upserts.

@@ -3,81 +3,39 @@
 use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result, plan_err};
-use datafusion::sql::sqlparser::ast::{
-    Expr, GroupByExpr, Ident, LimitClause, OrderByKind, Query, Select, SelectItem, SetExpr, TableFactor, Value,
-    VisitMut, VisitorMut, visit_expressions,
-};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, Select, SelectItem, SetExpr, Value, VisitorMut};
 
-use super::expressions::{self, Context, is_aggregate};
+use super::expressions::{self, Context};
+use super::syntax::{group_keys, has_aggregate, has_wildcard, item_expr, join_condition, normalized, order_keys};
+use super::{aliases, stages};
+use crate::functions::Place;
+
+/// What the rewrite of the logical plan must know of the statement's text.
+#[derive(Clone, Copy)]
+pub(super) struct Facts {
+    pub(super) handles_nulls: bool,
+    /// Whether the single-stage engine can run it, if its table is one of Pinot's.
+    pub(super) is_single_stage: bool,
+    /// Whether that engine would ignore an `OFFSET`.
+    pub(super) ignores_offset: bool,
+}
 
 pub(super) struct Rewriter {
-    pub(super) handles_nulls: bool,
-    /// For each enclosing query, whether it has GROUP BY.
-    grouped: Vec<bool>,
+    pub(super) facts: Facts,
+    /// One for each enclosing query, the innermost last.
+    queries: Vec<Enclosing>,
 }
 
-fn has_aggregate(expr: &Expr) -> bool {
-    visit_expressions(expr, |node| if is_aggregate(node) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        .is_break()
-}
-
-fn item_expr(item: &SelectItem) -> Option<&Expr> {
-    match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    }
-}
-
-/// Puts expressions in place of their aliases, which shadow columns.
-struct Aliases<'a> {
-    items: &'a [SelectItem],
-    /// How deep the visit is in an expression that is left alone.
-    sheltered: usize,
-}
-
-impl VisitorMut for Aliases<'_> {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        let aliased = self.items.iter().find_map(|item| match (item, &*expr) {
-            (SelectItem::ExprWithAlias { expr, alias }, Expr::Identifier(name)) if alias.value == name.value => {
-                Some(expr)
-            }
-            _ => None,
-        });
-        match aliased.filter(|_| self.sheltered == 0) {
-            Some(aliased) => {
-                *expr = aliased.clone();
-                self.sheltered = 1;
-            }
-            None => {
-                let is_settled = is_aggregate(expr) || self.items.iter().any(|item| item_expr(item) == Some(expr));
-                self.sheltered += usize::from(self.sheltered > 0 || is_settled);
-            }
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.sheltered += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.sheltered -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
-        self.sheltered = self.sheltered.saturating_sub(1);
-        ControlFlow::Continue(())
-    }
+#[derive(Default)]
+struct Enclosing {
+    is_grouped: bool,
+    sorts_outside: bool,
 }
 
 /// Names each output as Pinot does. A name that comes again gets a number, since Arrow's readers need them distinct.
 fn name_outputs(select: &mut Select, is_outermost: bool) {
     let mut taken = std::collections::BTreeSet::new();
-    let has_wildcard = select.projection.iter().any(|item| item_expr(item).is_none());
+    let has_wildcard = has_wildcard(&select.projection);
     for item in &mut select.projection {
         let (expr, name, is_column) = match &*item {
             SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone(), false),
@@ -99,67 +57,60 @@ fn name_outputs(select: &mut Select, is_outermost: bool) {
     }
 }
 
+/// Refuses the clauses that the single-stage engine would drop without a word.
+fn refuse_ignored_clauses(select: &Select, has_aggregates: bool) -> Result<()> {
+    let keys = group_keys(select);
+    if select.having.is_some() && (keys.is_empty() || !has_aggregates) {
+        return plan_err!("Pinot ignores HAVING unless the query has GROUP BY and selects an aggregate");
+    }
+    if has_aggregates || keys.is_empty() {
+        return Ok(());
+    }
+    let selected: Vec<Expr> = select.projection.iter().filter_map(item_expr).map(normalized).collect();
+    if !keys.into_iter().all(|key| matches!(key, Expr::Value(_)) || selected.contains(&normalized(key))) {
+        return plan_err!("Pinot ignores GROUP BY unless the query selects an aggregate or every key");
+    }
+    Ok(())
+}
+
 impl Rewriter {
     pub(super) fn new(handles_nulls: bool) -> Self {
-        Self { handles_nulls, grouped: Vec::new() }
+        Self { facts: Facts { handles_nulls, is_single_stage: false, ignores_offset: false }, queries: Vec::new() }
     }
 
-    fn rewrite_query(&mut self, query: &mut Query) -> Result<()> {
-        let SetExpr::Select(select) = &mut *query.body else {
-            self.grouped.push(false);
-            return Ok(());
-        };
-        let mut aliases = Aliases { items: &select.projection, sheltered: 0 };
-        let _ = (
-            select.group_by.visit(&mut aliases),
-            select.having.visit(&mut aliases),
-            query.order_by.visit(&mut aliases),
-        );
-        let mut aggregates = select.projection.iter().filter_map(item_expr).any(has_aggregate);
-        let has_wildcard = select.projection.iter().any(|item| item_expr(item).is_none());
-        if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
-            for key in keys {
-                aggregates |= has_aggregate(&key.expr);
-                key.expr = expressions::sort_key(key.expr.clone())?;
-                let position = select.projection.iter().position(|item| item_expr(item) == Some(&key.expr));
-                if let Some(position) = position.filter(|_| !has_wildcard) {
-                    key.expr = Expr::value(Value::Number((position + 1).to_string(), false));
-                }
-            }
+    fn enter(&mut self, query: &mut Query) -> Result<Enclosing> {
+        let is_outermost = self.queries.is_empty();
+        if is_outermost {
+            self.facts.is_single_stage = stages::is_single_stage(query);
         }
-        let keys = match &select.group_by {
-            GroupByExpr::Expressions(keys, _) => keys.as_slice(),
-            GroupByExpr::All(_) => &[],
-        };
-        let is_outermost = self.grouped.is_empty();
-        self.grouped.push(!keys.is_empty());
-
-        // Only such a query is one that the single-stage engine runs.
-        let reads_one_table = matches!(select.from.as_slice(), [from] if from.joins.is_empty() && matches!(from.relation, TableFactor::Table { .. }));
-        if is_outermost && reads_one_table && query.with.is_none() {
-            if select.having.is_some() && (keys.is_empty() || !aggregates) {
-                return plan_err!("Pinot ignores HAVING unless the query has GROUP BY and selects an aggregate");
-            }
-            let spelling = |expr: &Expr| expressions::name_of(expr).to_lowercase();
-            let is_selected = |key: &Expr| {
-                let wanted = spelling(key);
-                matches!(key, Expr::Value(_))
-                    || select.projection.iter().filter_map(item_expr).any(|item| spelling(item) == wanted)
-            };
-            if !aggregates && !keys.iter().all(is_selected) {
-                return plan_err!("Pinot ignores GROUP BY unless the query selects an aggregate or every key");
-            }
-            let takes_offset = query.order_by.is_some() && keys.is_empty() && !aggregates && select.distinct.is_none();
-            match &mut query.limit_clause {
-                Some(LimitClause::LimitOffset { offset, .. }) if !takes_offset => *offset = None,
-                Some(LimitClause::OffsetCommaLimit { offset, .. }) if !takes_offset => {
-                    *offset = Expr::value(Value::Number("0".into(), false))
-                }
-                _ => {}
-            }
+        let SetExpr::Select(select) = &mut *query.body else { return Ok(Enclosing::default()) };
+        let sort_keys = order_keys(&mut query.order_by);
+        let sorts_outside = aliases::resolve(select, sort_keys, self.facts.is_single_stage)?;
+        let has_aggregates = select.projection.iter().filter_map(item_expr).any(has_aggregate)
+            || sort_keys.iter().any(|key| has_aggregate(&key.expr));
+        let is_grouped = !group_keys(select).is_empty();
+        if self.facts.is_single_stage {
+            refuse_ignored_clauses(select, has_aggregates)?;
+            let is_selection = !is_grouped && !has_aggregates && select.distinct.is_none();
+            self.facts.ignores_offset = !is_selection || sort_keys.is_empty();
         }
         name_outputs(select, is_outermost);
-        Ok(())
+        if has_aggregates {
+            stages::mark_keys(select, sort_keys);
+        }
+        Ok(Enclosing { is_grouped, sorts_outside })
+    }
+
+    fn leave(&mut self, query: &mut Query) -> Result<()> {
+        let enclosing = self.queries.pop().unwrap_or_default();
+        if enclosing.is_grouped {
+            stages::unmark_keys(query);
+        }
+        if enclosing.sorts_outside { aliases::sort_outside(query) } else { Ok(()) }
+    }
+
+    fn filter_place(&self) -> Place {
+        if self.facts.is_single_stage { Place::Filter } else { Place::MultiStageFilter }
     }
 }
 
@@ -171,21 +122,46 @@ impl VisitorMut for Rewriter {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
-        flow(self.rewrite_query(query))
+        let entered = self.enter(query);
+        flow(entered.map(|enclosing| self.queries.push(enclosing)))
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
-        self.grouped.pop();
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        flow(self.leave(query))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        let place = self.filter_place();
+        let joins = select.from.iter_mut().flat_map(|from| &mut from.joins).filter_map(join_condition);
+        for condition in joins.chain(&mut select.selection).chain(&mut select.qualify) {
+            stages::mark_filter(condition, place, &[]);
+        }
+        if let Some(mut having) = select.having.take() {
+            let keys: Vec<Expr> = group_keys(select).into_iter().cloned().collect();
+            stages::mark_filter(&mut having, place, &keys);
+            select.having = Some(having);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        if let Expr::Function(call) = expr
+            && let Some(filter) = &mut call.filter
+        {
+            stages::mark_filter(filter, self.filter_place(), &[]);
+        }
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         // Outside a query there are only DataFusion's own statements.
-        let Some(&is_grouped) = self.grouped.last() else { return ControlFlow::Continue(()) };
+        let Some(query) = self.queries.last() else { return ControlFlow::Continue(()) };
+        let context = Context {
+            handles_nulls: self.facts.handles_nulls,
+            is_single_stage: self.facts.is_single_stage,
+            is_grouped: query.is_grouped,
+        };
         let own = std::mem::replace(expr, Expr::value(Value::Null));
-        flow(
-            expressions::rewrite(own, Context { handles_nulls: self.handles_nulls, is_grouped })
-                .map(|rewritten| *expr = rewritten),
-        )
+        flow(expressions::rewrite(own, context).map(|rewritten| *expr = rewritten))
     }
 }

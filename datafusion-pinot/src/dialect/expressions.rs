@@ -1,16 +1,17 @@
 //! Turns operators and calls into calls of Pinot's functions.
 
-use std::ops::ControlFlow;
-
 use bigdecimal::BigDecimal;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentList, FunctionArguments, Ident, ObjectName, UnaryOperator, Value, ValueWithSpan, Visit, Visitor,
+    BinaryOperator, CaseWhen, CastKind, CeilFloorKind, DataType, DateTimeField, DuplicateTreatment, Expr, Function,
+    FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, UnaryOperator, Value,
+    ValueWithSpan,
 };
 
+use super::stages::reads_rows;
+use super::syntax::is_null;
 use crate::functions::convert::decimal_text;
-use crate::functions::{Empty, canonical, find_aggregate, find_scalar};
+use crate::functions::{Empty, Place, canonical, find_aggregate, find_scalar};
 
 /// Pinot and DataFusion both have these, with different meanings, and Pinot's are not implemented.
 const UNSUPPORTED: [&str; 17] = [
@@ -50,6 +51,7 @@ const SHARED_AGGREGATES: [(&str, &str, Empty); 10] = [
 #[derive(Clone, Copy)]
 pub(super) struct Context {
     pub(super) handles_nulls: bool,
+    pub(super) is_single_stage: bool,
     pub(super) is_grouped: bool,
 }
 
@@ -85,28 +87,6 @@ pub(super) fn sort_key(expr: Expr) -> Result<Expr> {
         }
         _ => Ok(expr),
     }
-}
-
-/// Whether it reads a column other than through an aggregate.
-fn reads_rows(expr: &Expr) -> bool {
-    struct Search(usize);
-    impl Visitor for Search {
-        type Break = ();
-
-        fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-            self.0 += usize::from(self.0 > 0 || is_aggregate(expr));
-            match expr {
-                Expr::Identifier(_) | Expr::CompoundIdentifier(_) if self.0 == 0 => ControlFlow::Break(()),
-                _ => ControlFlow::Continue(()),
-            }
-        }
-
-        fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-            self.0 = self.0.saturating_sub(1);
-            ControlFlow::Continue(())
-        }
-    }
-    expr.visit(&mut Search(0)).is_break()
 }
 
 fn operator_name(operator: &BinaryOperator) -> Option<&'static str> {
@@ -182,9 +162,43 @@ fn negate_if(negated: bool, expr: Expr) -> Expr {
     if negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) } } else { expr }
 }
 
-fn arithmetic(name: &str, left: Expr, right: Expr) -> Result<Expr> {
-    let is_scalar = ["plus", "minus", "times"].contains(&name) && !reads_rows(&left) && !reads_rows(&right);
-    call(&format!("{}{name}", if is_scalar { "scalar" } else { "" }), [left, right])
+fn is_arithmetic(name: &str) -> bool {
+    ["plus", "minus", "times", "divide", "mod"].contains(&name)
+}
+
+fn operation(name: &str, left: Expr, right: Expr) -> Result<Expr> {
+    if matches!(name, "divide" | "mod") || reads_rows(&left) || reads_rows(&right) {
+        call(name, [left, right])
+    } else if is_arithmetic(name) {
+        call(&format!("scalar{name}"), [left, right])
+    } else {
+        call(name, [left, right, text(Place::Scalar.name())])
+    }
+}
+
+/// Makes a comparison, whose operands are yet to be rewritten, follow the rules of `place`.
+pub(super) fn comparison_in(expr: &mut Expr, place: Place) {
+    let take = |operand: &mut Expr| std::mem::replace(operand, Expr::value(Value::Null));
+    let place = text(place.name());
+    match expr {
+        Expr::BinaryOp { left, op, right } if !matches!(**left, Expr::Tuple(_)) => {
+            if let Some(name) = operator_name(op).filter(|name| !is_arithmetic(name)) {
+                *expr = call_as_spelt(name, [take(left), take(right), place]);
+            }
+        }
+        Expr::Between { expr: operand, negated, low, high } => {
+            *expr = negate_if(*negated, call_as_spelt("between", [take(operand), take(low), take(high), place]));
+        }
+        _ => {}
+    }
+}
+
+fn rounded(name: &str, operand: Expr, to: &CeilFloorKind) -> Result<Expr> {
+    match to {
+        CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) => call(name, [operand]),
+        CeilFloorKind::DateTimeField(_) => plan_err!("Pinot's {name} takes no unit: use DATETRUNC"),
+        CeilFloorKind::Scale(_) => plan_err!("Pinot's {name} takes no scale: use roundDecimal or truncate"),
+    }
 }
 
 /// Rewrites one node whose operands are done.
@@ -204,9 +218,17 @@ pub(super) fn rewrite(expr: Expr, context: Context) -> Result<Expr> {
         Expr::BinaryOp { ref left, .. } | Expr::InList { expr: ref left, .. } if matches!(**left, Expr::Tuple(_)) => {
             Ok(expr)
         }
-        Expr::Case { .. } => rewrite_case(expr, context),
+        Expr::Case { operand, conditions, else_result, .. } => {
+            let branches = match operand {
+                Some(operand) => {
+                    conditions.into_iter().map(|branch| equal_to(&operand, branch)).collect::<Result<_>>()?
+                }
+                None => conditions,
+            };
+            case(branches, else_result.map(|result| *result), context)
+        }
         Expr::BinaryOp { left, op, right } => match operator_name(&op) {
-            Some(name) => arithmetic(name, *left, *right),
+            Some(name) => operation(name, *left, *right),
             None => Ok(Expr::BinaryOp { left, op, right }),
         },
         Expr::Between { expr, negated, low, high } => Ok(negate_if(negated, call("between", [*expr, *low, *high])?)),
@@ -220,8 +242,8 @@ pub(super) fn rewrite(expr: Expr, context: Context) -> Result<Expr> {
         Expr::Cast { kind: CastKind::Cast, expr, data_type, .. } => call("cast", [*expr, text(data_type.to_string())]),
         Expr::TypedString(typed) => Ok(Expr::Value(typed.value)),
         Expr::Extract { field, expr, .. } => call(&field.to_string(), [*expr]),
-        Expr::Ceil { expr, .. } => call("ceil", [*expr]),
-        Expr::Floor { expr, .. } => call("floor", [*expr]),
+        Expr::Ceil { expr, field } => rounded("ceil", *expr, &field),
+        Expr::Floor { expr, field } => rounded("floor", *expr, &field),
         Expr::Substring { expr, substring_from, substring_for, shorthand, .. } => call(
             if shorthand { "substr" } else { "substring" },
             [Some(expr), substring_from, substring_for].into_iter().flatten().map(|part| *part),
@@ -231,17 +253,42 @@ pub(super) fn rewrite(expr: Expr, context: Context) -> Result<Expr> {
     }
 }
 
-fn rewrite_case(mut case: Expr, context: Context) -> Result<Expr> {
-    let Expr::Case { operand, conditions, else_result, .. } = &mut case else { return Ok(case) };
-    if let Some(operand) = operand.take() {
-        for branch in conditions.iter_mut() {
-            branch.condition = call("equals", [*operand.clone(), branch.condition.clone()])?;
-        }
-    }
-    let is_null = |result: &Expr| matches!(result, Expr::Value(value) if value.value == Value::Null);
-    let can_be_null =
-        else_result.as_deref().is_none_or(is_null) || conditions.iter().any(|branch| is_null(&branch.result));
+fn equal_to(operand: &Expr, branch: CaseWhen) -> Result<CaseWhen> {
+    Ok(CaseWhen { condition: operation("equals", operand.clone(), branch.condition)?, result: branch.result })
+}
+
+fn case(branches: Vec<CaseWhen>, otherwise: Option<Expr>, context: Context) -> Result<Expr> {
+    let can_be_null = otherwise.as_ref().is_none_or(is_null) || branches.iter().any(|branch| is_null(&branch.result));
+    let parts = branches.into_iter().flat_map(|branch| [branch.condition, branch.result]);
+    let case = call("case", parts.chain(otherwise))?;
     if can_be_null && !context.handles_nulls && reads_rows(&case) { call("orzero", [case]) } else { Ok(case) }
+}
+
+fn null_if(value: Expr, unwanted: Expr, context: Context) -> Result<Expr> {
+    if context.is_single_stage && !reads_rows(&value) && !reads_rows(&unwanted) {
+        return call("scalarnullif", [value, unwanted]);
+    }
+    let branch = equal_to(&value, CaseWhen { condition: unwanted, result: Expr::value(Value::Null) })?;
+    case(vec![branch], Some(value), context)
+}
+
+fn argument_expr(argument: &FunctionArg) -> Option<&Expr> {
+    match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    }
+}
+
+/// What Pinot makes of NULL as the default of `JSON_EXTRACT_SCALAR`.
+fn null_default(arguments: &[FunctionArg], context: Context) -> Result<Expr> {
+    if context.handles_nulls {
+        return plan_err!("with a default of NULL, Pinot's JSON_EXTRACT_SCALAR is NULL in every row: give another");
+    }
+    let result_type = arguments[2].to_string().to_uppercase();
+    if !["'STRING", "'BOOLEAN"].iter().any(|name| result_type.starts_with(name)) {
+        return plan_err!("Pinot's JSON_EXTRACT_SCALAR takes NULL as the default of a STRING or BOOLEAN only");
+    }
+    Ok(text(""))
 }
 
 fn rewrite_call(mut function: Function, context: Context) -> Result<Expr> {
@@ -258,8 +305,17 @@ fn rewrite_call(mut function: Function, context: Context) -> Result<Expr> {
     if let (Some(percent), false) = (percent, list.args.is_empty()) {
         list.args.insert(1, unnamed(Expr::value(Value::Number(percent, false))));
     }
-    if name == "coalesce" && !context.handles_nulls {
-        name = "coalesceorzero".into();
+    let operands: Vec<&Expr> = list.args.iter().filter_map(argument_expr).collect();
+    match (name.as_str(), operands.as_slice()) {
+        ("nullif", &[value, unwanted]) => return null_if(value.clone(), unwanted.clone(), context),
+        ("jsonextractscalar", [_, _, _, default]) if is_null(default) => {
+            list.args[3] = unnamed(null_default(&list.args, context)?);
+        }
+        ("coalesce", _) if !context.handles_nulls && operands.iter().copied().any(reads_rows) => {
+            name = "coalesceorzero".into();
+        }
+        ("min" | "max", _) if context.handles_nulls && context.is_grouped => name = format!("nullable{name}"),
+        _ => {}
     }
     let scale = list.args.get(2).and_then(|scale| scale.to_string().parse().ok()).unwrap_or(0);
     let shared = SHARED_AGGREGATES.iter().find(|(shared, ..)| *shared == name).map(|(_, own, empty)| (*own, *empty));

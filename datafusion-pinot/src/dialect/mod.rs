@@ -3,13 +3,20 @@
 //! | File | Works on | Job |
 //! |---|---|---|
 //! | `options` | Tokens | Attaches `SET` and `OPTION(…)` to their query |
-//! | `clauses`, `expressions` | The syntax tree | Aliases and output names; operators and calls become Pinot's `functions` |
-//! | `plan` | The logical plan | Null handling, and groups of multi-value columns |
+//! | `precedence` | The syntax tree | Mends the parser's `IS DISTINCT FROM` |
+//! | `clauses`, `aliases`, `syntax` | The syntax tree | Output names, aliases and positions |
+//! | `expressions`, `stages` | The syntax tree | Operators and calls become Pinot's `functions`, by where they stand |
+//! | `plan`, `nulls` | The logical plan | `OFFSET`, groups of multi-value columns, and null handling |
 
+mod aliases;
 mod clauses;
 mod expressions;
+mod nulls;
 mod options;
 mod plan;
+mod precedence;
+mod stages;
+mod syntax;
 
 use std::ops::ControlFlow;
 use std::str::FromStr;
@@ -52,6 +59,7 @@ impl Dialect {
     }
 
     async fn plan_statement(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+        precedence::mend(&mut statement);
         if self == Self::DataFusion {
             names::match_case(state, &mut statement, Matching::UnquotedPinotNames).await?;
             return guard_casts(state.statement_to_plan(statement).await?, self);
@@ -61,7 +69,7 @@ impl Dialect {
             return Err(error);
         }
         names::match_case(state, &mut statement, Matching::AllNames).await?;
-        plan::rewrite(guard_casts(state.statement_to_plan(statement).await?, self)?, rewriter.handles_nulls)
+        plan::rewrite(guard_casts(state.statement_to_plan(statement).await?, self)?, rewriter.facts)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Query options: `SET key = value;` before a query, and `OPTION(key = value, …)` after it.
+//! Query options: `SET key = value;` beside a query, and `OPTION(key = value, …)` after it.
 
 use std::ops::ControlFlow;
 
@@ -28,6 +28,14 @@ fn is_word(token: &Token, word: &str) -> bool {
     matches!(token, Token::Word(found) if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word))
 }
 
+/// The key and the value of a `SET`, from its tokens other than whitespace.
+fn as_set<'a>(tokens: &'a [&'a Token]) -> Option<(&'a str, &'a [&'a Token])> {
+    match tokens {
+        [set, Token::Word(key), Token::Eq, value @ ..] if is_word(set, "SET") => Some((&key.value, value)),
+        _ => None,
+    }
+}
+
 /// Calls a function with the outermost query.
 struct Outermost<F>(F);
 
@@ -45,16 +53,23 @@ impl Options {
         self.0.is_empty()
     }
 
+    /// Whether the statements in `tokens`, if any, all set options.
+    pub(crate) fn are_all(tokens: &[TokenWithSpan]) -> bool {
+        tokens.split(|token| token.token == Token::SemiColon).all(|statement| {
+            let tokens = statement.iter().map(|token| &token.token);
+            let plain: Vec<&Token> = tokens.filter(|token| !matches!(token, Token::Whitespace(_))).collect();
+            plain.is_empty() || as_set(&plain).is_some()
+        })
+    }
+
     /// Takes the options out of a statement's tokens, which leaves none of a `SET`.
     pub(crate) fn take_from(&mut self, tokens: &mut Vec<TokenWithSpan>) {
         let all = tokens.iter().map(|token| &token.token).enumerate();
         let (positions, plain): (Vec<usize>, Vec<&Token>) =
             all.filter(|(_, token)| !matches!(token, Token::Whitespace(_))).unzip();
         let text = |tokens: &[&Token]| tokens.iter().map(ToString::to_string).collect::<String>();
-        if let [set, Token::Word(key), Token::Eq, value @ ..] = plain.as_slice()
-            && is_word(set, "SET")
-        {
-            self.0.push((key.value.clone(), text(value).trim_matches('\'').to_owned()));
+        if let Some((key, value)) = as_set(&plain) {
+            self.0.push((key.to_owned(), text(value).trim_matches('\'').to_owned()));
             return tokens.clear();
         }
         let start = plain.windows(2).rposition(|pair| is_word(pair[0], "OPTION") && *pair[1] == Token::LParen);

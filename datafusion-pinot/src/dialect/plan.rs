@@ -3,43 +3,69 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, TableScan, cast,
+    Aggregate, Distinct, Expr, ExprSchemable, Limit, LogicalPlan, LogicalPlanBuilder, TableScan,
 };
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
-use crate::expr::map_keeping_names;
-use crate::functions::is_comparison;
-use crate::snapshot::twin_name;
+use super::clauses::Facts;
+use super::nulls::{self, Showing};
+use crate::expr::lineage::map_with_readings;
 use crate::{Nulls, PinotTable};
 
-pub(super) fn rewrite(plan: LogicalPlan, handles_nulls: bool) -> Result<LogicalPlan> {
-    let (nulls, mut has_changed) = (if handles_nulls { Nulls::Null } else { Nulls::Defaults }, false);
+pub(super) fn rewrite(mut plan: LogicalPlan, facts: Facts) -> Result<LogicalPlan> {
+    let is_single_stage = facts.is_single_stage && reads_only_a_pinot_table(&plan)?;
+    if is_single_stage && facts.ignores_offset {
+        plan = without_offset(plan)?;
+    }
+    let nulls = if facts.handles_nulls { Nulls::Null } else { Nulls::Defaults };
+    let placeholders = Showing { nulls: Nulls::Defaults, passes_groups: !is_single_stage };
+    let mut has_changed = false;
     let rewrite_node = |mut plan: LogicalPlan| {
         if has_changed {
-            plan = rewrite_expressions(plan)?.recompute_schema()?;
+            plan = plan.recompute_schema()?;
         }
+        let shown = nulls::rewrite(plan, !is_single_stage)?;
+        let plan = shown.data;
         let rewritten = match &plan {
             LogicalPlan::TableScan(scan) => showing(scan, nulls)?,
-            LogicalPlan::Aggregate(aggregate) => by_elements(aggregate)?,
-            LogicalPlan::Distinct(Distinct::All(input))
-                if input.schema().fields().iter().any(|field| is_list(field.data_type())) =>
-            {
-                let keys = input.schema().columns().into_iter().map(Expr::Column).collect();
-                let input = map_keeping_names(LogicalPlan::clone(input), |mut key, schema| {
-                    let is_shown = is_list(&key.get_type(schema)?) && show(&mut key, Nulls::Defaults, schema)?;
-                    Ok(Transformed::new_transformed(key, is_shown))
-                })?;
-                by_elements(&Aggregate::try_new(Arc::new(input.data), keys, Vec::new())?)?
-            }
+            // Pinot's functions are chosen by the types of their arguments, which DataFusion would settle too late.
+            LogicalPlan::Union(union) => Some(TypeCoercionRewriter::coerce_union(union.clone())?),
+            LogicalPlan::Aggregate(aggregate) => by_elements(aggregate, placeholders)?,
+            LogicalPlan::Distinct(Distinct::All(input)) => distinct_elements(input, placeholders)?,
             _ => None,
         };
-        has_changed |= rewritten.is_some();
+        has_changed |= shown.transformed || rewritten.is_some();
         Ok(Transformed::new_transformed(rewritten.unwrap_or(plan), has_changed))
     };
     plan.transform_up_with_subqueries(rewrite_node).data()
+}
+
+/// False if a name in `FROM` has turned out to be a view or a file.
+fn reads_only_a_pinot_table(plan: &LogicalPlan) -> Result<bool> {
+    let is_other = |node: &LogicalPlan| {
+        Ok(match node {
+            LogicalPlan::SubqueryAlias(alias) => !matches!(*alias.input, LogicalPlan::TableScan(_)),
+            LogicalPlan::TableScan(scan) => {
+                !source_as_provider(&scan.source).is_ok_and(|table| table.is::<PinotTable>())
+            }
+            _ => false,
+        })
+    };
+    Ok(!plan.exists(is_other)?)
+}
+
+fn without_offset(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let drop_offset = |node| match node {
+        LogicalPlan::Limit(limit) => {
+            Ok(Transformed::new(LogicalPlan::Limit(Limit { skip: None, ..limit }), true, TreeNodeRecursion::Stop))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    plan.transform_down(drop_offset).data()
 }
 
 fn is_list(data_type: &DataType) -> bool {
@@ -55,105 +81,64 @@ fn showing(scan: &TableScan, nulls: Nulls) -> Result<Option<LogicalPlan>> {
     LogicalPlanBuilder::scan(scan.table_name.clone(), source, scan.projection.clone())?.build().map(Some)
 }
 
-/// Applies the rules that need a node's input types, and keeps the names of its expressions.
-fn rewrite_expressions(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let is_filter = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-    let rewrite = |expr, schema: &DFSchema| with_wide_floats(with_twins(expr, schema)?, is_filter, schema);
-    map_keeping_names(plan, |expr, schema| rewrite(expr, schema).map(Transformed::yes)).data()
-}
-
-/// Makes `expr` read the columns in which null rows show `nulls`, and says whether that changed it.
-fn show(expr: &mut Expr, nulls: Nulls, schema: &DFSchema) -> Result<bool> {
-    let to_twin = |node: Expr| {
-        let twin = node.try_as_col().map(|column| Column::new(column.relation.clone(), twin_name(&column.name, nulls)));
-        Ok(twin
-            .filter(|twin| schema.has_column(twin))
-            .map_or(Transformed::no(node), |twin| Transformed::yes(twin.into())))
-    };
-    let rewritten = std::mem::take(expr).transform_up(to_twin)?;
-    *expr = rewritten.data;
-    Ok(rewritten.transformed)
-}
-
-/// Whether Pinot's aggregate of this name takes placeholders for values even while null handling is on.
-fn ignores_nulls(name: &str) -> bool {
-    name.strip_prefix("distinctcount").is_some_and(|kind| !kind.is_empty())
-        || name.starts_with("percentile") && name.ends_with("mv")
-        || name.starts_with("covar_")
-}
-
-/// `IS NULL`, `IS DISTINCT FROM` and `COALESCE` always see the null vector, and some aggregates never do.
-fn with_twins(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let with_nulls = |expr: &mut Expr| show(expr, Nulls::Null, schema);
-    let rewrite = |mut expr: Expr| {
-        let has_changed = match &mut expr {
-            Expr::IsNull(operand) | Expr::IsNotNull(operand) => with_nulls(operand)?,
-            Expr::BinaryExpr(test) if matches!(test.op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom) => {
-                with_nulls(&mut test.left)? | with_nulls(&mut test.right)?
-            }
-            Expr::ScalarFunction(call) if call.name() == "pinot_coalesceorzero" => {
-                call.args.iter_mut().map(with_nulls).collect::<Result<Vec<_>>>()?.contains(&true)
-            }
-            Expr::AggregateFunction(call) if ignores_nulls(call.func.name()) => {
-                let shown = call.params.args.iter_mut().map(|argument| show(argument, Nulls::Defaults, schema));
-                shown.collect::<Result<Vec<_>>>()?.contains(&true)
-            }
-            _ => false,
-        };
-        Ok(Transformed::new_transformed(expr, has_changed))
-    };
-    expr.transform_up(rewrite).data()
-}
-
-/// A filter reads its literal as a FLOAT. Any other comparison reads the FLOAT as a DOUBLE.
-fn with_wide_floats(mut expr: Expr, is_filter: bool, schema: &DFSchema) -> Result<Expr> {
-    let (mut filter, mut joins_filters) = (None, false);
-    match &mut expr {
-        Expr::ScalarFunction(call) if !is_filter && is_comparison(call.name()) => {
-            for operand in &mut call.args {
-                if operand.get_type(schema).is_ok_and(|found| found == DataType::Float32) {
-                    *operand = cast(std::mem::take(operand), DataType::Float64);
-                }
-            }
-        }
-        Expr::AggregateFunction(call) => filter = call.params.filter.clone(),
-        Expr::BinaryExpr(_) | Expr::Not(_) | Expr::Alias(_) => joins_filters = is_filter,
-        _ => {}
-    }
-    expr.map_children(|child| {
-        let is_filter = joins_filters || filter.as_deref() == Some(&child);
-        with_wide_floats(child, is_filter, schema).map(Transformed::yes)
-    })
-    .data()
-}
-
-/// Groups by each element of the keys that are lists: a row counts once for each combination, and a null row as its
-/// placeholder.
-fn by_elements(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
-    let (schema, mut keys, mut lists) = (aggregate.input.schema(), Vec::new(), Vec::new());
-    for key in &aggregate.group_expr {
-        if !matches!(key, Expr::GroupingSet(_)) && is_list(&key.get_type(schema)?) {
-            // The aggregates still see the whole list, under its own name.
-            let (element, mut list) = (format!("element {}", lists.len() + 1), key.clone().unalias());
-            show(&mut list, Nulls::Defaults, schema)?;
-            keys.push(Expr::Column(Column::new_unqualified(&element)));
-            lists.push((list.alias(&element), Column::new_unqualified(element)));
-        } else {
-            keys.push(key.clone());
-        }
-    }
-    if lists.is_empty() {
+/// `DISTINCT` takes the elements of lists. A null list is its placeholder, but the other columns keep their nulls.
+fn distinct_elements(input: &Arc<LogicalPlan>, placeholders: Showing) -> Result<Option<LogicalPlan>> {
+    if !input.schema().fields().iter().any(|field| is_list(field.data_type())) {
         return Ok(None);
     }
-    let columns = schema.columns().into_iter().map(Expr::Column).chain(lists.iter().map(|(list, _)| list.clone()));
-    let rows = LogicalPlanBuilder::from(Arc::clone(&aggregate.input)).project(columns)?;
-    let rows = lists.into_iter().try_fold(rows, |rows, (_, element)| rows.unnest_column(element))?.build()?;
-    let groups = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(rows), keys, aggregate.aggr_expr.clone())?);
-    let named = groups.schema().columns().into_iter().zip(aggregate.schema.columns()).map(|(own, wanted)| {
-        match own == wanted {
-            true => Expr::Column(own),
-            false => Expr::Column(own).alias_qualified(wanted.relation, wanted.name),
+    let keys = input.schema().columns().into_iter().map(Expr::Column).collect();
+    let groups = Aggregate::try_new(Arc::clone(input), keys, Vec::new())?;
+    unnested(&with_placeholders(&groups, placeholders, is_list)?).map(Some)
+}
+
+/// `GROUP BY` takes the elements of lists, and then sees no nulls in any of its keys.
+fn by_elements(aggregate: &Aggregate, placeholders: Showing) -> Result<Option<LogicalPlan>> {
+    for key in &aggregate.group_expr {
+        if !matches!(key, Expr::GroupingSet(_)) && is_list(&key.get_type(aggregate.input.schema())?) {
+            return unnested(&with_placeholders(aggregate, placeholders, |_| true)?).map(Some);
         }
+    }
+    Ok(None)
+}
+
+/// The same groups, with placeholders in the keys whose types are `chosen`.
+fn with_placeholders(groups: &Aggregate, placeholders: Showing, chosen: fn(&DataType) -> bool) -> Result<Aggregate> {
+    let schema = groups.input.schema();
+    let is_chosen =
+        |expr: &Expr| groups.group_expr.contains(expr) && expr.get_type(schema).is_ok_and(|found| chosen(&found));
+    let shown = map_with_readings(LogicalPlan::Aggregate(groups.clone()), is_chosen, |expr, inputs| {
+        if is_chosen(&expr) { placeholders.apply(expr, inputs) } else { Ok(Transformed::no(expr)) }
+    })?;
+    match shown.data {
+        LogicalPlan::Aggregate(shown) => Ok(shown),
+        _ => datafusion::common::internal_err!("placeholders changed the columns of some groups"),
+    }
+}
+
+/// Groups by each element of the keys that are lists: a row counts once for each combination.
+fn unnested(aggregate: &Aggregate) -> Result<LogicalPlan> {
+    let schema = aggregate.input.schema();
+    let mut columns: Vec<Expr> = schema.columns().into_iter().map(Expr::Column).collect();
+    let mut keys = Vec::new();
+    let mut elements = Vec::new();
+    for key in &aggregate.group_expr {
+        if matches!(key, Expr::GroupingSet(_)) || !is_list(&key.get_type(schema)?) {
+            keys.push(key.clone());
+            continue;
+        }
+        // The aggregates still see the whole list, under its own name.
+        let element = Column::new_unqualified(format!("element {}", elements.len() + 1));
+        columns.push(key.clone().unalias().alias(&element.name));
+        keys.push(Expr::Column(element.clone()));
+        elements.push(element);
+    }
+    let mut rows = LogicalPlanBuilder::from(Arc::clone(&aggregate.input)).project(columns)?;
+    for element in elements {
+        rows = rows.unnest_column(element)?;
+    }
+    let groups = Aggregate::try_new(Arc::new(rows.build()?), keys, aggregate.aggr_expr.clone())?;
+    let named = groups.schema.columns().into_iter().zip(aggregate.schema.columns()).map(|(own, wanted)| {
+        if own == wanted { Expr::Column(own) } else { Expr::Column(own).alias_qualified(wanted.relation, wanted.name) }
     });
-    LogicalPlanBuilder::from(groups.clone()).project(named)?.build().map(Some)
+    LogicalPlanBuilder::from(LogicalPlan::Aggregate(groups)).project(named)?.build()
 }

@@ -1,8 +1,10 @@
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat;
 use datafusion::common::Result;
+use pinot_segment::DocSet;
 
 use super::program::{Function, Program, Step};
 use crate::block::{Block, Codes};
@@ -27,6 +29,32 @@ enum Table {
     Built(ArrayRef),
     /// Too large, or some entry raises an error, which must not surface unless a selected row has that entry.
     Declined,
+    /// An index has given the rows of the segment for which the result is true.
+    Indexed(Arc<DocSet>),
+}
+
+impl Table {
+    fn evaluate(&mut self, column: usize, function: &Function, block: &mut Block<'_, '_>) -> Result<ArrayRef> {
+        if let Self::Pending(rows) = self {
+            *rows += block.len();
+            match block.columns().codes(column)? {
+                Some(codes) if codes.len() > MAX_TABLE_ENTRIES => *self = Self::Declined,
+                Some(codes) if 2 * *rows >= codes.len() => {
+                    *self = build(function, &codes).map_or(Self::Declined, Self::Built)
+                }
+                Some(_) => {}
+                None => *self = Self::Declined,
+            }
+        }
+        match self {
+            Self::Built(table) => pinot_segment::gather(table, block.codes(column)?).in_query(),
+            Self::Indexed(docs) => {
+                let results: BooleanBuffer = block.rows().iter().map(|doc| docs.contains(doc)).collect();
+                Ok(Arc::new(BooleanArray::from(results)))
+            }
+            Self::Pending(_) | Self::Declined => function.apply(block.values(column)?),
+        }
+    }
 }
 
 impl Evaluator {
@@ -64,22 +92,14 @@ impl Evaluator {
                 Step::HasValue(column) => Arc::new(block.has_value(*column)?),
                 Step::OfSteps(steps, function) => function
                     .call(steps.iter().filter_map(|&step| fit(&results[step], block.len())).collect(), block.len())?,
-                Step::OfColumn(column, function) => {
-                    if let Table::Pending(rows) = table {
-                        *rows += block.len();
-                        match block.columns().codes(*column)? {
-                            Some(codes) if codes.len() > MAX_TABLE_ENTRIES => *table = Table::Declined,
-                            Some(codes) if 2 * *rows >= codes.len() => {
-                                *table = build(function, &codes).map_or(Table::Declined, Table::Built)
-                            }
-                            Some(_) => {}
-                            None => *table = Table::Declined,
-                        }
+                Step::OfColumn(column, function) => table.evaluate(*column, function, block)?,
+                Step::Match(call, function) => {
+                    if matches!(table, Table::Pending(0))
+                        && let Some(docs) = call.docs(block.columns())?
+                    {
+                        *table = Table::Indexed(Arc::new(docs));
                     }
-                    match table {
-                        Table::Built(table) => pinot_segment::gather(table, block.codes(*column)?).in_query()?,
-                        _ => function.apply(block.values(*column)?)?,
-                    }
+                    table.evaluate(call.column, function, block)?
                 }
             });
         }

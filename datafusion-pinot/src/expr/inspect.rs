@@ -10,6 +10,9 @@ use datafusion::physical_expr::expressions::{
 };
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
+use crate::functions::RESERVED_PREFIX;
+use crate::functions::json::IndexedMatch;
+
 pub(crate) fn as_column(expr: &PhysicalExprRef) -> Option<usize> {
     expr.downcast_ref::<Column>().map(Column::index)
 }
@@ -40,6 +43,28 @@ pub(crate) fn only_column(expr: &PhysicalExprRef) -> Option<usize> {
     let mut columns = Vec::new();
     collect_columns(expr, &mut columns);
     <[usize; 1]>::try_from(columns).ok().map(|[column]| column)
+}
+
+/// Whether a number in a column says how long the call's result is, so that one value can take any time and memory.
+fn can_grow(call: &ScalarFunctionExpr) -> bool {
+    let arguments = call.args();
+    let sizes = match call.name().trim_start_matches(RESERVED_PREFIX) {
+        "repeat" | "array_repeat" => arguments.last().map(std::slice::from_ref),
+        "lpad" | "rpad" | "array_resize" => arguments.get(1..2),
+        "range" | "generate_series" => Some(arguments),
+        _ => None,
+    };
+    sizes.unwrap_or_default().iter().any(|size| as_literal(size).is_none())
+}
+
+/// The only column that `expr` reads, if `expr` may run on each entry of its dictionary in place of the rows.
+///
+/// Entries that a filter excludes must cost little, and an index knows rows, not entries.
+pub(crate) fn dictionary_column(expr: &PhysicalExprRef) -> Option<usize> {
+    let needs_rows = |node: &PhysicalExprRef| {
+        Ok(node.downcast_ref::<ScalarFunctionExpr>().is_some_and(can_grow) || IndexedMatch::of(node).is_some())
+    };
+    only_column(expr).filter(|_| !expr.exists(needs_rows).unwrap_or(true))
 }
 
 /// Whether a scan may evaluate `expr`: on other rows, in another order, and over renumbered columns.

@@ -8,7 +8,8 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, IsNotNullExpr};
 
 use super::inspect::collect_columns;
-use super::{as_column, can_fail, only_column, substitute};
+use super::{as_column, can_fail, dictionary_column, substitute};
+use crate::functions::json::IndexedMatch;
 
 /// An expression over its own short list of arguments.
 #[derive(Debug, Clone)]
@@ -43,6 +44,8 @@ pub(super) enum Step {
     HasValue(usize),
     /// A function of one table column, which a dictionary lets run once for each entry.
     OfColumn(usize, Function),
+    /// `JSON_MATCH` of a table column. The function serves the segments that have no index.
+    Match(IndexedMatch, Function),
     /// A function of earlier steps.
     OfSteps(Vec<usize>, Function),
 }
@@ -76,7 +79,7 @@ impl Builder<'_> {
         if let Some(&step) = self.known.get(expr) {
             return Ok(step);
         }
-        let step = match (as_column(expr), only_column(expr)) {
+        let step = match (as_column(expr), dictionary_column(expr)) {
             (Some(column), _) => Step::Column(column),
             (None, Some(column))
                 if expr.downcast_ref::<IsNotNullExpr>().and_then(|test| as_column(test.arg())).is_some() =>
@@ -84,6 +87,10 @@ impl Builder<'_> {
                 Step::HasValue(column)
             }
             (None, Some(column)) => Step::OfColumn(column, Function::of_column(expr, &self.schema.fields()[column])?),
+            (None, None) if let Some(call) = IndexedMatch::of(expr) => {
+                let function = Function::of_column(expr, &self.schema.fields()[call.column])?;
+                Step::Match(call, function)
+            }
             (None, None) => {
                 let (mut steps, mut fields) = (Vec::new(), Vec::new());
                 let expr = self.with_operands_as_steps(expr, true, &mut steps, &mut fields)?;
@@ -95,7 +102,7 @@ impl Builder<'_> {
         Ok(self.program.steps.len() - 1)
     }
 
-    /// An operand becomes a step, and so runs on every row, only if it would anyway or if it cannot fail.
+    /// An operand becomes a step, and so runs on every row, only if it would anyway, cannot fail, or may use an index.
     fn with_operands_as_steps(
         &mut self,
         expr: &PhysicalExprRef,
@@ -114,7 +121,7 @@ impl Builder<'_> {
             collect_columns(operand, &mut columns);
             operands.push(if columns.is_empty() {
                 Arc::clone(operand)
-            } else if runs_on_every_row || !can_fail(operand, self.schema) {
+            } else if runs_on_every_row || !can_fail(operand, self.schema) || IndexedMatch::of(operand).is_some() {
                 steps.push(self.step(operand)?);
                 let field = operand.return_field(self.schema)?.as_ref().clone().with_nullable(true);
                 let argument = Column::new(field.name(), fields.len());

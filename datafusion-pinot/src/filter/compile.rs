@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::NotExpr;
-use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use pinot_segment::{DocSet, IdSet, PinotType, ValueSet};
 
 use super::node::{Conjunct, Conjunction, Node, StoredTest, settle, true_rows};
@@ -13,9 +13,8 @@ use super::predicate::{Leaf, Predicate, Shape, Test};
 use super::prune::Verdict;
 use crate::block::{Codes, Input, SegmentColumns, StoredColumn};
 use crate::error::IntoQueryResult;
-use crate::expr::{Evaluator, Function, as_column, as_literal};
-use crate::functions::is_call_of;
-use crate::functions::json::indexed_matches;
+use crate::expr::{Evaluator, Function, dictionary_column};
+use crate::functions::json::IndexedMatch;
 use crate::metrics::ScanMetrics;
 
 /// Roughly the nanoseconds that each kind of test takes for one row. Only their proportions matter.
@@ -38,6 +37,13 @@ pub(super) struct Compiler<'a> {
 
 fn conjunct(node: Node, cost: f64, share: f64) -> Conjunct {
     Conjunct { node, cost, share, can_fail: false, is_hint: false }
+}
+
+/// What is under the `NOT`s at the top of `expr`, and whether they are odd in number.
+fn without_negation(expr: &PhysicalExprRef) -> (&PhysicalExprRef, bool) {
+    let Some(negation) = expr.downcast_ref::<NotExpr>() else { return (expr, false) };
+    let (inner, is_negated) = without_negation(negation.arg());
+    (inner, !is_negated)
 }
 
 impl Compiler<'_> {
@@ -120,7 +126,14 @@ impl Compiler<'_> {
             {
                 return Ok(self.constant(as_boolean_array(&result)?.true_count() == 1));
             }
-            if let Some(docs) = self.json_matches(&leaf.expr, column)? {
+            let (test, is_negated) = without_negation(&leaf.expr);
+            let json_match = IndexedMatch::of(test);
+            if let Some(call) = &json_match
+                && let Some(mut docs) = call.docs(self.columns)?
+            {
+                if is_negated {
+                    docs.invert();
+                }
                 self.metrics.json_index.add(1);
                 return Ok(self.of_docs(docs));
             }
@@ -129,7 +142,8 @@ impl Compiler<'_> {
             {
                 return Ok(compiled);
             }
-            if let Some(codes) = self.columns.codes(column)?.filter(|codes| codes.len() as f64 <= 2.0 * rows + 64.0)
+            if (json_match.is_some() || dictionary_column(&leaf.expr).is_some())
+                && let Some(codes) = self.columns.codes(column)?.filter(|codes| codes.len() as f64 <= 2.0 * rows + 64.0)
                 && let Ok((ids, nulls_pass)) = passing_codes(&function()?, &codes)
             {
                 return self.of_ids(column, ids, false, nulls_pass, rows);
@@ -137,19 +151,6 @@ impl Compiler<'_> {
         }
         let node = Node::Expr(Evaluator::new(leaf.program(&snapshot.schema)?));
         Ok(Conjunct { can_fail: leaf.can_fail, ..conjunct(node, cost::EXPRESSION, share) })
-    }
-
-    /// The rows of a `JSON_MATCH` on `column`, or of its negation, if the column's index gives them.
-    fn json_matches(&mut self, expr: &PhysicalExprRef, column: usize) -> Result<Option<DocSet>> {
-        if let Some(negation) = expr.downcast_ref::<NotExpr>() {
-            let mut docs = self.json_matches(negation.arg(), column)?;
-            docs.iter_mut().for_each(DocSet::invert);
-            return Ok(docs);
-        }
-        let call = expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| is_call_of(call, "json_match"));
-        let filter = call.filter(|call| self.has_metadata && as_column(&call.args()[0]).is_some());
-        let Some(filter) = filter.and_then(|call| as_literal(&call.args()[1])?.try_as_str()?) else { return Ok(None) };
-        self.columns.stored(column)?.map_or(Ok(None), |stored| indexed_matches(filter, stored.column()))
     }
 
     /// `None` if the column is not stored in a form that the test runs on.

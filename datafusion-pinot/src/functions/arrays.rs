@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, Int32Array, ListArray, StringViewArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, ListArray};
 use datafusion::arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use datafusion::arrow::compute::filter;
 use datafusion::arrow::compute::kernels::cmp;
-use datafusion::arrow::compute::{filter, regexp_is_match_scalar};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 
 use super::arguments::Arguments;
 use super::convert::to_stored;
+use super::patterns::{Case, JavaRegex};
 use super::scalar::{BOOLEAN, INT};
 use super::{Fallible, Function};
 use crate::filter::true_rows;
@@ -36,11 +37,19 @@ pub(super) const RESERVED: &[Function] = &[
             Ok(passes)
         })
     }),
-    Function::kernel(&["anymatches"], 2..=2, BOOLEAN, |arguments| {
-        any_element(arguments, |elements| {
-            let texts = StringViewArray::from(to_stored(elements, &DataType::Utf8View)?.to_data());
-            Ok(true_rows(&regexp_is_match_scalar(&texts, &arguments.fixed(1)?, None)?))
-        })
+    // `anymatches(text or list, Java's pattern, flag)`
+    Function::kernel(&["anymatches"], 3..=3, BOOLEAN, |arguments| {
+        let regex = JavaRegex::new(&arguments.fixed(1)?, Case::of_flag(&arguments.fixed(2)?)?)?;
+        let matches = |values: &ArrayRef| {
+            let texts = to_stored(values, &DataType::Utf8View)?;
+            let found = texts.as_string_view().iter().map(|text| text.map(|text| regex.is_match(text)).transpose());
+            found.collect::<Fallible<BooleanArray>>()
+        };
+        if arguments.values[0].data_type().is_nested() {
+            any_element(arguments, |elements| Ok(true_rows(&matches(elements)?)))
+        } else {
+            Ok(Arc::new(matches(&arguments.array(0)?)?))
+        }
     }),
 ];
 

@@ -11,7 +11,8 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Volatil
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::aggregates;
+use super::aggregates::{self, Rows};
+use super::json::lift_matches;
 use super::scalar::{Body, PinotScalar};
 use crate::expr::map_keeping_names;
 
@@ -54,11 +55,22 @@ pub(crate) fn expand(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
     })
 }
 
+/// Whether the node can have a FLOAT or DOUBLE column that is no table's.
+fn computes_floats(plan: &LogicalPlan) -> Result<bool> {
+    Ok(match plan {
+        LogicalPlan::Projection(projection) => {
+            let mut outputs = projection.expr.iter().zip(projection.schema.fields());
+            outputs.any(|(expr, field)| field.data_type().is_floating() && expr.try_as_col().is_none())
+        }
+        other => matches!(other, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Values(_)),
+    })
+}
+
 /// Computes the ordinary aggregates that Pinot's are made of, and puts them together in a projection above.
 fn expand_aggregates(aggregate: Aggregate) -> Result<LogicalPlan> {
-    let (input, is_grouped) = (aggregate.input, !aggregate.group_expr.is_empty());
-    let results =
-        aggregate.aggr_expr.into_iter().map(|expr| aggregates::expand(expr.unalias(), input.schema(), is_grouped));
+    let input = aggregate.input;
+    let rows = Rows { are_grouped: !aggregate.group_expr.is_empty(), are_computed: input.exists(computes_floats)? };
+    let results = aggregate.aggr_expr.into_iter().map(|expr| aggregates::expand(expr.unalias(), input.schema(), rows));
     let results = results.collect::<Result<Vec<_>>>()?;
     // Two casts of one column have one name, so each part is given its own.
     let parts = find_aggregate_exprs(&results);
@@ -80,6 +92,7 @@ fn expand_aggregates(aggregate: Aggregate) -> Result<LogicalPlan> {
 
 impl AnalyzerRule for ExpandFunctions {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let plan = plan.transform_up_with_subqueries(lift_matches)?.data;
         let expand_node = |mut plan: LogicalPlan| {
             let mut has_rewrite = false;
             plan.apply_expressions(|expr| {

@@ -7,12 +7,14 @@
 //! | File | Job |
 //! |---|---|
 //! | `scalar`, `arguments`, `convert` | The UDF around a [`Function`], and Java's conversions of its arguments |
-//! | `time`, `json`, `text`, `numbers`, `arrays`, `aggregates` | The functions |
-//! | `predicates`, `patterns` | The dialect's comparisons, `LIKE`, and Java's regular expressions |
+//! | `time`, `json`, `text`, `numbers`, `choices`, `arrays`, `aggregates` | The functions |
+//! | `predicates`, `comparisons`, `patterns` | The dialect's comparisons, `LIKE`, and Java's regular expressions |
 
 mod aggregates;
 mod arguments;
 mod arrays;
+mod choices;
+mod comparisons;
 pub(crate) mod convert;
 mod expand;
 pub(crate) mod json;
@@ -28,13 +30,13 @@ use std::sync::{Arc, LazyLock};
 
 pub(crate) use aggregates::checked_sum::{CheckedSum, overflow};
 pub(crate) use aggregates::{Empty, find as find_aggregate};
+pub(crate) use comparisons::Place;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 pub(crate) use expand::ExpandFunctions;
 #[cfg(feature = "export")]
 pub(crate) use expand::expand;
-pub(crate) use predicates::is_comparison;
 use scalar::{Function, PinotScalar};
 pub(crate) use scalar::{is_call_of, ordered_argument};
 
@@ -47,7 +49,15 @@ pub(crate) const RESERVED_PREFIX: &str = "pinot_";
 /// By Pinot's own form of a name: lower case, with no underscores.
 static SCALARS: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let free = [time::FREE, json::FREE, text::FREE, numbers::FREE, arrays::FREE].map(|functions| (functions, ""));
-    let reserved = [time::RESERVED, text::RESERVED, numbers::RESERVED, arrays::RESERVED, predicates::RESERVED];
+    let reserved = [
+        time::RESERVED,
+        text::RESERVED,
+        numbers::RESERVED,
+        choices::RESERVED,
+        comparisons::RESERVED,
+        arrays::RESERVED,
+        predicates::RESERVED,
+    ];
     let all = free.into_iter().chain(reserved.map(|functions| (functions, RESERVED_PREFIX)));
     let named = all.flat_map(|(functions, prefix)| {
         functions.iter().flat_map(move |function| function.names.iter().map(move |name| (function, *name, prefix)))

@@ -1,4 +1,4 @@
-//! Arithmetic, casts, and the functions that choose among their arguments.
+//! Arithmetic and casts.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use bigdecimal::RoundingMode;
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::functions::{core, math};
-use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit, when};
+use datafusion::functions::math;
+use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 use pinot_segment::DecimalShape;
 
 use super::arguments::{Arguments, Call};
@@ -60,9 +60,6 @@ pub(super) const RESERVED: &[Function] = &[
             of_doubles(arguments, compute)
         },
     ),
-    Function::rewrite(&["orzero"], 1..=1, |call| {
-        Ok(core::coalesce().call(vec![call.expr(0), lit(ScalarValue::new_default(&call.types[0])?)]))
-    }),
     Function::kernel(&["pow", "power"], 2..=2, DOUBLE, |arguments| {
         let (bases, exponents) = (arguments.doubles(0)?, arguments.doubles(1)?);
         arguments.map_rows::<Float64Array, _>(|row| Ok(with_java_nan(bases.value(row).powf(exponents.value(row)))))
@@ -74,26 +71,6 @@ pub(super) const RESERVED: &[Function] = &[
         arguments.map_rows::<Int64Array, _>(round)
     })
     .ordered_in(|_| Some(0)),
-    Function::rewrite(&["least", "greatest"], 1..=usize::MAX, |call| {
-        let values = call.all_as(&common_type(call, DataType::Float64)?)?;
-        let any_null = values.iter().cloned().map(Expr::is_null).reduce(Expr::or).unwrap_or(lit(false));
-        let chosen = if call.name == "least" { core::least() } else { core::greatest() }.call(values);
-        Ok(when(!any_null, chosen).end()?)
-    }),
-    // With null handling off, a result that would be NULL is the type's zero.
-    Function::rewrite(&["coalesce", "coalesceorzero"], 1..=usize::MAX, |call| {
-        let is_numeric = call.types.iter().all(|data_type| data_type.is_numeric() || data_type.is_null());
-        let target = if is_numeric { common_type(call, DataType::Float32)? } else { DataType::Utf8View };
-        let zero =
-            if is_numeric { ScalarValue::new_zero(&target)? } else { ScalarValue::Utf8View(Some(String::new())) };
-        let values = (0..call.exprs.len()).map(|at| match call.types[at].is_numeric() || call.types[at].is_string() {
-            true => call.converted(at, &target),
-            false => super::call("concat", [call.expr(at), lit("")])
-                .map(|text| if is_numeric { call.expr(at) } else { text }),
-        });
-        let last = (call.name == "coalesceorzero").then(|| Ok(lit(zero)));
-        Ok(core::coalesce().call(values.chain(last).collect::<Fallible<_>>()?))
-    }),
     Function::rewrite(&["cast"], 2..=2, |call| match (named_type(&call.fixed(1)?)?, call.element_type(0)) {
         (DataType::List(element), _) => call.converted(0, element.data_type()),
         (target, from) if target.is_decimal() && from.is_decimal() => Ok(call.expr(0)),
@@ -157,8 +134,8 @@ fn arithmetic(given: &Call) -> Fallible<Expr> {
         return Err("it takes single values, not a multi-value column".into());
     }
     let is_scalar = given.name.starts_with("scalar");
-    let mut operands = match given.types.iter().any(DataType::is_decimal) && operator != Operator::Modulo && !is_scalar
-    {
+    let is_exact = given.types.iter().any(DataType::is_decimal) && operator != Operator::Modulo && !is_scalar;
+    let mut operands = match is_exact {
         true if operator == Operator::Divide => {
             return Err("Pinot rounds a BIG_DECIMAL quotient to the scale of each dividend, which is not supported: cast it to DOUBLE".into());
         }
@@ -170,11 +147,27 @@ fn arithmetic(given: &Call) -> Fallible<Expr> {
         // Pinot combines the literals first, which changes the rounding.
         operands.sort_by_key(Expr::any_column_refs);
     }
-    let result =
-        operands.into_iter().reduce(|left, right| binary_expr(left, operator, right)).ok_or("it has no operands")?;
+    let operands = operands.into_iter().map(with_any_nan);
+    let result = operands.reduce(|left, right| binary_expr(left, operator, right)).ok_or("it has no operands")?;
     let can_divide_by_zero = matches!(operator, Operator::Divide | Operator::Modulo)
         && !given.fixed(1).is_ok_and(|divisor| divisor.parse::<f64>().is_ok_and(|divisor| divisor != 0.0));
-    Ok(if can_divide_by_zero { math::nanvl().call(vec![result, lit(f64::NAN)]) } else { result })
+    // An operation that was left bare gives finite numbers.
+    let can_be_infinite = |at: usize| {
+        given.types[at].is_floating() && !matches!(given.exprs[at], Expr::Literal(..) | Expr::BinaryExpr(_))
+    };
+    let can_be_nan = can_divide_by_zero || (0..given.exprs.len()).any(can_be_infinite);
+    Ok(if can_be_nan && !is_exact { math::nanvl().call(vec![result, lit(f64::NAN)]) } else { result })
+}
+
+/// `expr` less the step that clears the sign of its NaN, for a use in which the sign does not matter.
+pub(super) fn with_any_nan(expr: Expr) -> Expr {
+    let is_nan = |value: &Expr| matches!(value.as_literal(), Some(ScalarValue::Float64(Some(value))) if value.is_nan());
+    match expr {
+        Expr::ScalarFunction(mut call) if call.func == math::nanvl() && is_nan(&call.args[1]) => {
+            call.args.swap_remove(0)
+        }
+        other => other,
+    }
 }
 
 /// A processor's own NaN can have its sign set, and then sorts lowest. Java's sorts highest.
@@ -199,25 +192,6 @@ fn of_double(call: &Call) -> Fallible<Expr> {
     } else {
         call.double(0)?
     }]))
-}
-
-/// The type that all arguments take. Integers with a FLOAT take `with_float`.
-fn common_type(call: &Call, with_float: DataType) -> Fallible<DataType> {
-    let own_type = |at: usize| match call.literal(at) {
-        Some(ScalarValue::Int64(Some(value))) if i32::try_from(*value).is_ok() => DataType::Int32,
-        _ if call.types[at].is_string() => DataType::Utf8View,
-        _ => call.types[at].clone(),
-    };
-    let types: Vec<DataType> = (0..call.types.len()).map(own_type).filter(|data_type| !data_type.is_null()).collect();
-    let first = types.first().unwrap_or(&DataType::Int32);
-    Ok(match () {
-        () if types.iter().all(|other| other == first) => first.clone(),
-        () if !types.iter().all(DataType::is_numeric) => return Err("its arguments are of different kinds".into()),
-        () if types.iter().any(DataType::is_decimal) => named_type("DECIMAL")?,
-        () if types.contains(&DataType::Float64) => DataType::Float64,
-        () if types.contains(&DataType::Float32) => with_float,
-        () => DataType::Int64,
-    })
 }
 
 /// Pinot rounds the shortest decimal that reads back as the value.

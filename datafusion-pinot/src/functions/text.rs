@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, BooleanArray, Int32Array, ListBuilder, StringViewArray, StringViewBuilder,
+    Array, ArrayRef, BinaryArray, BooleanArray, Int32Array, ListBuilder, StringViewArray, StringViewBuilder,
 };
-use regex::Regex;
+use datafusion::arrow::datatypes::DataType;
 
 use super::arguments::Arguments;
+use super::patterns::JavaRegex;
 use super::scalar::{BOOLEAN, INT, TEXT, TEXTS};
-use super::{Fallible, Function, patterns};
+use super::{Fallible, Function};
 
 /// A function refuses to build a longer value than Java can.
 const MAX_LENGTH: usize = i32::MAX as usize;
@@ -18,13 +19,13 @@ const MAX_LENGTH: usize = i32::MAX as usize;
 pub(super) const FREE: &[Function] = &[
     Function::kernel(&["split"], 2..=3, TEXTS, split_all),
     Function::kernel(&["regexp_extract"], 2..=4, TEXT, |arguments| {
-        let (regex, groups) = (Regex::new(&patterns::from_java(&arguments.fixed(1)?)?)?, arguments.longs_or(2, 0)?);
+        let regex = JavaRegex::for_groups(&arguments.fixed(1)?)?;
+        let groups = arguments.longs_or(2, 0)?;
         let default = arguments.optional(3)?.unwrap_or_default();
-        let mut places = regex.capture_locations();
+        let mut places = regex.places();
         map_text(arguments, |text, row| {
-            let found =
-                regex.captures_read(&mut places, text).and_then(|_| places.get(groups.value(row).try_into().ok()?));
-            Ok(found.map_or_else(|| default.clone().into(), |(start, end)| text[start..end].into()))
+            let found = regex.extract(text, groups.value(row).try_into()?, &mut places)?;
+            Ok(found.map_or_else(|| default.clone().into(), Cow::Borrowed))
         })
     }),
 ];
@@ -34,6 +35,17 @@ pub(super) const RESERVED: &[Function] = &[
         let texts = arguments.texts(0)?;
         arguments.map_rows::<Int32Array, _>(|row| Ok(length(texts.value(row)) as i32))
     }),
+    // Bytes that are in the order that Java gives the texts.
+    Function::kernel(
+        &["utf16"],
+        1..=1,
+        |_| Ok(DataType::Binary),
+        |arguments| {
+            let texts = arguments.texts(0)?;
+            let units = |row| texts.value(row).encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<u8>>();
+            arguments.map_rows::<BinaryArray, _>(|row| Ok(units(row)))
+        },
+    ),
     Function::kernel(&["substr"], 2..=3, TEXT, |arguments| {
         let (starts, ends) = (arguments.longs(1)?, arguments.longs_or(2, -1)?);
         map_text(arguments, |text, row| {
@@ -138,14 +150,10 @@ pub(super) const RESERVED: &[Function] = &[
         })
     }),
     Function::kernel(&["regexpreplace"], 3..=3, TEXT, |arguments| {
-        let (regex, replacement) = (Regex::new(&patterns::from_java(&arguments.fixed(1)?)?)?, arguments.fixed(2)?);
-        // Rust would read the letters after `$1` as part of a group's name.
-        let replacement =
-            Regex::new(r"\\(.)|\$(\d)")?.replace_all(&replacement, |found: &regex::Captures<'_>| match found.get(1) {
-                Some(escaped) => escaped.as_str().replace('$', "$$"),
-                None => format!("${{{}}}", &found[2]),
-            });
-        map_text(arguments, |text, _| Ok(regex.replace_all(text, &*replacement)))
+        let regex = JavaRegex::for_groups(&arguments.fixed(1)?)?;
+        let replacement = regex.replacement(&arguments.fixed(2)?)?;
+        let mut places = regex.places();
+        map_text(arguments, |text, _| regex.replace_all(text, &replacement, &mut places))
     }),
     Function::kernel(&["startswith", "endswith", "contains"], 2..=2, BOOLEAN, |arguments| {
         use datafusion::arrow::compute::kernels::comparison::{contains, ends_with, starts_with};

@@ -10,7 +10,7 @@ use crate::dialect::{Options, with_hint};
 /// The statements of some SQL text. Each is parsed when it is asked for, so those before a bad one still run.
 ///
 /// The `?` placeholders of each statement become `$1`, `$2` and so on. In Pinot's dialect, a `SET` is part of the query
-/// that follows it.
+/// that follows it, or else of the last one.
 #[derive(Debug)]
 pub struct Script {
     tokens: std::vec::IntoIter<TokenWithSpan>,
@@ -28,6 +28,15 @@ impl Script {
         match (self.next().transpose()?, self.next()) {
             (Some(statement), None) => Ok(statement),
             _ => plan_err!("give exactly one statement"),
+        }
+    }
+
+    /// Takes the rest of the text if it only sets options.
+    fn take_trailing(&mut self, options: &mut Options) {
+        if Options::are_all(self.tokens.as_slice()) {
+            while let Some(mut tokens) = self.next_tokens() {
+                options.take_from(&mut tokens);
+            }
         }
     }
 
@@ -70,9 +79,12 @@ impl Iterator for Script {
                     );
                 }
                 None if tokens.is_empty() => {}
-                None => return Some(parse(tokens).and_then(|statement| options.attach(statement))),
+                None => {
+                    self.take_trailing(&mut options);
+                    return Some(parse(tokens).and_then(|statement| options.attach(statement)));
+                }
             }
         }
-        (!options.is_empty()).then(|| plan_err!("SET holds for one query, which must follow it in the same input"))
+        (!options.is_empty()).then(|| plan_err!("SET holds for one query, which must be in the same input"))
     }
 }

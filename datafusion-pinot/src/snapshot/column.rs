@@ -16,6 +16,8 @@ pub(crate) struct TableColumn {
     pub(crate) name: String,
     pub(crate) data_type: PinotType,
     pub(crate) is_single_value: bool,
+    /// Whether the table config has a JSON index on it that parsing cannot stand in for.
+    pub(crate) needs_json_index: bool,
     /// Whether a server would use its null vector.
     pub(super) is_nullable: bool,
     /// Whether the rows of a null vector are NULL.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::datatypes::Schema;
+use pinot_segment::IndexKind;
 
 use super::column::{Absent, UNKNOWN_DEFAULT};
 use super::{Snapshot, TableColumn, TableSegment};
@@ -40,6 +41,16 @@ impl Snapshot {
             options: Arc::clone(&self.options),
             by_nulls: Default::default(),
         }
+    }
+
+    /// False only if neither the table config nor any segment has a JSON index on the column.
+    pub(crate) fn may_have_json_index(&self, column: usize) -> bool {
+        let TableColumn { name, needs_json_index, .. } = &self.columns[column];
+        *needs_json_index
+            || self.segments.iter().any(|part| match part.segment.metadata() {
+                Some(metadata) => metadata.column(name).is_some_and(|stored| stored.has_index(IndexKind::Json)),
+                None => true,
+            })
     }
 
     /// The table with its null rows showing `nulls`. Each column that has any gets a [twin](twin_name).

@@ -102,6 +102,7 @@ pub(super) fn of(
         fields.push(Field::new(name, arrow_type, true));
         columns.push(TableColumn {
             name: name.to_owned(),
+            needs_json_index: facts.has_selective_json_index(name),
             data_type,
             is_single_value,
             is_nullable,

@@ -28,6 +28,8 @@ struct ColumnMessage {
     data_type: String,
     #[prost(bool, tag = "3")]
     is_single_value: bool,
+    #[prost(bool, tag = "12")]
+    needs_json_index: bool,
     #[prost(bool, tag = "4")]
     is_nullable: bool,
     #[prost(bool, tag = "5")]
@@ -54,6 +56,7 @@ impl ColumnMessage {
     fn of(column: &TableColumn) -> Result<Self> {
         Ok(Self {
             name: column.name.clone(),
+            needs_json_index: column.needs_json_index,
             data_type: column.data_type.to_string(),
             is_single_value: column.is_single_value,
             is_nullable: column.is_nullable,
@@ -73,6 +76,7 @@ impl ColumnMessage {
         Ok(TableColumn {
             data_type: PinotType::from_name(&self.data_type).ok_or_else(invalid)?,
             name: self.name,
+            needs_json_index: self.needs_json_index,
             is_single_value: self.is_single_value,
             is_nullable: self.is_nullable,
             shows_nulls: self.shows_nulls,

@@ -9,7 +9,9 @@ use datafusion::common::Result;
 use datafusion_pinot::{Dialect, Nulls, PinotCatalog, PinotSession};
 use serde_json::{Value, json};
 
-use crate::support::{Floats, assert_mentions, batches, error, explain_analyze, rows, same, session, testdata};
+use crate::support::{
+    Floats, assert_mentions, batches, error, explain_analyze, read_json, rows, same, session, testdata,
+};
 
 fn open(folder: &Path, dialect: Dialect, nulls: Nulls, with_rules: bool) -> PinotSession {
     session(PinotCatalog::builder().filesystem(folder.join("data")).with_nulls(nulls), with_rules).with_dialect(dialect)
@@ -97,6 +99,14 @@ async fn what_cannot_be_answered_is_an_error_that_names_it() {
         ("SELECT FromDateTime('2024-03-10 02:30', 'yyyy-MM-dd HH:mm', 'America/New_York')", "skipped"),
         ("SELECT DATETRUNC('day', ms, 'MILLISECONDS', 'Mars/Olympus') FROM t", "Mars/Olympus"),
         ("SELECT id FROM t WHERE REGEXP_LIKE(s, '(?=a)')", "look-around"),
+        ("SELECT regexpExtract(s, '(a*)*') FROM t", "can be empty"),
+        ("SELECT regexpReplace(s, 'x*', '-') FROM t", "cut 😀 in two"),
+        ("SELECT regexpReplace(s, 'a', '$1') FROM t", "names no group"),
+        ("SELECT id FROM t WHERE REGEXP_LIKE(s, '(?U)a')", "(?U"),
+        ("SELECT FLOOR(ms TO DAY) FROM t", "takes no unit"),
+        ("SELECT CEIL(d, 1) FROM t", "takes no scale"),
+        ("SELECT CASE WHEN b THEN i ELSE '1.5' END FROM t", "1.5"),
+        ("SELECT JSON_EXTRACT_SCALAR(doc, '$.a', 'INT', NULL) FROM t", "NULL as the default"),
         ("SELECT id FROM t WHERE i = 'x'", "not a number"),
         ("SELECT PERCENTILE(i, 101) FROM t", "0 to 100"),
         ("SELECT price / 7 FROM t", "cast it to DOUBLE"),
@@ -200,6 +210,145 @@ async fn the_json_index_gives_what_parsing_does() {
     for sql in queries.into_iter().flat_map(|sql| [sql.to_owned(), sql.replacen("JSON_MATCH", "NOT JSON_MATCH", 1)]) {
         let parsed = sql.replace("JSON_MATCH(doc", "JSON_MATCH(doc || ''");
         assert_eq!(rows(&mut session, &sql).await.unwrap(), rows(&mut session, &parsed).await.unwrap(), "{sql}");
-        assert!(!explain_analyze(&mut session, &sql).await.contains("json_index_uses=0"), "{sql}");
+        assert_mentions(&explain_analyze(&mut session, &sql).await, &["json_index_uses=1"]);
     }
+}
+
+/// The index leaves out `hidden`, which the odd rows have, and a star-tree has the column as a dimension.
+#[tokio::test]
+async fn json_match_gives_the_indexs_answer_wherever_it_stands() {
+    let folder = testdata().join("dialect/json");
+    let matches = r#"JSON_MATCH(doc, '"$.shown" = 1 OR "$.hidden" = 1')"#;
+    let lacks = r#"JSON_MATCH(doc, '"$.hidden" IS NULL')"#;
+    let even = json!([[0], [2], [4], [6]]);
+    let cases = [
+        (format!("SELECT id FROM t WHERE {matches} OR random() > 2"), even.clone()),
+        (format!("SELECT id FROM t WHERE {matches} OR id IN (SELECT 99)"), even.clone()),
+        (format!("SELECT id FROM t WHERE CASE WHEN {matches} THEN id ELSE -1 END >= 0"), even.clone()),
+        (format!("SELECT id FROM (SELECT id, doc FROM t LIMIT 99) WHERE {matches}"), even.clone()),
+        (
+            format!("SELECT a.id FROM t a JOIN (SELECT id FROM t) b ON a.id = b.id WHERE {matches} OR b.id > 9"),
+            even.clone(),
+        ),
+        (
+            format!(
+                "SELECT a.id FROM t a WHERE EXISTS (SELECT 1 FROM (SELECT id FROM t) b WHERE b.id = a.id AND {matches})"
+            ),
+            even.clone(),
+        ),
+        (
+            format!("SELECT id FROM (SELECT id, doc, RANK() OVER (ORDER BY id) AS r FROM t) WHERE r > 0 AND {matches}"),
+            even.clone(),
+        ),
+        (format!("WITH c AS (SELECT id, doc FROM t UNION SELECT 1, '{{}}') SELECT id FROM c WHERE {matches}"), even),
+        (format!("SELECT id, {matches}, {lacks} FROM t WHERE id < 2"), json!([[0, 1, 1], [1, 0, 1]])),
+        (format!("SELECT {matches}, COUNT(*) FROM t GROUP BY 1"), json!([[0, 4], [1, 4]])),
+        (format!("SELECT COUNT(*) FROM t GROUP BY doc HAVING {matches}"), json!([[4]])),
+        (format!("SELECT COUNT(*) FILTER (WHERE NOT {matches}) FROM t"), json!([[4]])),
+        (format!("SELECT id FROM t ORDER BY {matches}, id LIMIT 1"), json!([[1]])),
+        (format!("SELECT x, {lacks} FROM (VALUES (1), (99)) v(x) LEFT JOIN t ON x = id"), json!([[1, 1], [99, 1]])),
+    ];
+    for (dialect, with_rules) in [(Dialect::DataFusion, true), (Dialect::Pinot, true), (Dialect::Pinot, false)] {
+        let mut session = open(&folder, dialect, Nulls::Null, with_rules);
+        check(&mut session, &folder.join("pinot.jsonl"), true).await;
+        for (sql, expected) in &cases {
+            assert_rows(&mut session, sql, expected).await;
+        }
+        let sql = format!("SELECT {matches} FROM (SELECT doc FROM t GROUP BY ROLLUP (doc))");
+        assert_mentions(&error(&mut session, &sql).await, &["JSON index"]);
+    }
+}
+
+#[tokio::test]
+async fn json_match_is_an_error_where_a_segment_lacks_an_index_that_has_settings() {
+    let folder = testdata().join("dialect");
+    let configs = tempfile::TempDir::new().unwrap();
+    let mut config = read_json(folder.join("table.json"));
+    config["fieldConfigList"] = json!([{"name": "s", "indexes": {"json": {"maxLevels": 1}}}]);
+    config["tableIndexConfig"]["jsonIndexConfigs"] = json!({"raw": {"maxLevels": -1, "excludeArray": false}});
+    let file = configs.path().join("table.json");
+    std::fs::write(&file, config.to_string()).unwrap();
+    let mut session = session(PinotCatalog::builder().filesystem(folder.join("data")).with_config(file), true);
+    let count = |column| format!(r#"SELECT COUNT(*) FILTER (WHERE JSON_MATCH({column}, '"$" = 10')) FROM t"#);
+    assert_mentions(&error(&mut session, &count("s")).await, &["JSON index of s has settings"]);
+    for column in ["raw", "s || ''"] {
+        assert_rows(&mut session, &count(column), &json!([[1]])).await;
+    }
+}
+
+async fn assert_rows(session: &mut PinotSession, sql: &str, expected: &Value) {
+    let mut found = rows(session, sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+    found.sort_by_cached_key(sort_key);
+    assert_eq!(&Value::from(found), expected, "{sql}");
+}
+
+/// `n` is null where `id` is a multiple of 3.
+#[tokio::test]
+async fn nulls_are_seen_through_subqueries_views_and_joins() -> Result<()> {
+    for with_rules in [true, false] {
+        let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, with_rules);
+        batches(&mut session, "CREATE VIEW v AS SELECT id, n AS m FROM t").await?;
+        for sql in [
+            "SELECT id FROM (SELECT id, n FROM t) WHERE n IS NULL",
+            "SELECT id FROM (SELECT id, n + 1 AS m FROM t ORDER BY id LIMIT 99) s WHERE COALESCE(m, -1) = -1",
+            "WITH c AS (SELECT * FROM t) SELECT id FROM c WHERE n IS NOT DISTINCT FROM NULL",
+            "SELECT id FROM v WHERE m IS NULL",
+            "SELECT id FROM v ORDER BY m IS NULL DESC LIMIT 4",
+            "SELECT a.id FROM v a JOIN v b ON a.id = b.id AND b.m IS NULL",
+            "SELECT a.id FROM t a LEFT JOIN (SELECT id, n FROM t) b ON a.id = b.id WHERE b.n IS NULL",
+            "SELECT id FROM (SELECT id, n FROM t UNION ALL SELECT 99, -2147483648) WHERE n IS NULL",
+            "SELECT id FROM (SELECT DISTINCT id, n FROM t) WHERE n IS NULL",
+            "SELECT id FROM (SELECT id, n, COUNT(*) FROM t GROUP BY id, n) WHERE n IS NULL",
+            "SELECT id FROM (SELECT id, CASE WHEN id % 3 > 0 THEN id END AS m FROM t) WHERE m IS NULL",
+            "SELECT id FROM v WHERE EXISTS (SELECT 1 FROM t WHERE t.id = v.id AND v.m IS NULL)",
+            "SELECT id FROM t WHERE id % 3 = COALESCE((SELECT n FROM t WHERE id = 0), 0)",
+        ] {
+            assert_rows(&mut session, sql, &json!([[0], [3], [6], [9]])).await;
+        }
+        assert_rows(&mut session, "SELECT * FROM v WHERE m IS NULL AND id = 3", &json!([[3, i32::MIN]])).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn queries_that_the_single_stage_engine_cannot_run_keep_their_meanings() -> Result<()> {
+    let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    batches(&mut session, "CREATE VIEW v AS SELECT grp FROM t").await?;
+    for source in
+        ["COUNT(*) FROM t WHERE id IN (SELECT id FROM t)", "2 * RANK() OVER (ORDER BY grp) FROM t", "COUNT(*) FROM v"]
+    {
+        let found =
+            rows(&mut session, &format!("SELECT grp, {source} GROUP BY grp ORDER BY grp LIMIT 1 OFFSET 1")).await?;
+        assert_eq!((found.len(), &found[0][0], found[0][1].as_f64()), (1, &json!("b"), Some(4.0)), "{source}");
+    }
+    for (sql, expected) in [
+        ("SELECT COUNT(*) FROM (SELECT i / i AS ratio FROM t) WHERE ratio > 0.5", json!([[11]])),
+        ("SELECT MAX(ratio) FROM (SELECT grp, i / i AS ratio FROM t) GROUP BY grp", json!([[1.0], [1.0], [1.0]])),
+        ("SELECT COUNT(*) FROM t a JOIN t b ON a.id = b.id AND a.i / a.i > b.d - b.d", json!([[11]])),
+        ("SELECT x FROM (SELECT 1 AS x UNION ALL SELECT 1.25) WHERE x < 1.5", json!([[1.25], [1.0]])),
+        ("SELECT grp, SUM(id) AS id FROM t GROUP BY grp ORDER BY SUM(id) + 0 LIMIT 1", json!([["a", 18.0]])),
+    ] {
+        assert_rows(&mut session, sql, &expected).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn is_distinct_from_binds_tighter_than_and() {
+    let mut session = open(&testdata().join("dialect"), Dialect::DataFusion, Nulls::Null, true);
+    for (condition, count) in [
+        ("b IS DISTINCT FROM true AND id > 5", 5),
+        ("b IS DISTINCT FROM (true AND id > 5)", 7),
+        ("id > 9 AND NOT b IS NOT DISTINCT FROM true AND id < 11 OR id = 0", 2),
+    ] {
+        assert_rows(&mut session, &format!("SELECT COUNT(*) FROM t WHERE {condition}"), &json!([[count]])).await;
+    }
+}
+
+/// The row that the filter excludes would take 4 GB.
+#[tokio::test]
+async fn an_excluded_row_builds_no_long_text() {
+    let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    let sql = "SELECT SUM(length(lpad('', i, 'é'))) FROM t WHERE i < 1000 AND length(lpad('', i, 'é')) < 99";
+    assert_rows(&mut session, sql, &json!([[26.0]])).await;
 }

@@ -1,6 +1,7 @@
 //! Pinot's aggregates, as expressions over DataFusion's own and the few in `summaries`.
 
 pub(crate) mod checked_sum;
+mod extremes;
 mod summaries;
 
 use std::ops::RangeInclusive;
@@ -11,8 +12,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, plan_datafusion_err, plan_err};
 use datafusion::functions::core::coalesce;
 use datafusion::functions_aggregate::approx_percentile_cont::approx_percentile_cont_udaf;
-use datafusion::functions_aggregate::expr_fn::{avg, avg_distinct, count, count_distinct, max, min, sum, sum_distinct};
-use datafusion::functions_nested::{array_sum, min_max};
+use datafusion::functions_aggregate::expr_fn::{avg, avg_distinct, count, count_distinct, sum, sum_distinct};
+use datafusion::functions_nested::array_sum;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr};
 use datafusion::logical_expr::{
@@ -22,6 +23,7 @@ use summaries::Summary;
 
 use super::arguments::Call;
 use super::convert::parse_float;
+use super::numbers::with_any_nan;
 use super::scalar::{any_arguments, stand_ins};
 use super::{Fallible, RESERVED_PREFIX, call};
 
@@ -43,36 +45,44 @@ struct Aggregate {
     names: &'static [&'static str],
     arity: RangeInclusive<usize>,
     empty: Empty,
-    /// The flag says whether there are several groups.
-    rewrite: fn(&Call, bool) -> Fallible<Expr>,
+    rewrite: fn(&Call, Rows) -> Fallible<Expr>,
+}
+
+/// What an aggregate's input is like.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Rows {
+    pub(super) are_grouped: bool,
+    /// Whether a column can hold the results of arithmetic, and so NaN.
+    pub(super) are_computed: bool,
 }
 
 impl Empty {
     pub(crate) const LOWEST: Self = Self::Double(f64::NEG_INFINITY);
 }
 
-/// DataFusion has these names for its own.
-const RESERVED: [&str; 4] = ["sum", "min", "max", "avg"];
+/// Only the dialect calls these.
+const RESERVED: [&str; 6] = ["sum", "min", "max", "avg", "nullablemin", "nullablemax"];
 
 const fn aggregate(
     names: &'static [&'static str],
     arity: RangeInclusive<usize>,
     empty: Empty,
-    rewrite: fn(&Call, bool) -> Fallible<Expr>,
+    rewrite: fn(&Call, Rows) -> Fallible<Expr>,
 ) -> Aggregate {
     Aggregate { names, arity, empty, rewrite }
 }
 
 static AGGREGATES: &[Aggregate] = &[
     aggregate(&["sum"], 1..=1, Empty::Double(0.0), |call, _| total(call)),
-    aggregate(&["min"], 1..=1, Empty::Double(f64::INFINITY), |call, is_grouped| extreme(call, false, is_grouped)),
-    aggregate(&["max"], 1..=1, Empty::LOWEST, |call, is_grouped| extreme(call, true, is_grouped)),
-    aggregate(&["minmaxrange"], 1..=1, Empty::LOWEST, |call, is_grouped| {
-        Ok(extreme(call, true, is_grouped)? - extreme(call, false, is_grouped)?)
-    }),
+    aggregate(&["min"], 1..=1, Empty::Double(f64::INFINITY), extremes::least),
+    aggregate(&["max"], 1..=1, Empty::LOWEST, extremes::greatest),
+    // What MIN and MAX are in groups while null handling is on.
+    aggregate(&["nullablemin"], 1..=1, Empty::AsItIs, extremes::least_or_nan),
+    aggregate(&["nullablemax"], 1..=1, Empty::AsItIs, extremes::greatest_or_nan),
+    aggregate(&["minmaxrange"], 1..=1, Empty::LOWEST, extremes::range),
     aggregate(&["avg"], 1..=1, Empty::LOWEST, |call, _| match call.is_list(0) {
         true => Ok(total(call)? / cast(element_count(call)?, DataType::Float64)),
-        false => Ok(avg(call.double(0)?)),
+        false => Ok(avg(with_any_nan(call.double(0)?))),
     }),
     aggregate(
         &["countmv"],
@@ -131,7 +141,7 @@ fn numeric(call: &Call) -> Fallible<Expr> {
 }
 
 fn total(call: &Call) -> Fallible<Expr> {
-    Ok(sum(if call.is_list(0) { array_sum::array_sum(numeric(call)?) } else { numeric(call)? }))
+    Ok(sum(if call.is_list(0) { array_sum::array_sum(numeric(call)?) } else { with_any_nan(numeric(call)?) }))
 }
 
 fn element_count(given: &Call) -> Fallible<Expr> {
@@ -139,17 +149,6 @@ fn element_count(given: &Call) -> Fallible<Expr> {
         sum(cast(call("arraylength", [given.expr(0)])?, DataType::Int64))
     } else {
         count(given.expr(0))
-    })
-}
-
-fn extreme(call: &Call, is_max: bool, is_grouped: bool) -> Fallible<Expr> {
-    let (of_rows, of_list): (fn(_) -> _, fn(_) -> _) =
-        if is_max { (max, min_max::array_max) } else { (min, min_max::array_min) };
-    Ok(match call.is_list(0) {
-        true => of_rows(of_list(numeric(call)?)),
-        // A bare column's extremes are in the metadata, and a bare aggregate can be sorted by inside the scan.
-        false if !is_grouped && call.types[0].is_integer() => cast(of_rows(call.expr(0)), DataType::Float64),
-        false => of_rows(numeric(call)?),
     })
 }
 
@@ -226,9 +225,9 @@ impl std::hash::Hash for PinotAggregateFunction {
 }
 
 impl PinotAggregateFunction {
-    fn rewrite(&self, arguments: Vec<Expr>, schema: &DFSchema, is_grouped: bool) -> Result<Expr> {
+    fn rewrite(&self, arguments: Vec<Expr>, schema: &DFSchema, rows: Rows) -> Result<Expr> {
         let call = Call::new(self.own_name, arguments, schema, &self.aggregate.arity)?;
-        (self.aggregate.rewrite)(&call, is_grouped).map_err(|cause| plan_datafusion_err!("{}: {cause}", self.own_name))
+        (self.aggregate.rewrite)(&call, rows).map_err(|cause| plan_datafusion_err!("{}: {cause}", self.own_name))
     }
 }
 
@@ -245,7 +244,7 @@ impl AggregateUDFImpl for PinotAggregateFunction {
         let fields: Vec<FieldRef> =
             types.iter().map(|data_type| Arc::new(Field::new("", data_type.clone(), true))).collect();
         let (arguments, schema) = stand_ins(&fields, &[])?;
-        self.rewrite(arguments, &schema, true)?.get_type(&schema)
+        self.rewrite(arguments, &schema, Rows { are_grouped: true, are_computed: false })?.get_type(&schema)
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
@@ -260,7 +259,8 @@ static FUNCTIONS: LazyLock<Vec<(String, Empty, Arc<AggregateUDF>)>> = LazyLock::
     {
         let has_list_form =
             !["countmv", "mode", "sumprecision", "firstwithtime", "lastwithtime", "distinctsum", "distinctavg"]
-                .contains(&own_name);
+                .contains(&own_name)
+                && !own_name.starts_with("nullable");
         for key in [own_name.to_owned()].into_iter().chain(has_list_form.then(|| format!("{own_name}mv"))) {
             let name = format!("{}{key}", if RESERVED.contains(&key.as_str()) { RESERVED_PREFIX } else { "" });
             let function = PinotAggregateFunction { aggregate, own_name, name, signature: any_arguments() };
@@ -288,7 +288,7 @@ pub(super) fn is_rewrite(expr: &Expr) -> bool {
 }
 
 /// The expression over ordinary aggregates that `expr` stands for.
-pub(super) fn expand(expr: Expr, schema: &DFSchema, is_grouped: bool) -> Result<Expr> {
+pub(super) fn expand(expr: Expr, schema: &DFSchema, rows: Rows) -> Result<Expr> {
     let Expr::AggregateFunction(call) = &expr else { return Ok(expr) };
     let Some(function) = call.func.inner().downcast_ref::<PinotAggregateFunction>() else { return Ok(expr) };
     if call.params.distinct || !call.params.order_by.is_empty() {
@@ -301,5 +301,5 @@ pub(super) fn expand(expr: Expr, schema: &DFSchema, is_grouped: bool) -> Result<
         }
         other => Ok(Transformed::no(other)),
     };
-    Ok(function.rewrite(call.params.args.clone(), schema, is_grouped)?.transform_up(with_filter)?.data)
+    Ok(function.rewrite(call.params.args.clone(), schema, rows)?.transform_up(with_filter)?.data)
 }

@@ -15,11 +15,12 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use pinot_segment::java_text;
-use regex::Regex;
 
 use super::path::{MAX_DEPTH, Step, document, elements, members, string};
 use super::plain;
-use crate::functions::{Fallible, canonical, patterns};
+use crate::functions::convert::parse_float;
+use crate::functions::patterns::{self, Case, JavaRegex};
+use crate::functions::{Fallible, canonical};
 
 /// Pinot cannot index a document with this many records.
 const MAX_RECORDS: usize = 100_000;
@@ -34,7 +35,7 @@ pub(super) struct Literal {
 pub(super) enum Test {
     In(Vec<String>, bool),
     Range(Bound<Literal>, Bound<Literal>),
-    Matches(Regex),
+    Matches(Box<JavaRegex>),
     Exists,
 }
 
@@ -81,7 +82,7 @@ fn literal(expr: &Expr) -> Fallible<Literal> {
 impl Test {
     pub(super) fn passes(&self, value: &str) -> Fallible<bool> {
         let order = |literal: &Literal| match literal.number {
-            Some(number) => crate::functions::convert::parse_float::<f64>(value).map(|value| value.total_cmp(&number)),
+            Some(number) => parse_float::<f64>(value).map(|value| value.total_cmp(&number)),
             None => Ok(value.encode_utf16().cmp(literal.text.encode_utf16())),
         };
         let is_within = |bound: &Bound<Literal>, inside: Ordering| match bound {
@@ -92,7 +93,7 @@ impl Test {
         Ok(match self {
             Self::In(texts, negated) => texts.iter().any(|text| text == value) != *negated,
             Self::Range(low, high) => is_within(low, Ordering::Greater)? && is_within(high, Ordering::Less)?,
-            Self::Matches(regex) => regex.is_match(value),
+            Self::Matches(regex) => regex.is_match(value)?,
             Self::Exists => true,
         })
     }
@@ -149,7 +150,7 @@ impl Filter {
             return Err(format!("the filter has more than {} conditions", Record::BITS).into());
         }
         let unsupported = || format!("the filter cannot have {expr}").into();
-        let whole = |regex: String| Fallible::Ok(Test::Matches(Regex::new(&format!("^(?:{regex})$"))?));
+        let whole = |pattern: &str, case| JavaRegex::whole(pattern, case).map(|regex| Test::Matches(Box::new(regex)));
         match expr {
             Expr::Nested(inner) => self.node(inner, depth),
             Expr::BinaryOp { left, op: op @ (And | Or), right } => {
@@ -173,12 +174,16 @@ impl Filter {
                 Test::In(list.iter().map(|item| Ok(literal(item)?.text)).collect::<Fallible<_>>()?, *negated),
             ),
             Expr::Between { expr, negated: false, low, high } => {
-                self.test(expr, Test::Range(Bound::Included(literal(low)?), Bound::Included(literal(high)?)))
+                let low = literal(low)?;
+                let mut high = literal(high)?;
+                // The lower bound decides whether both are numbers.
+                high.number = low.number.map(|_| parse_float(&high.text)).transpose()?;
+                self.test(expr, Test::Range(Bound::Included(low), Bound::Included(high)))
             }
             Expr::IsNotNull(path) => self.test(path, Test::Exists),
             Expr::Identifier(_) => self.test(expr, Test::In(vec!["true".into()], false)),
             Expr::Like { negated: false, expr, pattern, .. } => {
-                self.test(expr, whole(patterns::like(&literal(pattern)?.text)?)?)
+                self.test(expr, whole(&patterns::like(&literal(pattern)?.text)?, Case::Ignored)?)
             }
             Expr::Function(call) if canonical(&call.name.to_string()) == "regexplike" => {
                 use {FunctionArg::Unnamed, FunctionArgExpr::Expr as Plain};
@@ -186,7 +191,7 @@ impl Filter {
                 let [Unnamed(Plain(path)), Unnamed(Plain(regex))] = list.args.as_slice() else {
                     return Err(unsupported());
                 };
-                self.test(path, whole(patterns::from_java(&literal(regex)?.text)?)?)
+                self.test(path, whole(&literal(regex)?.text, Case::Respected)?)
             }
             _ => Err(unsupported()),
         }

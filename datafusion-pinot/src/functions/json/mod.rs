@@ -1,6 +1,7 @@
 //! Functions of JSON text.
 
 mod indexed;
+mod lifting;
 mod matching;
 pub(crate) mod path;
 mod plain;
@@ -12,7 +13,8 @@ use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, ListArray, Strin
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field};
-pub(crate) use indexed::indexed_matches;
+pub(crate) use indexed::IndexedMatch;
+pub(super) use lifting::lift_matches;
 use path::{MAX_DEPTH, Path, elements, members, string};
 use pinot_segment::java_text;
 
