@@ -108,7 +108,7 @@ def report(queries: list[str], ours: list[Answer], pinots: list[Answer]) -> int:
     for sql, own, expected in zip(queries, ours, pinots, strict=True):
         if own.rows is not None and expected.rows is not None:
             failure = difference(sql, own.rows, expected.rows)
-        elif re.search("panicked|Internal error|Schema error|Optimizer rule", own.error):
+        elif re.search("panicked|Internal error|Schema error|Optimizer rule|SanityCheck", own.error):
             failure = own.error[:400]
         else:
             refusals[re.sub(r'".*"|\d+', "…", own.error.split("\n")[-1])[-110:]] += 1

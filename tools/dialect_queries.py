@@ -103,9 +103,11 @@ class Queries:
             self.column,
             self.column,
             "(i / k)",
-            lambda: f"({inner()} {self.pick('+', '-', '*', '/')} {operand()})",
-            lambda: f"{self.pick('sqrt', 'ln', 'abs')}({inner()})",
+            lambda: f"({inner()} {self.pick('+', '-', '*', '/', '%')} {operand()})",
+            lambda: f"{self.pick('sqrt', 'ln', 'abs', 'floor', 'sign')}({inner()})",
             lambda: f"{self.pick('least', 'greatest', 'COALESCE')}({inner()}, {operand()})",
+            lambda: f"CAST({inner()} AS {self.pick('INT', 'LONG', 'FLOAT', 'DOUBLE')})",
+            lambda: f"CASE {self.pick('k', 'n', 'f')} WHEN 1 THEN {inner()} WHEN 0.1 THEN 2 ELSE {operand()} END",
             lambda: self.case(depth - 1, inner, lambda: self.pick(operand, "'9'", "NULL")),
         )
 
@@ -138,7 +140,9 @@ class Queries:
             lambda: f"COALESCE(ns, {self.pick(column, repr('none'))})",
             lambda: f"{self.pick('upper', 'lower', 'trim', 'reverse')}({column()})",
             lambda: self.case(0, column, lambda: self.pick(column, "'x'", "NULL")),
-            "JSON_EXTRACT_SCALAR(doc, '$.s', 'STRING', 'none')",
+            lambda: f"JSON_EXTRACT_SCALAR(doc, '$.{self.pick('s', 'a', 'o', 'w[0]')}', 'STRING', 'none')",
+            lambda: f"concat({column()}, {self.pick(column, 'n', 'f')})",
+            lambda: f"CAST({self.column()} {self.pick('', '* 2', '/ k')} AS STRING)",
         )
 
     def test(self, depth: int = 1) -> str:
@@ -153,6 +157,7 @@ class Queries:
             lambda: f"{self.number(depth)} {negation}BETWEEN 0 AND {self.pick('1', '2.5', '0.1')}",
             lambda: f"{self.pick('i', 'n', 'd', 'f', '(i / k)')} {negation}IN (1, 2)",
             lambda: f"{self.pick('n', 'ns', 'nd', 'nm', lambda: self.number(depth))} IS {negation}NULL",
+            lambda: f"({self.pick('b', 'b = true', 'i > 1')} {self.pick('AND', 'OR')} {self.pick('n > 2', 'k = 0')})",
             lambda: f"{self.pick('n', 'i')} IS {negation}DISTINCT FROM {self.pick('k', '2')}",
             lambda: f"{self.pick('g', 'ns', 's')} {operator} {self.pick(repr('a'), repr('b'), repr('null'))}",
         )
@@ -164,7 +169,9 @@ class Queries:
 
     def filter(self, depth: int = 1) -> str:
         if depth and self.rng.random() < 0.3:
-            return f"{self.pick('', '', 'NOT ')}({self.filter(0)} {self.pick('AND', 'OR')} {self.filter(0)})"
+            # Under null handling, Pinot's NOT lets null rows pass for some contents of a segment.
+            negation = "" if self.handles_nulls else self.pick("", "NOT ")
+            return f"{negation}({self.filter(0)} {self.pick('AND', 'OR')} {self.filter(0)})"
         flag = self.pick("", "", ", 'i'")
         return self.pick(
             self.test,
@@ -180,15 +187,13 @@ class Queries:
     def where(self) -> str:
         return self.maybe(0.5, lambda: f" WHERE {self.filter()}")
 
-    def aggregate(self, is_grouped: bool) -> str:
-        # Under null handling, a group's MIN or MAX is NaN if its first row is.
-        extreme = self.column if is_grouped and self.handles_nulls else self.number
+    def aggregate(self) -> str:
         call = self.pick(
             "COUNT(*)",
             lambda: f"COUNT({self.pick(self.number, 'ns')})",
             lambda: f"{self.pick('SUM', 'AVG')}({self.number()})",
-            lambda: f"{self.pick('MIN', 'MAX')}({extreme()})",
-            lambda: f"{self.pick('MIN', 'MAX', 'MINMAXRANGE')}({extreme()})",
+            lambda: f"{self.pick('MIN', 'MAX', 'MINMAXRANGE')}({self.number()})",
+            lambda: f"{self.pick('PERCENTILE50', 'MODE', 'DISTINCTSUM')}({self.pick('i', 'n', 'nm', 'i + k')})",
             lambda: f"DISTINCTCOUNT({self.pick('n', 'ns', 'i', 'COALESCE(n, 1)')})",
             lambda: f"{self.pick('SUMMV', 'MAXMV', 'COUNTMV', 'DISTINCTCOUNTMV')}(ints)",
         )
@@ -216,14 +221,14 @@ class Queries:
         return f"SELECT id FROM t WHERE {self.filter()} LIMIT 999"
 
     def totals(self) -> str:
-        return f"SELECT {self.aggregate(False)}, {self.aggregate(False)} FROM t{self.where()}"
+        return f"SELECT {self.aggregate()}, {self.aggregate()} FROM t{self.where()}"
 
     def key(self) -> str:
         return self.pick("g", "k", "n", "ns", "tags", "ints", "COALESCE(n, 1)", "n IS NULL", "i / k + 0", self.text)
 
     def groups(self) -> str:
         keys = ", ".join(dict.fromkeys([self.key(), self.key()]))
-        return f"SELECT {keys}, {self.aggregate(True)} FROM t{self.where()} GROUP BY {keys} LIMIT 999"
+        return f"SELECT {keys}, {self.aggregate()} FROM t{self.where()} GROUP BY {keys} LIMIT 999"
 
     def distinct(self) -> str:
         return f"SELECT DISTINCT {self.key()} AS x, {self.pick('n', 'g')} FROM t{self.where()} LIMIT 999"
@@ -238,7 +243,7 @@ class Queries:
             f"COALESCE({key}, 5)",
             "SUM(i) / NULLIF(SUM(k), 0)",
             "SUM(i / k) >= AVG(f)",
-            lambda: self.aggregate(True),
+            self.aggregate,
         )
         tested = self.pick("SUM(i) / SUM(k)", "SUM(i / k)", f"MAX({alias})", alias, "COUNT(*)")
         having = self.maybe(0.5, lambda: f" HAVING {tested} {self.pick(*COMPARISONS)} {self.pick('1', '2', 'SUM(k)')}")

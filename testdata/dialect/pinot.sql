@@ -172,8 +172,8 @@ SELECT id, COUNT(*) FROM t GROUP BY id HAVING SUM(i) / SUM(i) > 0.5 LIMIT 99
 SELECT id, COUNT(*) FROM t GROUP BY id HAVING SUM(i / i) >= 1 LIMIT 99
 SELECT SUM(CASE WHEN i / i > 0.5 THEN 1 ELSE 0 END), COUNT(*) FILTER (WHERE ln(d) > 0) FROM t
 SELECT MIN(i / i), MAX(i / i), MINMAXRANGE(i / i), SUM(i / i) > 0.5, SUM(i / i) = SUM(i / i) FROM t
-SELECT grp, MIN(sqrt(d)), MAX(sqrt(d)), MINMAXRANGE(sqrt(d)) FROM t GROUP BY grp
-SELECT id, MIN(i / i), MAX(i / i) FROM t GROUP BY id LIMIT 99
+SELECT grp, MIN(sqrt(d)), MAX(sqrt(d)) FROM t GROUP BY grp
+SELECT id, MIN(i / i), MAX(i / i), MINMAXRANGE(i / i) FROM t GROUP BY id LIMIT 99
 SET enableNullHandling=true; SELECT id, MIN(n / n * i / i), MAX(i / i) FROM t GROUP BY id LIMIT 99
 SELECT id, least(1, i / i), greatest(1, i / i) FROM t LIMIT 99
 SELECT id FROM t ORDER BY d / 0 - d / 0 * i, id LIMIT 99
@@ -217,3 +217,5 @@ SET enableNullHandling=true; SELECT tags, n, COUNT(*) FROM t GROUP BY tags, n OR
 SET enableNullHandling=true; SELECT DISTINCTCOUNTHLL(COALESCE(n, 1)) FROM t
 SELECT COUNT(n) FROM t; SET enableNullHandling=true
 SELECT id FROM t WHERE raw > 'éＡ' OR id = 1 LIMIT 99
+SELECT id, ints FROM t WHERE grp >= 'b' ORDER BY (f / i) BETWEEN 0 AND 2.5 DESC, 1 LIMIT 5
+SET enableNullHandling=true; SELECT tags, CASE WHEN id < 6 THEN ns END, COUNT(*) FROM t GROUP BY 1, 2 ORDER BY 1, 2 LIMIT 99

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator, when};
 
 use crate::Nulls;
 use crate::expr::lineage::{Carried, Inputs, Reading, map_with_readings};
-use crate::functions::{RESERVED_PREFIX, find_scalar};
+use crate::functions::{RESERVED_PREFIX, case_results, find_scalar};
 use crate::snapshot::twin_name;
 
 /// An expression with `nulls` for the null rows of the tables that it comes from.
@@ -71,9 +71,17 @@ impl Showing {
     }
 
     fn with_placeholders(&self, node: Expr, inputs: &mut Inputs) -> Result<Transformed<Expr>> {
-        match reserved_name(&node) {
-            Some("case" | "coalesce") => Ok(Transformed::new(or_zero(node), true, TreeNodeRecursion::Jump)),
-            Some("orzero") => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
+        match (reserved_name(&node), &node) {
+            // Its conditions still see nulls.
+            (Some("case"), Expr::ScalarFunction(call)) => {
+                let mut parts = call.args.clone();
+                for at in case_results(parts.len()) {
+                    parts[at] = self.apply(std::mem::take(&mut parts[at]), inputs)?.data;
+                }
+                Ok(Transformed::new(or_zero(call.func.call(parts)), true, TreeNodeRecursion::Jump))
+            }
+            (Some("coalesce"), _) => Ok(Transformed::new(or_zero(node), true, TreeNodeRecursion::Jump)),
+            (Some("orzero"), _) => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
             _ => self.of_leaf(node, inputs),
         }
     }

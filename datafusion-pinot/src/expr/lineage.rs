@@ -5,8 +5,8 @@
 //!
 //! ```text
 //! Sort: n IS NULL                 Projection: id, n
-//!   Projection: id, n      ──►      Sort: "reading 1" IS NULL
-//!     TableScan                       Projection: id, n, "n or NULL" AS "reading 1"
+//!   Projection: id, n      ──►      Sort: "hidden 1" IS NULL
+//!     TableScan                       Projection: id, n, "n or NULL" AS "hidden 1"
 //!                                       TableScan
 //! ```
 
@@ -52,7 +52,7 @@ pub(crate) struct Carried {
 /// A name that no other column has, even in a view that an earlier statement planned.
 pub(crate) fn new_column_name() -> String {
     static NEXT: AtomicUsize = AtomicUsize::new(1);
-    format!("reading {}", NEXT.fetch_add(1, Ordering::Relaxed))
+    format!("hidden {}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// The inputs of a node, which gain a column for each reading that is asked of them.

@@ -127,9 +127,14 @@ fn case_result(call: &Call, at: usize, target: &DataType) -> Fallible<Expr> {
     }
 }
 
+/// The positions of the results among the `count` arguments of `case`.
+pub(crate) fn case_results(count: usize) -> impl Iterator<Item = usize> {
+    (1..count).filter(move |at| at % 2 == 1 || at + 1 == count)
+}
+
 fn case(call: &Call) -> Fallible<Expr> {
     let count = call.exprs.len();
-    let results: Vec<usize> = (1..count).filter(|at| at % 2 == 1 || at + 1 == count).collect();
+    let results: Vec<usize> = case_results(count).collect();
     let target = case_type(call, &results)?;
     let result = |at| match &target {
         Some(target) => case_result(call, at, target).map(Box::new),

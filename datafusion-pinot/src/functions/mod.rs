@@ -30,6 +30,7 @@ use std::sync::{Arc, LazyLock};
 
 pub(crate) use aggregates::checked_sum::{CheckedSum, overflow};
 pub(crate) use aggregates::{Empty, find as find_aggregate};
+pub(crate) use choices::case_results;
 pub(crate) use comparisons::Place;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::functions_aggregate::sum::Sum;
@@ -55,6 +56,7 @@ static SCALARS: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         numbers::RESERVED,
         choices::RESERVED,
         comparisons::RESERVED,
+        aggregates::extremes::RESERVED,
         arrays::RESERVED,
         predicates::RESERVED,
     ];

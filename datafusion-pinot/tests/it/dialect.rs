@@ -103,6 +103,8 @@ async fn what_cannot_be_answered_is_an_error_that_names_it() {
         ("SELECT regexpReplace(s, 'x*', '-') FROM t", "cut 😀 in two"),
         ("SELECT regexpReplace(s, 'a', '$1') FROM t", "names no group"),
         ("SELECT id FROM t WHERE REGEXP_LIKE(s, '(?U)a')", "(?U"),
+        ("SELECT MINMAXRANGE(sqrt(d)) FROM t GROUP BY grp", "order of its rows"),
+        ("SET enableNullHandling=true; SELECT MAX(i / i) FROM t GROUP BY grp", "order of its rows"),
         ("SELECT FLOOR(ms TO DAY) FROM t", "takes no unit"),
         ("SELECT CEIL(d, 1) FROM t", "takes no scale"),
         ("SELECT CASE WHEN b THEN i ELSE '1.5' END FROM t", "1.5"),

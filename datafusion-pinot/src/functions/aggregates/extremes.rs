@@ -1,5 +1,6 @@
 //! `MIN`, `MAX` and `MINMAXRANGE`. One NaN makes the first two NaN, except in groups, which pass over it.
 
+use datafusion::arrow::array::Float64Array;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::functions::math::expr_fn::{isnan, nanvl};
@@ -8,9 +9,10 @@ use datafusion::functions_nested::min_max::{array_max, array_min};
 use datafusion::logical_expr::{Expr, cast, lit, when};
 
 use super::{Rows, numeric};
-use crate::functions::Fallible;
 use crate::functions::arguments::Call;
 use crate::functions::numbers::with_any_nan;
+use crate::functions::scalar::DOUBLE;
+use crate::functions::{Fallible, Function, call};
 
 struct End {
     of_rows: fn(Expr) -> Expr,
@@ -51,21 +53,40 @@ impl End {
         }
         Ok(when(has_nan(call)?, lit(f64::NAN)).otherwise(of_numbers)?)
     }
+}
 
-    /// NaN if the group has nothing else.
-    fn of_numbers_or_nan(&self, call: &Call, rows: Rows) -> Fallible<Expr> {
-        let of_numbers = self.of_numbers(call, rows)?;
-        if !can_be_nan(call, rows)? {
-            return Ok(of_numbers);
-        }
-        let has_only_nan = of_numbers.clone().eq(lit(self.worst)).and(has_nan(call)?);
-        Ok(when(has_only_nan, lit(f64::NAN)).otherwise(of_numbers)?)
-    }
+fn nan_flag(call: &Call) -> Fallible<Expr> {
+    Ok(cast(isnan(with_any_nan(numeric(call)?)), DataType::Int32))
 }
 
 fn has_nan(call: &Call) -> Fallible<Expr> {
-    Ok(max(cast(isnan(with_any_nan(numeric(call)?)), DataType::Int32)).eq(lit(1)))
+    Ok(max(nan_flag(call)?).eq(lit(1)))
 }
+
+/// For an aggregate that keeps a group's first value until another beats it, which none does if that is NaN.
+fn from_first_value(of_numbers: Expr, given: &Call, rows: Rows) -> Fallible<Expr> {
+    if !rows.are_grouped || !can_be_nan(given, rows)? {
+        return Ok(of_numbers);
+    }
+    call("unlessnan", [of_numbers, has_nan(given)?, min(nan_flag(given)?).eq(lit(0))])
+}
+
+/// `unlessnan(result, whether the group has NaN, whether it has a number)`
+pub(in crate::functions) const RESERVED: &[Function] =
+    &[Function::kernel(&["unlessnan"], 3..=3, DOUBLE, |arguments| {
+        let results = arguments.doubles(0)?;
+        let has_nan = arguments.longs(1)?;
+        let has_number = arguments.longs(2)?;
+        arguments.map_rows::<Float64Array, _>(|row| match (has_nan.value(row), has_number.value(row)) {
+            (0, _) => Ok(results.value(row)),
+            (_, 0) => Ok(f64::NAN),
+            _ => Err(
+                "Pinot's MIN, MAX or MINMAXRANGE of a group that has both NaN and numbers depends on the order of its \
+                  rows: leave NaN out with FILTER (WHERE …)"
+                    .into(),
+            ),
+        })
+    })];
 
 pub(super) fn least(call: &Call, rows: Rows) -> Fallible<Expr> {
     LEAST.of_values(call, rows)
@@ -76,13 +97,13 @@ pub(super) fn greatest(call: &Call, rows: Rows) -> Fallible<Expr> {
 }
 
 pub(super) fn least_or_nan(call: &Call, rows: Rows) -> Fallible<Expr> {
-    LEAST.of_numbers_or_nan(call, rows)
+    from_first_value(LEAST.of_numbers(call, rows)?, call, rows)
 }
 
 pub(super) fn greatest_or_nan(call: &Call, rows: Rows) -> Fallible<Expr> {
-    GREATEST.of_numbers_or_nan(call, rows)
+    from_first_value(GREATEST.of_numbers(call, rows)?, call, rows)
 }
 
 pub(super) fn range(call: &Call, rows: Rows) -> Fallible<Expr> {
-    Ok(GREATEST.of_numbers(call, rows)? - LEAST.of_numbers(call, rows)?)
+    from_first_value(GREATEST.of_numbers(call, rows)? - LEAST.of_numbers(call, rows)?, call, rows)
 }

@@ -1,7 +1,7 @@
 //! Pinot's aggregates, as expressions over DataFusion's own and the few in `summaries`.
 
 pub(crate) mod checked_sum;
-mod extremes;
+pub(super) mod extremes;
 mod summaries;
 
 use std::ops::RangeInclusive;
