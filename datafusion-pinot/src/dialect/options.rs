@@ -31,7 +31,11 @@ fn is_word(token: &Token, word: &str) -> bool {
 /// The key and the value of a `SET`, from its tokens other than whitespace.
 fn as_set<'a>(tokens: &'a [&'a Token]) -> Option<(&'a str, &'a [&'a Token])> {
     match tokens {
-        [set, Token::Word(key), Token::Eq, value @ ..] if is_word(set, "SET") => Some((&key.value, value)),
+        [set, Token::Word(key), Token::Eq, value @ ..]
+            if is_word(set, "SET") && !crate::times::is_zone_setting(&key.value) =>
+        {
+            Some((&key.value, value))
+        }
         _ => None,
     }
 }
@@ -106,6 +110,8 @@ pub(super) fn handles_nulls(statement: &mut Statement) -> Result<bool> {
         let is = |text: &str| value.to_string().eq_ignore_ascii_case(&format!("'{text}'"));
         if key.value.eq_ignore_ascii_case("enableNullHandling") {
             handles_nulls = is("true");
+        } else if crate::times::is_zone_setting(&key.value) {
+            return plan_err!("Pinot has no query option {key}: give each function its time zone");
         } else if UNSUPPORTED.iter().any(|name| key.value.eq_ignore_ascii_case(name)) && !is("false") {
             let hint = if key.value.eq_ignore_ascii_case("skipUpsert") {
                 ": --as-stored gives every version of each row"

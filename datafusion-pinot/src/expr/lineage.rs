@@ -13,7 +13,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::functions::core::coalesce;
 use datafusion::functions_aggregate::expr_fn::max;
@@ -21,7 +21,7 @@ use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, Expr, JoinType, LogicalPlan, Projection, Subquery, Union, lit,
 };
 
-use super::{is_subquery, map_keeping_names};
+use super::{has_expression, is_subquery, map_keeping_names};
 
 /// Something that a table knows of a column's rows, beyond their values.
 pub(crate) trait Reading {
@@ -113,11 +113,7 @@ pub(crate) fn map_with_readings(
     wants_reading: impl Fn(&Expr) -> bool,
     map: impl Fn(Expr, &mut Inputs) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
-    let search = |expr: &Expr| {
-        let is_found = expr.exists(|node| Ok(wants_reading(node) || is_subquery(node)))?;
-        Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
-    if plan.apply_expressions(search)? == TreeNodeRecursion::Continue {
+    if !has_expression(&plan, |expr| wants_reading(expr) || is_subquery(expr))? {
         return Ok(Transformed::no(plan));
     }
     let columns = plan.schema().columns();

@@ -100,6 +100,9 @@ fn case_type(call: &Call, results: &[usize]) -> Fallible<Option<DataType>> {
     if types.iter().all(|other| other == first) && !(first.is_decimal() && has_text) {
         return Ok(Some(first.clone()).filter(|only| !only.is_string() && !only.is_nested()));
     }
+    if types.iter().any(DataType::is_temporal) && types.iter().any(DataType::is_numeric) {
+        return Err("some results are times and others numbers: convert one kind".into());
+    }
     if !types.iter().all(DataType::is_numeric) {
         return Ok(None);
     }

@@ -51,8 +51,18 @@ pub(super) fn is_predicate(name: &str) -> bool {
     RESERVED.iter().any(|function| function.names.contains(&name))
 }
 
+/// How many arguments are operands, if the function registered under this name is `=`, `<`, `BETWEEN` or one of their
+/// kin. A further one is its [`Place`].
+pub(crate) fn compared_operands(registered: &str) -> Option<usize> {
+    match registered.strip_prefix(super::RESERVED_PREFIX)? {
+        "between" => Some(3),
+        "in" | "like" | "regexplike" => None,
+        name => is_predicate(name).then_some(2),
+    }
+}
+
 /// A balanced tree, so that a long list does not nest deeply.
-fn any_of(mut tests: Vec<Expr>) -> Expr {
+pub(crate) fn any_of(mut tests: Vec<Expr>) -> Expr {
     if tests.len() <= 1 {
         return tests.pop().unwrap_or(lit(false));
     }
