@@ -7,14 +7,16 @@
 //! | File | Job |
 //! |---|---|
 //! | `scalar`, `arguments`, `convert` | The UDF around a [`Function`], and Java's conversions of its arguments |
-//! | `time`, `json`, `text`, `numbers`, `arrays`, `aggregates` | The functions |
+//! | `time`, `json`, `text`, `numbers`, `choices`, `arrays`, `aggregates` | The functions |
 //! | `checked_arithmetic` | Integer operators that never wrap around |
-//! | `predicates`, `patterns` | The dialect's comparisons, `LIKE`, and Java's regular expressions |
+//! | `predicates`, `comparisons`, `patterns` | The dialect's comparisons, `LIKE`, and Java's regular expressions |
 
 mod aggregates;
 mod arguments;
 mod arrays;
 mod checked_arithmetic;
+mod choices;
+mod comparisons;
 pub(crate) mod convert;
 mod expand;
 pub(crate) mod json;
@@ -31,11 +33,13 @@ use std::sync::{Arc, LazyLock};
 pub(crate) use aggregates::checked_sum::{CheckedSum, PARTIAL_TOTAL, overflow};
 pub(crate) use aggregates::{Empty, find as find_aggregate};
 pub(crate) use checked_arithmetic::CheckedArithmetic;
+pub(crate) use choices::case_results;
+pub(crate) use comparisons::Place;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 pub(crate) use expand::ExpandFunctions;
-pub(crate) use predicates::{any_of, is_comparison};
+pub(crate) use predicates::{any_of, compared_operands};
 use scalar::{Function, PinotScalar};
 pub(crate) use scalar::{is_call_of, ordered_argument};
 
@@ -48,7 +52,16 @@ pub(crate) const RESERVED_PREFIX: &str = "pinot_";
 /// By Pinot's own form of a name: lower case, with no underscores.
 static SCALARS: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let free = [time::FREE, json::FREE, text::FREE, numbers::FREE, arrays::FREE].map(|functions| (functions, ""));
-    let reserved = [time::RESERVED, text::RESERVED, numbers::RESERVED, arrays::RESERVED, predicates::RESERVED];
+    let reserved = [
+        time::RESERVED,
+        text::RESERVED,
+        numbers::RESERVED,
+        choices::RESERVED,
+        comparisons::RESERVED,
+        aggregates::extremes::RESERVED,
+        arrays::RESERVED,
+        predicates::RESERVED,
+    ];
     let all = free.into_iter().chain(reserved.map(|functions| (functions, RESERVED_PREFIX)));
     let named = all.flat_map(|(functions, prefix)| {
         functions.iter().flat_map(move |function| function.names.iter().map(move |name| (function, *name, prefix)))

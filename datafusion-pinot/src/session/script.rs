@@ -13,7 +13,7 @@ use crate::dialect::{Options, with_hint};
 /// The statements of some SQL text. Each is parsed when it is asked for, so those before a bad one still run.
 ///
 /// The `?` placeholders of each statement become `$1`, `$2` and so on. In Pinot's dialect, a `SET` is part of the query
-/// that follows it.
+/// that follows it, or else of the last one.
 pub struct Script {
     text: String,
     tokens: std::vec::IntoIter<TokenWithSpan>,
@@ -83,6 +83,15 @@ impl Script {
         }
     }
 
+    /// Takes the rest of the text if it only sets options.
+    fn take_trailing(&mut self, options: &mut Options) {
+        if Options::are_all(self.tokens.as_slice()) {
+            while let Some(mut tokens) = self.next_tokens() {
+                options.take_from(&mut tokens);
+            }
+        }
+    }
+
     fn next_tokens(&mut self) -> Option<Vec<TokenWithSpan>> {
         let first = self.tokens.find(|token| !matches!(token.token, Token::SemiColon | Token::Whitespace(_)))?;
         Some(
@@ -128,9 +137,12 @@ impl Iterator for Script {
                     );
                 }
                 None if tokens.is_empty() => {}
-                None => return Some(parse(tokens, self.syntax).and_then(|statement| options.attach(statement))),
+                None => {
+                    self.take_trailing(&mut options);
+                    return Some(parse(tokens, self.syntax).and_then(|statement| options.attach(statement)));
+                }
             }
         }
-        (!options.is_empty()).then(|| plan_err!("SET holds for one query, which must follow it in the same input"))
+        (!options.is_empty()).then(|| plan_err!("SET holds for one query, which must be in the same input"))
     }
 }

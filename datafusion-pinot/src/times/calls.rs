@@ -15,7 +15,7 @@ use super::scope::Scope;
 use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, zone_of};
 use crate::functions::convert::timestamp_type;
 use crate::functions::time::{in_zone, own_name, shows_a_clock};
-use crate::functions::{RESERVED_PREFIX, is_comparison};
+use crate::functions::{RESERVED_PREFIX, compared_operands};
 
 const HOUR_NANOS: i64 = 3_600_000_000_000;
 
@@ -156,7 +156,10 @@ impl Times<'_> {
         if has_date && (name.ends_with("plus") || name.ends_with("minus")) {
             return plan_err!("Pinot's SQL has no arithmetic on dates: use ago or dateAdd");
         }
-        let is_predicate = is_comparison(call.name()) || name == "in";
+        let operands = compared_operands(call.name());
+        let is_predicate = operands.is_some() || name == "in";
+        let count = operands.unwrap_or(usize::MAX).min(arguments.len());
+        let arguments = &mut arguments[..count];
         let shows_text = call.name().starts_with(RESERVED_PREFIX) && ["cast", "concat"].contains(&name);
         let mut computed = types.iter().zip(&*arguments).filter(|(_, argument)| argument.as_literal().is_none());
         if (is_predicate || shows_text) && computed.any(|(own, _)| zone_of(own).is_some_and(|zone| !is_utc(zone))) {
