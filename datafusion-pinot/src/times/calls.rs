@@ -73,7 +73,7 @@ impl Times<'_> {
         }
         if zone == self.zone {
             return plan_err!(
-                "date_bin would count these bins in UTC, and not in {zone}: use date_trunc, or cast the time to TIMESTAMP"
+                "date_bin would count in UTC, and not in {zone}: use date_trunc, or cast the time to TIMESTAMP"
             );
         }
         for time in &mut call.args[1..] {
@@ -142,8 +142,8 @@ impl Times<'_> {
         Ok(instant.map(|instant| *value = instant).is_some())
     }
 
-    /// The Pinot dialect's operators take a timestamp for its milliseconds, as Pinot does. But Pinot has no dates, bound
-    /// parameters or `AT TIME ZONE`, so those mean what they do in SQL, or are an error.
+    /// The Pinot dialect's operators take a timestamp for its milliseconds, as Pinot does. But Pinot has no dates,
+    /// bound parameters or `AT TIME ZONE`, so those mean what they do in SQL, or are an error.
     fn in_dialect(
         self,
         name: &str,

@@ -1,4 +1,4 @@
-//! Time columns, time zones, time buckets and INT96. Results in a zone are DuckDB's, and Pinot's functions' are Pinot's.
+//! Time columns, time zones, time buckets and INT96. The expected results are DuckDB's or Pinot's.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -155,11 +155,23 @@ async fn a_time_column_is_a_time_wherever_it_stands() {
         ("SELECT COUNT(*) FROM t WHERE ymd < DATE '9999-12-31' AND ns > DATE '0001-01-01'", "4"),
         ("SELECT id FROM t WHERE iso NOT IN (DATE '2024-01-01', DATE '2024-07-01')", "2"),
         ("SELECT secs < now(), CASE ymd WHEN DATE '2024-01-02' THEN 'y' END FROM t WHERE id = 2", "true|y"),
-        ("SELECT CAST(ms AS DATE) a, CAST(ms AS TIMESTAMP) b, to_date(us) FROM t WHERE id = 2", "2024-01-02|2024-01-02T01:00:00|2024-01-02"),
+        (
+            "SELECT CAST(ms AS DATE) a, CAST(ms AS TIMESTAMP) b, to_date(us) FROM t WHERE id = 2",
+            "2024-01-02|2024-01-02T01:00:00|2024-01-02",
+        ),
         ("SELECT CAST(tokyo AS TIMESTAMPTZ), CAST(secs AS TIME) FROM t WHERE id = 1", "2024-01-01T20:00:00Z|20:00:00"),
-        ("SELECT date_trunc('month', ymd), EXTRACT(hour FROM secs), to_char(us, '%F') FROM t WHERE id = 3", "2024-07-01T00:00:00Z|12|2024-07-01"),
-        ("SELECT date_bin('12 hours', fives), COUNT(*) FROM t WHERE id < 2 GROUP BY 1 ORDER BY 1", "2024-01-01T00:00:00Z|1, 2024-01-01T12:00:00Z|1"),
-        ("SELECT CAST(ms AS DATE), COUNT(*) FROM t WHERE id < 2 GROUP BY ROLLUP (CAST(ms AS DATE)) ORDER BY 1", "2024-01-01|2, |2"),
+        (
+            "SELECT date_trunc('month', ymd), EXTRACT(hour FROM secs), to_char(us, '%F') FROM t WHERE id = 3",
+            "2024-07-01T00:00:00Z|12|2024-07-01",
+        ),
+        (
+            "SELECT date_bin('12 hours', fives), COUNT(*) FROM t WHERE id < 2 GROUP BY 1 ORDER BY 1",
+            "2024-01-01T00:00:00Z|1, 2024-01-01T12:00:00Z|1",
+        ),
+        (
+            "SELECT CAST(ms AS DATE), COUNT(*) FROM t WHERE id < 2 GROUP BY ROLLUP (CAST(ms AS DATE)) ORDER BY 1",
+            "2024-01-01|2, |2",
+        ),
         ("WITH c AS (SELECT id, secs AS s FROM t) SELECT id FROM (SELECT * FROM c) x WHERE s > DATE '2024-02-01'", "3"),
         ("SELECT CAST(MAX(ms) AS DATE) FROM t HAVING MIN(ymd) = DATE '2024-01-01'", "2024-07-01"),
         ("SELECT id FROM (SELECT id, lag(ms) OVER (ORDER BY id) p FROM t) WHERE p = DATE '2024-01-01'", "1"),
@@ -174,7 +186,10 @@ async fn a_time_column_is_a_time_wherever_it_stands() {
         ("CREATE VIEW v AS SELECT id, ms FROM t WHERE ms BETWEEN DATE '2024-01-01' AND DATE '2024-01-02'", ""),
         ("SELECT id FROM v WHERE ms > TIMESTAMP '2024-01-01 00:00:00'", "1"),
         ("CREATE TABLE copied AS SELECT CAST(secs AS TIMESTAMP) AS at FROM t WHERE id = 1", ""),
-        ("SELECT CAST(CASE WHEN id = 1 THEN ms ELSE current_date END AS TIMESTAMP) FROM t WHERE id = 1", "2024-01-01T20:00:00"),
+        (
+            "SELECT CAST(CASE WHEN id = 1 THEN ms ELSE current_date END AS TIMESTAMP) FROM t WHERE id = 1",
+            "2024-01-01T20:00:00",
+        ),
         ("PREPARE p(DATE) AS SELECT id FROM t WHERE CAST(secs AS DATE) = $1 AND ms > $1", ""),
         ("EXECUTE p(DATE '2024-01-01')", "1"),
         ("PREPARE untyped AS SELECT id FROM t WHERE ms > $1", ""),
