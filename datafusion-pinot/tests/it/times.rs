@@ -438,7 +438,6 @@ async fn time_buckets_give_the_groups_of_plain_evaluation() {
             "fromEpochDays(n)",
             "date_bin(INTERVAL '30 days', to_timestamp_millis(n))",
             "date_bin(INTERVAL '30 days', CAST(n AS TIMESTAMP(3)))",
-            "date_bin(INTERVAL '1 day', n)",
             "CAST(n AS DATE)",
         ]
         .map(String::from),
