@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, new_null_array};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, UInt32Array, new_null_array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{is_not_null, nullif};
+use datafusion::arrow::compute::{is_not_null, nullif, take};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use pinot_segment::{BLOCK_ROWS, Column, ColumnCursor, DocSet, ErrorKind, PinotType, Rows, SegmentReader, StarTree};
@@ -215,6 +215,15 @@ fn decoded(column: &Column, result: pinot_segment::Result<ArrayRef>) -> Result<A
     }
 }
 
+/// Empties the null rows of lists and maps. Functions such as `array_append` would read the placeholders in them.
+fn without_placeholders(array: ArrayRef) -> Result<ArrayRef> {
+    if array.null_count() == 0 || !array.data_type().is_nested() {
+        return Ok(array);
+    }
+    let rows = UInt32Array::new((0..array.len() as u32).collect(), array.nulls().cloned());
+    Ok(take(&array, &rows, None)?)
+}
+
 /// Some rows of a segment. Each column is decoded at most once, and stays as codes until its values are needed.
 pub(crate) struct Block<'c, 'r> {
     columns: &'c mut SegmentColumns,
@@ -309,7 +318,7 @@ impl<'r> Block<'_, 'r> {
             Input::Stored(stored) => {
                 let read = if stored.has_nulls { ColumnCursor::read } else { ColumnCursor::read_stored };
                 let array = read(&mut stored.cursor, &self.rows, &data_type);
-                decoded(stored.column(), array)?
+                without_placeholders(decoded(stored.column(), array)?)?
             }
         };
         self.rows = self.rows.split_at(array.len()).0;

@@ -58,8 +58,8 @@ async fn a_scan_has_one_partition_for_each_segment_that_pruning_leaves() {
 #[tokio::test]
 async fn a_large_segment_is_split_unless_partitions_are_strict() {
     for (strict, expected) in [(false, "partitions=2"), (true, "partitions=1")] {
-        let mut session = session(PinotCatalog::builder().filesystem(testdata()).with_strict_partitions(strict), false);
-        assert_mentions(&explain_analyze(&mut session, "SELECT SUM(hits) FROM baseballStats").await, &[expected]);
+        let session = session(PinotCatalog::builder().filesystem(testdata()).with_strict_partitions(strict), false);
+        assert_mentions(&explain_analyze(&session, "SELECT SUM(hits) FROM baseballStats").await, &[expected]);
     }
 }
 
@@ -87,7 +87,7 @@ async fn each_kind_of_index_is_used() {
     ] {
         let folder = case(name);
         assert_mentions(
-            &explain_analyze(&mut session(crate::support::builder(&folder, "data"), true), sql).await,
+            &explain_analyze(&session(crate::support::builder(&folder, "data"), true), sql).await,
             &[metric],
         );
     }

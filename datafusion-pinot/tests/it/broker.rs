@@ -90,7 +90,7 @@ async fn pinot_query_joins_with_local_tables() {
     let remote = format!("pinot_query('SELECT n FROM t LIMIT 5', 'url={}')", server.url);
     let sql = format!("SELECT DISTINCT n FROM {remote} JOIN baseballStats ON hits = n");
     assert_eq!(
-        rows(&mut session(PinotCatalog::builder().filesystem(testdata()), true), &sql).await.unwrap(),
+        rows(&session(PinotCatalog::builder().filesystem(testdata()), true), &sql).await.unwrap(),
         [json!([262])]
     );
 }
@@ -141,10 +141,10 @@ async fn a_broker_in_another_zone_is_an_error_until_that_is_stated() {
             let schema = json!({"columnNames": ["t"], "columnDataTypes": ["TIMESTAMP"]});
             ok(&json!({"resultTable": {"dataSchema": schema, "rows": [row]}, "exceptions": []}))
         });
-        let mut session = session(PinotCatalog::builder().filesystem(testdata()), true);
+        let session = session(PinotCatalog::builder().filesystem(testdata()), true);
         let sql =
             |zone| format!("SELECT * FROM pinot_query('SELECT t FROM t', 'time_zone={zone}', 'url={}')", server.url);
-        assert_mentions(&rows(&mut session, &sql("UTC")).await.unwrap_err().to_string(), &["time zone is not UTC"]);
-        assert_eq!(rows(&mut session, &sql("Asia/Tokyo")).await.unwrap(), [json!([1000])]);
+        assert_mentions(&rows(&session, &sql("UTC")).await.unwrap_err().to_string(), &["time zone is not UTC"]);
+        assert_eq!(rows(&session, &sql("Asia/Tokyo")).await.unwrap(), [json!([1000])]);
     }
 }

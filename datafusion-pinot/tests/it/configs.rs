@@ -38,14 +38,14 @@ pub async fn assert_brokers_answers(state: &TempDir, catalog: PinotCatalogBuilde
 pub async fn assert_answers(answers: &[Value], catalog: PinotCatalogBuilder, label: &str) {
     assert!(!answers.is_empty());
     for with_rules in [true, false] {
-        let mut session = session(catalog.clone().with_nulls(Nulls::Defaults).with_virtual_columns(true), with_rules);
+        let session = session(catalog.clone().with_nulls(Nulls::Defaults).with_virtual_columns(true), with_rules);
         for answer in answers {
             let sql = answer["sql"]
                 .as_str()
                 .unwrap()
                 .replace("$segmentName", "\"$segmentName\"")
                 .replace("$docId", "\"$docId\"");
-            let ours = rows(&mut session, &sql).await.unwrap_or_else(|error| panic!("{label}: {sql}: {error}"));
+            let ours = rows(&session, &sql).await.unwrap_or_else(|error| panic!("{label}: {sql}: {error}"));
             assert!(
                 same_rows(&ours, answer["rows"].as_array().unwrap(), Floats::Close),
                 "{label}: {sql}: {:.300}",
@@ -121,8 +121,8 @@ async fn an_upload_with_any_name_belongs_to_its_upsert_table_in_a_deep_store_too
     }
     let sql = r#"SELECT COUNT(*) FROM prices WHERE "$segmentName" = 'orders_0'"#;
     for location in ["server", "deepstore"] {
-        let mut session = session(configured(&state, location).with_virtual_columns(true), true);
-        assert_eq!(value(&mut session, sql).await, json!(50), "{location}");
+        let session = session(configured(&state, location).with_virtual_columns(true), true);
+        assert_eq!(value(&session, sql).await, json!(50), "{location}");
     }
 }
 
@@ -185,7 +185,7 @@ async fn dropped_derived_and_retyped_columns() {
     );
     assert_eq!(value(&mut deep_store, "SELECT COUNT(shelf) FROM stock").await, json!(120), "a default is not NULL");
     assert_eq!(
-        value(&mut session(configured(&state, "server"), true), "SELECT COUNT(origin) FROM stock").await,
+        value(&session(configured(&state, "server"), true), "SELECT COUNT(origin) FROM stock").await,
         json!(120)
     );
 }
@@ -193,7 +193,7 @@ async fn dropped_derived_and_retyped_columns() {
 #[tokio::test]
 async fn a_null_vector_counts_only_if_the_config_makes_the_column_nullable() {
     let folder = case("19-null-vector");
-    let count = async || value(&mut session(configured(&folder, "data"), true), "SELECT COUNT(i) FROM sample").await;
+    let count = async || value(&session(configured(&folder, "data"), true), "SELECT COUNT(i) FROM sample").await;
     assert_eq!(count().await, json!(2));
     edit(folder.path().join("table.json"), |table| table["tableIndexConfig"]["nullHandlingEnabled"] = json!(false));
     assert_eq!(count().await, json!(3));
@@ -221,12 +221,12 @@ async fn upserts_ignore_snapshot_files_and_refuse_what_history_decides() {
 
     let config_alone = builder(&state, "server").with_config(state.path().join("table-realtime.json"));
     assert_mentions(
-        &error(&mut session(config_alone, true), "SELECT 1 FROM prices").await,
+        &error(&session(config_alone, true), "SELECT 1 FROM prices").await,
         &["only its schema has the primary key"],
     );
     edit(state.path().join("table-realtime.json"), |table| table["upsertConfig"]["metadataTTL"] = json!(86_400));
     assert_mentions(
-        &error(&mut session(configured(&state, "server"), true), "SELECT 1 FROM prices").await,
+        &error(&session(configured(&state, "server"), true), "SELECT 1 FROM prices").await,
         &["metadataTTL", "--as-stored"],
     );
 }
@@ -246,7 +246,7 @@ async fn upsert_winners_equal_the_last_row_of_each_key_by_any_kind_of_comparison
             table["segmentsConfig"] = json!({});
         });
         let ours =
-            rows(&mut session(configured(&folder, "data"), true), "SELECT id FROM sample ORDER BY id").await.unwrap();
+            rows(&session(configured(&folder, "data"), true), "SELECT id FROM sample ORDER BY id").await.unwrap();
 
         let mut stored = session(builder(&folder, "data").with_nulls(Nulls::Defaults), false);
         stored
@@ -290,7 +290,7 @@ async fn upserts_over_a_million_rows_take_several_passes_and_keep_the_fast_paths
     let sql = r#"SELECT "$segmentName", COUNT(*), SUM(yearID) FROM t GROUP BY 1"#;
     assert_eq!(
         rows(&mut upserts, sql).await.unwrap(),
-        rows(&mut session(builder(&folder, testdata().to_str().unwrap()), true), expected).await.unwrap()
+        rows(&session(builder(&folder, testdata().to_str().unwrap()), true), expected).await.unwrap()
     );
     assert_mentions(&crate::support::explain_analyze(&mut upserts, sql).await, &["pinot aggregate", "segments=1/11"]);
 }
@@ -298,7 +298,7 @@ async fn upserts_over_a_million_rows_take_several_passes_and_keep_the_fast_paths
 #[tokio::test]
 async fn the_time_boundary_follows_the_push_frequency_and_needs_offline_rows() {
     let state = state("hybrid");
-    let last = value(&mut session(configured(&state, "server"), true), "SELECT MAX(ts) FROM deliveries_OFFLINE")
+    let last = value(&session(configured(&state, "server"), true), "SELECT MAX(ts) FROM deliveries_OFFLINE")
         .await
         .as_i64()
         .unwrap();
@@ -325,7 +325,7 @@ async fn the_time_boundary_follows_the_push_frequency_and_needs_offline_rows() {
 async fn sql_can_name_a_location() {
     let state = state("upsert-partial");
     let path = |name: &str| state.path().join(name).display().to_string();
-    let mut session = session(builder(&state, "server"), true);
+    let session = session(builder(&state, "server"), true);
     let options =
         format!("'config' '{}', 'config2' '{}', 'table' 'baskets'", path("schema.json"), path("table-realtime.json"));
     rows(
@@ -334,19 +334,19 @@ async fn sql_can_name_a_location() {
     )
     .await
     .unwrap();
-    assert_eq!(value(&mut session, "SELECT COUNT(*) FROM b").await, json!(34));
+    assert_eq!(value(&session, "SELECT COUNT(*) FROM b").await, json!(34));
 
     let sql = format!(
         "SELECT MAX(teamID) FROM read_pinot('{}', 'table=baseballStats') WHERE teamid < 'B'",
         testdata().display()
     );
-    assert_eq!(value(&mut session, &sql).await, json!("ATL"));
+    assert_eq!(value(&session, &sql).await, json!("ATL"));
     assert_mentions(
-        &error(&mut session, &format!("SELECT * FROM read_pinot('{}')", path("server"))).await,
+        &error(&session, &format!("SELECT * FROM read_pinot('{}')", path("server"))).await,
         &["is refused"],
     );
     assert_mentions(
-        &error(&mut session, &format!("SELECT * FROM read_pinot('{}', 'colour=red')", path("server"))).await,
+        &error(&session, &format!("SELECT * FROM read_pinot('{}', 'colour=red')", path("server"))).await,
         &["no option \"colour\""],
     );
 }

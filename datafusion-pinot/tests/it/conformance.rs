@@ -75,7 +75,7 @@ async fn run(archive: &Path) -> Vec<String> {
     failures.into_iter().map(|failure| format!("{}: {failure}", archive.file_name().unwrap().display())).collect()
 }
 
-async fn check_rows(session: &mut PinotSession, case: &Value, expected: &[Value]) -> Vec<String> {
+async fn check_rows(session: &PinotSession, case: &Value, expected: &[Value]) -> Vec<String> {
     let table = quoted(case["table"].as_str().unwrap());
     let frame = match session.sql(&format!("SELECT * FROM {table}")).await {
         Ok(frame) => frame,
@@ -132,7 +132,7 @@ async fn check_rows(session: &mut PinotSession, case: &Value, expected: &[Value]
 }
 
 /// The rows of each partition in turn, which is the order of the segments.
-pub async fn stored_order(session: &mut PinotSession, sql: &str) -> datafusion::common::Result<Vec<Value>> {
+pub async fn stored_order(session: &PinotSession, sql: &str) -> datafusion::common::Result<Vec<Value>> {
     let partitions = session.sql(sql).await?.collect_partitioned().await?;
     Ok(partitions.iter().flatten().flat_map(crate::support::batch_rows).collect())
 }

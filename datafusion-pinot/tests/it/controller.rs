@@ -94,8 +94,7 @@ async fn a_snapshot_of_format_version_1_opens() {
     assert_brokers_answers(&state, builder(&state, "server").with_config(&snapshot), "version 1").await;
     fs::remove_dir_all(state.path().join("server/shipments_OFFLINE/shipments_4")).unwrap();
     let failure =
-        error(&mut session(builder(&state, "server").with_config(snapshot), true), "SELECT COUNT(*) FROM shipments")
-            .await;
+        error(&session(builder(&state, "server").with_config(snapshot), true), "SELECT COUNT(*) FROM shipments").await;
     assert_mentions(&failure, &["live segment shipments_4", "none of the locations"]);
 }
 
@@ -127,9 +126,9 @@ async fn a_stale_or_missing_copy_is_downloaded_and_one_that_cannot_be_had_is_an_
     assert_eq!(downloads(&server).len(), 2);
 
     fs::remove_file(state.path().join("deepstore/orders/orders_0")).unwrap();
-    let mut session = session(catalog.with_cache_dir(state.path().join(".other-cache")), true);
+    let session = session(catalog.with_cache_dir(state.path().join(".other-cache")), true);
     for sql in ["SELECT COUNT(*) FROM orders", "SELECT id FROM orders"] {
-        assert_mentions(&error(&mut session, sql).await, &["orders_0", "404"]);
+        assert_mentions(&error(&session, sql).await, &["orders_0", "404"]);
     }
 }
 
@@ -146,9 +145,9 @@ async fn a_remote_table_opens_asynchronously() {
 async fn time_prunes_before_any_download() {
     let state = state("offline");
     let server = controller(&state);
-    let mut session = session(remote(&state, &server), true);
-    assert_eq!(value(&mut session, "SELECT COUNT(*) FROM orders").await, json!(160));
-    rows(&mut session, "SELECT id FROM orders WHERE ts < 1704100000000").await.unwrap();
+    let session = session(remote(&state, &server), true);
+    assert_eq!(value(&session, "SELECT COUNT(*) FROM orders").await, json!(160));
+    rows(&session, "SELECT id FROM orders WHERE ts < 1704100000000").await.unwrap();
     assert_eq!(downloads(&server), ["orders/orders_0"]);
 }
 
@@ -159,7 +158,7 @@ async fn a_segment_with_no_online_replica_is_left_out() {
     let server = controller_with(&state, move |request| {
         request.path.ends_with("/idealstate").then(|| json_reply(ideal.clone()))
     });
-    assert_eq!(value(&mut session(remote(&state, &server), true), "SELECT COUNT(*) FROM orders").await, json!(110));
+    assert_eq!(value(&session(remote(&state, &server), true), "SELECT COUNT(*) FROM orders").await, json!(110));
 }
 
 #[tokio::test]
@@ -168,10 +167,10 @@ async fn a_fixed_time_boundary_overrules_the_computed_one() {
     let fixed = json!({"simpleFields": {"HYBRID_TABLE_TIME_BOUNDARY": "1"}});
     let server =
         controller_with(&state, move |request| request.path.starts_with("/zk/get").then(|| json_reply(fixed.clone())));
-    let mut session = session(builder(&state, "server").controller(&server.url).with_committed_only(true), true);
+    let session = session(builder(&state, "server").controller(&server.url).with_committed_only(true), true);
     assert_eq!(
-        value(&mut session, "SELECT SUM(id) FROM deliveries").await,
-        value(&mut session, "SELECT SUM(id) FROM deliveries_REALTIME").await
+        value(&session, "SELECT SUM(id) FROM deliveries").await,
+        value(&session, "SELECT SUM(id) FROM deliveries_REALTIME").await
     );
 }
 
@@ -188,12 +187,12 @@ async fn passing_failures_are_retried_and_lasting_ones_are_reported() {
 
     let down = Server::start(|_| Reply::Body(503, Vec::new()));
     assert_mentions(
-        &error(&mut session(remote(&state, &down), true), "SELECT 1 FROM orders").await,
+        &error(&session(remote(&state, &down), true), "SELECT 1 FROM orders").await,
         &["/tables", "HTTP 503"],
     );
     assert_eq!(down.requests().len(), 4);
     let locked = Server::start(|_| Reply::Body(401, Vec::new()));
-    assert_mentions(&error(&mut session(remote(&state, &locked), true), "SELECT 1 FROM sales.orders").await, &["401"]);
+    assert_mentions(&error(&session(remote(&state, &locked), true), "SELECT 1 FROM sales.orders").await, &["401"]);
 }
 
 #[tokio::test]
@@ -233,7 +232,7 @@ async fn credentials_go_to_the_controller_and_to_no_other_host_or_message() {
         .create_physical_plan()
         .await
         .unwrap();
-    let failure = error(&mut session(catalog("//ann:wrong-secret@"), true), "SELECT 1 FROM orders").await;
+    let failure = error(&session(catalog("//ann:wrong-secret@"), true), "SELECT 1 FROM orders").await;
     assert_mentions(&failure, &["HTTP 401"]);
     assert!(!format!("{failure} {plan:?} {:?}", catalog("//ann:secret@").build()).contains("secret"));
 }
@@ -284,7 +283,7 @@ async fn consuming_rows_come_from_the_broker_whole_or_not_at_all() {
             .all(|request| request.headers.contains("bearer abc") && request.body.contains("skipUpsert=true"))
     );
 
-    let failure = error(&mut session(catalog.with_broker(&lossy.url), true), "SELECT COUNT(*) FROM sales").await;
+    let failure = error(&session(catalog.with_broker(&lossy.url), true), "SELECT COUNT(*) FROM sales").await;
     assert_mentions(&failure, &["consuming rows", "the broker sent", "--committed-only"]);
 }
 
@@ -293,14 +292,14 @@ async fn a_statement_looks_at_its_table_once() {
     let state = state("offline");
     let server = controller(&state);
     let looks = || server.requests().iter().filter(|request| request.path.ends_with("/schema")).count();
-    let mut session = session(remote(&state, &server), true);
+    let session = session(remote(&state, &server), true);
     let join = "SELECT COUNT(*) FROM (SELECT * FROM v UNION ALL SELECT * FROM v)";
-    rows(&mut session, "CREATE VIEW v AS SELECT * FROM orders").await.unwrap();
+    rows(&session, "CREATE VIEW v AS SELECT * FROM orders").await.unwrap();
     assert_eq!(looks(), 1);
-    value(&mut session, join).await;
+    value(&session, join).await;
     assert_eq!(looks(), 2);
     let both = "SELECT COUNT(*) FROM v JOIN orders USING (id)";
-    value(&mut session, both).await;
+    value(&session, both).await;
     assert_eq!(looks(), 3);
     session.sql(both).await.unwrap().collect().await.unwrap();
     assert_eq!(looks(), 4);

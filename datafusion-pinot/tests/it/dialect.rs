@@ -42,7 +42,7 @@ fn sort_key(value: &Value) -> String {
     }
 }
 
-async fn check(session: &mut PinotSession, answers: &Path, checks_order: bool) {
+async fn check(session: &PinotSession, answers: &Path, checks_order: bool) {
     let (text, mut failures) = (std::fs::read_to_string(answers).unwrap(), Vec::new());
     assert!(!text.is_empty());
     for mut answer in text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
@@ -76,8 +76,8 @@ async fn the_dialect_gives_pinots_answers() {
     }
     let folder = testdata().join("dialect");
     for (answers, with_rules) in [("pinot", true), ("pinot", false), ("both", true), ("both", false)] {
-        let mut session = open(&folder, Dialect::Pinot, Nulls::Null, with_rules);
-        check(&mut session, &folder.join(answers).with_extension("jsonl"), true).await;
+        let session = open(&folder, Dialect::Pinot, Nulls::Null, with_rules);
+        check(&session, &folder.join(answers).with_extension("jsonl"), true).await;
     }
 }
 
@@ -89,7 +89,7 @@ async fn functions_with_free_names_give_pinots_answers_in_the_default_dialect() 
 
 #[tokio::test]
 async fn what_cannot_be_answered_is_an_error_that_names_it() {
-    let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    let session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
     for (sql, cause) in [
         ("SELECT id FROM t WHERE TEXT_MATCH(s, 'a')", "text_match"),
         ("SELECT ST_Point(d, d) FROM t", "st_point"),
@@ -116,15 +116,15 @@ async fn what_cannot_be_answered_is_an_error_that_names_it() {
         ("SELECT upper(grp) FROM t GROUP BY grp", "GROUP BY"),
         ("SELECT COUNT(*) FROM t HAVING COUNT(*) > 99", "HAVING"),
     ] {
-        assert_mentions(&error(&mut session, sql).await, &[cause]);
+        assert_mentions(&error(&session, sql).await, &[cause]);
     }
 }
 
 #[tokio::test]
 async fn the_default_dialect_keeps_its_meanings_and_points_to_the_other() {
-    let mut session = open(&testdata().join("dialect"), Dialect::DataFusion, Nulls::Null, true);
+    let session = open(&testdata().join("dialect"), Dialect::DataFusion, Nulls::Null, true);
     let sql = "SELECT 7 / 2, substr('abc', 1, 1), arrow_typeof(datetrunc('day', ts)) LIKE 'Timestamp%' FROM t LIMIT 1";
-    assert_eq!(rows(&mut session, sql).await.unwrap(), [json!([3, "a", 1])]);
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!([3, "a", 1])]);
     for sql in [
         "SELECT id FROM t WHERE tags = 'x'",
         "SELECT id, id FROM t",
@@ -132,18 +132,18 @@ async fn the_default_dialect_keeps_its_meanings_and_points_to_the_other() {
         "SET enableNullHandling=true",
         "SELECT id FROM t OPTION(timeoutMs=1)",
     ] {
-        assert_mentions(&error(&mut session, sql).await, &["--dialect pinot"]);
+        assert_mentions(&error(&session, sql).await, &["--dialect pinot"]);
     }
-    assert!(!error(&mut session, "SELECT nothing FROM t").await.contains("dialect"));
+    assert!(!error(&session, "SELECT nothing FROM t").await.contains("dialect"));
 }
 
 #[tokio::test]
 async fn the_dialect_keeps_pushdowns_and_names_outputs_as_pinot_does() -> Result<()> {
-    let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    let session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
     let sql = r#"SELECT tags, SUM("I"), COUNT(*) AS Total, tags FROM t WHERE ints > 1 AND s LIKE 'a%' GROUP BY tags"#;
-    let plan = explain_analyze(&mut session, sql).await;
+    let plan = explain_analyze(&session, sql).await;
     assert!(plan.contains("pinot aggregate") && !plan.contains("Unnest") && !plan.contains("FilterExec"), "{plan}");
-    let result: Vec<RecordBatch> = batches(&mut session, sql).await?;
+    let result: Vec<RecordBatch> = batches(&session, sql).await?;
     let names: Vec<_> = result[0].schema_ref().fields().iter().map(|field| field.name()).collect();
     assert_eq!(names, ["tags", "sum(I)", "Total", "tags_2"]);
     Ok(())
@@ -151,12 +151,12 @@ async fn the_dialect_keeps_pushdowns_and_names_outputs_as_pinot_does() -> Result
 
 #[tokio::test]
 async fn views_and_subqueries_keep_their_own_names_and_nulls() -> Result<()> {
-    let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
-    batches(&mut session, "CREATE VIEW v AS SELECT id, n FROM t WHERE n IS NULL").await?;
-    assert_eq!(rows(&mut session, "SELECT id FROM v ORDER BY id LIMIT 2").await?, [json!([0]), json!([3])]);
+    let session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    batches(&session, "CREATE VIEW v AS SELECT id, n FROM t WHERE n IS NULL").await?;
+    assert_eq!(rows(&session, "SELECT id FROM v ORDER BY id LIMIT 2").await?, [json!([0]), json!([3])]);
     let sql = "SELECT grp, COUNT(*) AS id FROM t GROUP BY grp HAVING grp IN (SELECT grp FROM t WHERE id = 1)";
-    assert_eq!(rows(&mut session, sql).await?, [json!(["b", 4])]);
-    assert_eq!(rows(&mut session, "SELECT id FROM t WHERE (grp, l) = ('b', -5)").await?, [json!([1])]);
+    assert_eq!(rows(&session, sql).await?, [json!(["b", 4])]);
+    assert_eq!(rows(&session, "SELECT id FROM t WHERE (grp, l) = ('b', -5)").await?, [json!([1])]);
     Ok(())
 }
 
@@ -193,7 +193,7 @@ async fn compare_paths(name: &str) -> String {
             }));
     }
     for sql in &queries {
-        let [mut fast, mut plain] = [rows(&mut fast, sql).await.unwrap(), rows(&mut plain, sql).await.unwrap()];
+        let [mut fast, mut plain] = [rows(&fast, sql).await.unwrap(), rows(&plain, sql).await.unwrap()];
         [&mut fast, &mut plain].into_iter().for_each(|rows| rows.sort_by_cached_key(sort_key));
         assert!(fast == plain, "{sql}");
     }
@@ -211,8 +211,8 @@ async fn the_json_index_gives_what_parsing_does() {
     assert!(queries.len() > 10);
     for sql in queries.into_iter().flat_map(|sql| [sql.to_owned(), sql.replacen("JSON_MATCH", "NOT JSON_MATCH", 1)]) {
         let parsed = sql.replace("JSON_MATCH(doc", "JSON_MATCH(doc || ''");
-        assert_eq!(rows(&mut session, &sql).await.unwrap(), rows(&mut session, &parsed).await.unwrap(), "{sql}");
-        assert_mentions(&explain_analyze(&mut session, &sql).await, &["json_index_uses=1"]);
+        assert_eq!(rows(&session, &sql).await.unwrap(), rows(&session, &parsed).await.unwrap(), "{sql}");
+        assert_mentions(&explain_analyze(&session, &sql).await, &["json_index_uses=1"]);
     }
 }
 
@@ -251,13 +251,13 @@ async fn json_match_gives_the_indexs_answer_wherever_it_stands() {
         (format!("SELECT x, {lacks} FROM (VALUES (1), (99)) v(x) LEFT JOIN t ON x = id"), json!([[1, 1], [99, 1]])),
     ];
     for (dialect, with_rules) in [(Dialect::DataFusion, true), (Dialect::Pinot, true), (Dialect::Pinot, false)] {
-        let mut session = open(&folder, dialect, Nulls::Null, with_rules);
-        check(&mut session, &folder.join("pinot.jsonl"), true).await;
+        let session = open(&folder, dialect, Nulls::Null, with_rules);
+        check(&session, &folder.join("pinot.jsonl"), true).await;
         for (sql, expected) in &cases {
-            assert_rows(&mut session, sql, expected).await;
+            assert_rows(&session, sql, expected).await;
         }
         let sql = format!("SELECT {matches} FROM (SELECT doc FROM t GROUP BY ROLLUP (doc))");
-        assert_mentions(&error(&mut session, &sql).await, &["JSON index"]);
+        assert_mentions(&error(&session, &sql).await, &["JSON index"]);
     }
 }
 
@@ -270,15 +270,15 @@ async fn json_match_is_an_error_where_a_segment_lacks_an_index_that_has_settings
     config["tableIndexConfig"]["jsonIndexConfigs"] = json!({"raw": {"maxLevels": -1, "excludeArray": false}});
     let file = configs.path().join("table.json");
     std::fs::write(&file, config.to_string()).unwrap();
-    let mut session = session(PinotCatalog::builder().filesystem(folder.join("data")).with_config(file), true);
+    let session = session(PinotCatalog::builder().filesystem(folder.join("data")).with_config(file), true);
     let count = |column| format!(r#"SELECT COUNT(*) FILTER (WHERE JSON_MATCH({column}, '"$" = 10')) FROM t"#);
-    assert_mentions(&error(&mut session, &count("s")).await, &["JSON index of s has settings"]);
+    assert_mentions(&error(&session, &count("s")).await, &["JSON index of s has settings"]);
     for column in ["raw", "s || ''"] {
-        assert_rows(&mut session, &count(column), &json!([[1]])).await;
+        assert_rows(&session, &count(column), &json!([[1]])).await;
     }
 }
 
-async fn assert_rows(session: &mut PinotSession, sql: &str, expected: &Value) {
+async fn assert_rows(session: &PinotSession, sql: &str, expected: &Value) {
     let mut found = rows(session, sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
     found.sort_by_cached_key(sort_key);
     assert_eq!(&Value::from(found), expected, "{sql}");
@@ -288,8 +288,8 @@ async fn assert_rows(session: &mut PinotSession, sql: &str, expected: &Value) {
 #[tokio::test]
 async fn nulls_are_seen_through_subqueries_views_and_joins() -> Result<()> {
     for with_rules in [true, false] {
-        let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, with_rules);
-        batches(&mut session, "CREATE VIEW v AS SELECT id, n AS m FROM t").await?;
+        let session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, with_rules);
+        batches(&session, "CREATE VIEW v AS SELECT id, n AS m FROM t").await?;
         for sql in [
             "SELECT id FROM (SELECT id, n FROM t) WHERE n IS NULL",
             "SELECT id FROM (SELECT id, n + 1 AS m FROM t ORDER BY id LIMIT 99) s WHERE COALESCE(m, -1) = -1",
@@ -305,22 +305,21 @@ async fn nulls_are_seen_through_subqueries_views_and_joins() -> Result<()> {
             "SELECT id FROM v WHERE EXISTS (SELECT 1 FROM t WHERE t.id = v.id AND v.m IS NULL)",
             "SELECT id FROM t WHERE id % 3 = COALESCE((SELECT n FROM t WHERE id = 0), 0)",
         ] {
-            assert_rows(&mut session, sql, &json!([[0], [3], [6], [9]])).await;
+            assert_rows(&session, sql, &json!([[0], [3], [6], [9]])).await;
         }
-        assert_rows(&mut session, "SELECT * FROM v WHERE m IS NULL AND id = 3", &json!([[3, i32::MIN]])).await;
+        assert_rows(&session, "SELECT * FROM v WHERE m IS NULL AND id = 3", &json!([[3, i32::MIN]])).await;
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn queries_that_the_single_stage_engine_cannot_run_keep_their_meanings() -> Result<()> {
-    let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
-    batches(&mut session, "CREATE VIEW v AS SELECT grp FROM t").await?;
+    let session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    batches(&session, "CREATE VIEW v AS SELECT grp FROM t").await?;
     for source in
         ["COUNT(*) FROM t WHERE id IN (SELECT id FROM t)", "2 * RANK() OVER (ORDER BY grp) FROM t", "COUNT(*) FROM v"]
     {
-        let found =
-            rows(&mut session, &format!("SELECT grp, {source} GROUP BY grp ORDER BY grp LIMIT 1 OFFSET 1")).await?;
+        let found = rows(&session, &format!("SELECT grp, {source} GROUP BY grp ORDER BY grp LIMIT 1 OFFSET 1")).await?;
         assert_eq!((found.len(), &found[0][0], found[0][1].as_f64()), (1, &json!("b"), Some(4.0)), "{source}");
     }
     for (sql, expected) in [
@@ -330,27 +329,27 @@ async fn queries_that_the_single_stage_engine_cannot_run_keep_their_meanings() -
         ("SELECT x FROM (SELECT 1 AS x UNION ALL SELECT 1.25) WHERE x < 1.5", json!([[1.25], [1.0]])),
         ("SELECT grp, SUM(id) AS id FROM t GROUP BY grp ORDER BY SUM(id) + 0 LIMIT 1", json!([["a", 18.0]])),
     ] {
-        assert_rows(&mut session, sql, &expected).await;
+        assert_rows(&session, sql, &expected).await;
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn is_distinct_from_binds_tighter_than_and() {
-    let mut session = open(&testdata().join("dialect"), Dialect::DataFusion, Nulls::Null, true);
+    let session = open(&testdata().join("dialect"), Dialect::DataFusion, Nulls::Null, true);
     for (condition, count) in [
         ("b IS DISTINCT FROM true AND id > 5", 5),
         ("b IS DISTINCT FROM (true AND id > 5)", 7),
         ("id > 9 AND NOT b IS NOT DISTINCT FROM true AND id < 11 OR id = 0", 2),
     ] {
-        assert_rows(&mut session, &format!("SELECT COUNT(*) FROM t WHERE {condition}"), &json!([[count]])).await;
+        assert_rows(&session, &format!("SELECT COUNT(*) FROM t WHERE {condition}"), &json!([[count]])).await;
     }
 }
 
 /// The row that the filter excludes would take 4 GB.
 #[tokio::test]
 async fn an_excluded_row_builds_no_long_text() {
-    let mut session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    let session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
     let sql = "SELECT SUM(length(lpad('', i, 'é'))) FROM t WHERE i < 1000 AND length(lpad('', i, 'é')) < 99";
-    assert_rows(&mut session, sql, &json!([[26.0]])).await;
+    assert_rows(&session, sql, &json!([[26.0]])).await;
 }

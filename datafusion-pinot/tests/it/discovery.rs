@@ -18,7 +18,7 @@ fn put_teams(root: &Path, segment: &str) -> PathBuf {
 }
 
 async fn count(catalog: datafusion_pinot::PinotCatalogBuilder, table: &str) -> i64 {
-    value(&mut session(catalog, true), &format!("SELECT COUNT(*) FROM {table}")).await.as_i64().unwrap()
+    value(&session(catalog, true), &format!("SELECT COUNT(*) FROM {table}")).await.as_i64().unwrap()
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn a_refusal_names_its_cause_and_flag_and_affects_one_table() {
     for location in ["server", "deepstore"] {
         let catalog = builder(&hybrid, location).with_append_only(true);
         assert_mentions(
-            &error(&mut session(catalog.clone(), true), "SELECT * FROM deliveries").await,
+            &error(&session(catalog.clone(), true), "SELECT * FROM deliveries").await,
             &["overlap", "deliveries_OFFLINE"],
         );
         let halves =
@@ -106,7 +106,7 @@ async fn a_refusal_names_its_cause_and_flag_and_affects_one_table() {
     let upserts = case("23-superseded");
     let catalog = builder(&upserts, "data").with_append_only(true);
     assert_mentions(
-        &error(&mut session(catalog.clone(), true), "SELECT * FROM sample").await,
+        &error(&session(catalog.clone(), true), "SELECT * FROM sample").await,
         &["has upserts", "--config"],
     );
     assert_eq!(count(catalog.with_as_stored(true), "sample").await, 2);
@@ -121,7 +121,7 @@ async fn signs_of_replaced_or_absent_segments_refuse_a_table() {
         let table = offline.path().join("server/orders_OFFLINE");
         copy_folder(&table.join("orders_0"), &table.join(added));
         assert_mentions(
-            &error(&mut session(builder(&offline, "server"), true), "SELECT * FROM orders").await,
+            &error(&session(builder(&offline, "server"), true), "SELECT * FROM orders").await,
             &[cause, "--controller"],
         );
     }
@@ -131,10 +131,10 @@ async fn signs_of_replaced_or_absent_segments_refuse_a_table() {
     }
     assert_eq!(count(builder(&root, ""), "pushed").await, 2 * TEAMS);
     put_teams(root.path(), "pushed_OFFLINE/t_1700000999999_0");
-    assert_mentions(&error(&mut session(builder(&root, ""), true), "SELECT * FROM pushed").await, &["two pushes"]);
+    assert_mentions(&error(&session(builder(&root, ""), true), "SELECT * FROM pushed").await, &["two pushes"]);
     put_teams(root.path(), "t_OFFLINE/a");
     fs::write(root.path().join("t_OFFLINE/b.tier"), "cold").unwrap();
-    assert_mentions(&error(&mut session(builder(&root, ""), true), "SELECT * FROM t").await, &["segment b", "--also"]);
+    assert_mentions(&error(&session(builder(&root, ""), true), "SELECT * FROM t").await, &["segment b", "--also"]);
     put_teams(root.path(), ".cold/t_OFFLINE/b");
     assert_eq!(count(builder(&root, "").filesystem(root.path().join(".cold")), "t").await, 2 * TEAMS);
 }
@@ -146,25 +146,25 @@ async fn a_damaged_segment_fails_its_table_and_is_never_skipped() {
     fs::remove_file(put_teams(root.path(), "t_OFFLINE/b").join("v3/metadata.properties")).unwrap();
     put_teams(root.path(), "u_OFFLINE/a");
     fs::write(root.path().join("u_OFFLINE/u_1"), "not an archive").unwrap();
-    let mut session = session(builder(&root, ""), true);
-    assert_mentions(&error(&mut session, "SELECT COUNT(*) FROM t").await, &["b/v3/metadata.properties", "missing"]);
-    assert_mentions(&error(&mut session, "SELECT COUNT(*) FROM u").await, &["u_1", "not a gzip"]);
+    let session = session(builder(&root, ""), true);
+    assert_mentions(&error(&session, "SELECT COUNT(*) FROM t").await, &["b/v3/metadata.properties", "missing"]);
+    assert_mentions(&error(&session, "SELECT COUNT(*) FROM u").await, &["u_1", "not a gzip"]);
 }
 
 #[tokio::test]
 async fn new_segments_and_tables_appear_without_a_restart() {
     let root = TempDir::new().unwrap();
     put_teams(root.path(), "t_OFFLINE/a");
-    let mut session = session(builder(&root, ""), true);
+    let session = session(builder(&root, ""), true);
     session
         .context()
         .register_table("held", Arc::new(PinotTable::open_table(root.path().join("t_OFFLINE")).unwrap()))
         .unwrap();
-    assert_eq!(value(&mut session, "SELECT COUNT(teamName || '') FROM t").await, json!(TEAMS));
+    assert_eq!(value(&session, "SELECT COUNT(teamName || '') FROM t").await, json!(TEAMS));
     put_teams(root.path(), "t_OFFLINE/b");
     put_teams(root.path(), "u_OFFLINE/a");
     for (table, expected) in [("t", 2 * TEAMS), ("held", 2 * TEAMS), ("u", TEAMS)] {
-        assert_eq!(value(&mut session, &format!("SELECT COUNT(teamName || '') FROM {table}")).await, json!(expected));
+        assert_eq!(value(&session, &format!("SELECT COUNT(teamName || '') FROM {table}")).await, json!(expected));
     }
 }
 
@@ -194,9 +194,9 @@ async fn queries_during_reloads_and_refreshes_give_the_whole_table_or_an_error()
             }
         }
     });
-    let mut session = session(builder(&root, ""), true);
+    let session = session(builder(&root, ""), true);
     while !server.is_finished() {
-        match rows(&mut session, "SELECT teamID FROM t").await {
+        match rows(&session, "SELECT teamID FROM t").await {
             Ok(rows) => {
                 assert_eq!(rows.len(), 153);
                 // The server may just have finished.
@@ -210,18 +210,18 @@ async fn queries_during_reloads_and_refreshes_give_the_whole_table_or_an_error()
         }
     }
     server.join().unwrap();
-    assert_eq!(rows(&mut session, "SELECT teamID FROM t").await.unwrap().len(), 153);
+    assert_eq!(rows(&session, "SELECT teamID FROM t").await.unwrap().len(), 153);
 }
 
 #[tokio::test]
 async fn a_segment_that_changes_after_planning_is_an_error_and_then_is_read_afresh() {
     let root = TempDir::new().unwrap();
     let segment = put_teams(root.path(), "t_OFFLINE/a");
-    let mut session = session(builder(&root, ""), true);
+    let session = session(builder(&root, ""), true);
     let plan = session.sql("SELECT teamName FROM t").await.unwrap().create_physical_plan().await.unwrap();
     fs::rename(&segment, root.path().join(".old")).unwrap();
     put_teams(root.path(), "t_OFFLINE/a");
     let failure = datafusion::physical_plan::collect(plan, session.context().task_ctx()).await.unwrap_err();
     assert_mentions(&failure.to_string(), &["t_OFFLINE/a/v3", "changed"]);
-    assert_eq!(rows(&mut session, "SELECT teamName FROM t").await.unwrap().len(), 51);
+    assert_eq!(rows(&session, "SELECT teamName FROM t").await.unwrap().len(), 51);
 }

@@ -39,7 +39,7 @@ pub async fn assert_is_table(folder: &Path, catalog: PinotCatalogBuilder) {
     let columns: Vec<_> =
         manifest["schema"].as_array().unwrap().iter().map(|column| column["name"].to_string()).collect();
     let sql = format!("SELECT {} FROM {}", columns.join(", "), manifest["table"]);
-    assert!(exported == sorted(rows(&mut session(catalog, false), &sql).await.unwrap()));
+    assert!(exported == sorted(rows(&session(catalog, false), &sql).await.unwrap()));
     assert_eq!(manifest["rows"], exported.len());
 }
 

@@ -8,24 +8,24 @@ use crate::support::{assert_mentions, builder, copy_folder, error, session, stat
 #[tokio::test(flavor = "multi_thread")]
 async fn inserted_rows_join_the_table_and_a_failure_adds_none() {
     let state = state("offline");
-    let mut session = session(builder(&state, "server"), true);
-    let (count, before) = ("SELECT COUNT(*) FROM orders", value(&mut session, "SELECT COUNT(*) FROM orders").await);
+    let session = session(builder(&state, "server"), true);
+    let (count, before) = ("SELECT COUNT(*) FROM orders", value(&session, "SELECT COUNT(*) FROM orders").await);
     for _ in 0..2 {
-        assert_eq!(value(&mut session, "INSERT INTO orders SELECT * FROM orders LIMIT 7").await, 7);
+        assert_eq!(value(&session, "INSERT INTO orders SELECT * FROM orders LIMIT 7").await, 7);
     }
     let after = json!(before.as_i64().unwrap() + 14);
-    assert_eq!(value(&mut session, count).await, after);
+    assert_eq!(value(&session, count).await, after);
 
-    assert_mentions(&error(&mut session, "INSERT INTO orders (quantity) VALUES (1.5)").await, &["1.5"]);
-    assert_mentions(&error(&mut session, "INSERT OVERWRITE orders SELECT * FROM orders").await, &["--controller"]);
-    assert_eq!(value(&mut session, count).await, after);
+    assert_mentions(&error(&session, "INSERT INTO orders (quantity) VALUES (1.5)").await, &["1.5"]);
+    assert_mentions(&error(&session, "INSERT OVERWRITE orders SELECT * FROM orders").await, &["--controller"]);
+    assert_eq!(value(&session, count).await, after);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_insert_never_changes_a_value() {
     let (folder, dialect) = (tempfile::TempDir::new().unwrap(), testdata().join("dialect"));
     copy_folder(&dialect.join("data"), folder.path());
-    let mut own = session(builder(&folder, ""), true);
+    let own = session(builder(&folder, ""), true);
     for (column, given, cause) in [
         ("ms", "now()", "no unit"),
         ("i", "DATE '2024-01-01'", "no unit"),
@@ -34,11 +34,11 @@ async fn an_insert_never_changes_a_value() {
         ("f", "1e300", "too large"),
         ("price", "12345678901234567890123", "as text"),
     ] {
-        assert_mentions(&error(&mut own, &format!("INSERT INTO t ({column}) VALUES ({given})")).await, &[cause]);
+        assert_mentions(&error(&own, &format!("INSERT INTO t ({column}) VALUES ({given})")).await, &[cause]);
     }
-    let mut pinot = own.with_dialect(Dialect::Pinot);
-    assert_eq!(value(&mut pinot, "INSERT INTO t (id, bin, ints) VALUES (40, 'beef', [1.0, 2.0])").await, 1);
-    assert_eq!(value(&mut pinot, "SELECT ints FROM t WHERE bin = 'beef'").await, json!([1, 2]));
+    let pinot = own.with_dialect(Dialect::Pinot);
+    assert_eq!(value(&pinot, "INSERT INTO t (id, bin, ints) VALUES (40, 'beef', [1.0, 2.0])").await, 1);
+    assert_eq!(value(&pinot, "SELECT ints FROM t WHERE bin = 'beef'").await, json!([1, 2]));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -15,12 +15,12 @@ async fn column_facts_agree_with_a_scan() {
         for facts in &report.columns {
             let (column, table) = (quoted(&facts.column), quoted(&table));
             assert_eq!(
-                value(&mut session, &format!("SELECT COUNT(*) FROM {table} WHERE {column} IS NULL")).await,
+                value(&session, &format!("SELECT COUNT(*) FROM {table} WHERE {column} IS NULL")).await,
                 facts.nulls
             );
             if ["INT", "LONG"].contains(&facts.data_type.as_str()) && !facts.is_multi_value {
                 let sql = format!("SELECT MIN({column})::VARCHAR, MAX({column})::VARCHAR FROM {table}");
-                assert_eq!(rows(&mut session, &sql).await.unwrap(), [json!([facts.min, facts.max])], "{name} {column}");
+                assert_eq!(rows(&session, &sql).await.unwrap(), [json!([facts.min, facts.max])], "{name} {column}");
             }
         }
     }
@@ -28,11 +28,11 @@ async fn column_facts_agree_with_a_scan() {
 
 #[tokio::test]
 async fn sql_gives_the_same_facts() {
-    let mut session = session(datafusion_pinot::PinotCatalog::builder().filesystem(testdata()), true);
+    let session = session(datafusion_pinot::PinotCatalog::builder().filesystem(testdata()), true);
     let sql = "SELECT COUNT(*), SUM(visible_rows) FROM pinot_segments('baseballStatsSplit') WHERE left_out IS NULL";
-    assert_eq!(rows(&mut session, sql).await.unwrap(), [json!([4, 97_889])]);
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!([4, 97_889])]);
     let sql = "SELECT data_type, min, max, index_bytes['dictionary'] > 0 FROM pinot_columns(baseballstats) WHERE \"column\" = 'yearID'";
-    assert_eq!(rows(&mut session, sql).await.unwrap(), [json!(["INT", "1871", "2013", 1])]);
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!(["INT", "1871", "2013", 1])]);
 }
 
 #[test]

@@ -47,7 +47,7 @@ static ALLOCATOR: Counting = Counting;
 
 /// The most heap that scanning every column of the first partition takes.
 async fn peak_of_scan(table: &str) -> (usize, isize) {
-    let mut session = session(PinotCatalog::builder().filesystem(testdata()).with_strict_partitions(true), false);
+    let session = session(PinotCatalog::builder().filesystem(testdata()).with_strict_partitions(true), false);
     let plan = session.sql(&format!("SELECT * FROM {table}")).await.unwrap().create_physical_plan().await.unwrap();
     let context = session.context().task_ctx();
     HELD.set((0, 0));
@@ -75,6 +75,6 @@ async fn an_aggregate_that_outgrows_the_memory_pool_hands_back_to_datafusion() {
     let context = SessionContext::new_with_config_rt(config().with_batch_size(1024), runtime);
     let mut limited = session_in(context, catalog.clone(), true);
     let sql = "SELECT COUNT(*), SUM(h * h) FROM (SELECT playerID, yearID, teamID, SUM(hits) h FROM baseballStatsSplit GROUP BY 1, 2, 3)";
-    assert_eq!(rows(&mut limited, sql).await.unwrap(), rows(&mut session(catalog, false), sql).await.unwrap());
+    assert_eq!(rows(&mut limited, sql).await.unwrap(), rows(&session(catalog, false), sql).await.unwrap());
     assert_mentions(&explain_analyze(&mut limited, sql).await, &["handed_back=1"]);
 }

@@ -100,14 +100,14 @@ async fn s3_prunes_from_remembered_metadata_and_notices_a_new_version() {
     let state = state("offline");
     let (table, (endpoint, archives)) = (upload(&state, "pruning").join("orders"), relay(0));
     let catalog = s3(&state, "pruning", &endpoint).with_cache_size(1);
-    assert_eq!(value(&mut session(catalog.clone(), true), "SELECT COUNT(*) FROM orders").await, json!(160));
+    assert_eq!(value(&session(catalog.clone(), true), "SELECT COUNT(*) FROM orders").await, json!(160));
     assert_eq!(archives.swap(0, Ordering::Relaxed), 3);
-    rows(&mut session(catalog.clone(), true), "SELECT id FROM orders WHERE ts < 1704100000000").await.unwrap();
+    rows(&session(catalog.clone(), true), "SELECT id FROM orders WHERE ts < 1704100000000").await.unwrap();
     assert_eq!(archives.load(Ordering::Relaxed), 1, "only the segment that may match is fetched again");
 
     fs::write(table.join("orders_1"), "no longer an archive").unwrap();
     assert_mentions(
-        &error(&mut session(catalog, true), "SELECT COUNT(*) FROM orders").await,
+        &error(&session(catalog, true), "SELECT COUNT(*) FROM orders").await,
         &["s3://pruning/deep store/orders/orders_1", "not a gzip"],
     );
 }
@@ -152,7 +152,7 @@ async fn one_archive_opens_from_a_plain_web_server() {
     });
     let catalog = |url: String| PinotCatalog::builder().filesystem(url).with_cache_dir(state.path().join(".cache"));
     assert_eq!(
-        rows(&mut session(catalog(format!("{}/files/a.tar.gz", server.url)), true), "SELECT id FROM orders")
+        rows(&session(catalog(format!("{}/files/a.tar.gz", server.url)), true), "SELECT id FROM orders")
             .await
             .unwrap()
             .len(),

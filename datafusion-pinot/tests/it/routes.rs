@@ -193,3 +193,11 @@ async fn threads_share_a_session() {
     let answers = futures::future::try_join_all((1990..2010).map(ask)).await.unwrap();
     assert_eq!(answers, (1990..2010).map(Value::from).collect::<Vec<_>>());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_null_list_holds_no_placeholder() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    let sql = "SELECT array_append(tags, 'x'), array_prepend(1, ints) FROM t WHERE id IN (3, 4) ORDER BY id";
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!([["w", "x"], [1]]), json!([["x"], [1, 4, 6, 8]])]);
+}

@@ -19,7 +19,7 @@ fn edit_metadata(segment: &Path, from: &str, to: &str) {
 #[tokio::test]
 async fn each_pinot_type_has_its_arrow_type() {
     let folder = case("matrix-1.5.1");
-    let mut session = session(builder(&folder, "data"), true);
+    let session = session(builder(&folder, "data"), true);
     for (column, expected) in [
         ("boolean_dict", "Boolean"),
         ("float_dict", "Float32"),
@@ -29,11 +29,11 @@ async fn each_pinot_type_has_its_arrow_type() {
         ("long_mv_dict", "List(Int64)"),
     ] {
         assert_eq!(
-            value(&mut session, &format!("SELECT arrow_typeof({column}) FROM sample LIMIT 1")).await,
+            value(&session, &format!("SELECT arrow_typeof({column}) FROM sample LIMIT 1")).await,
             json!(expected)
         );
     }
-    assert_eq!(value(&mut session, "SELECT map_raw['oi'] FROM sample WHERE id = 3").await, json!("sf"));
+    assert_eq!(value(&session, "SELECT map_raw['oi'] FROM sample WHERE id = 3").await, json!("sf"));
 }
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn float_extremes_put_nan_last_in_groups_too() {
     let folder = case("12-special-floats-0.12.1");
     let sql = "SELECT MIN(d), MAX(d), MIN(d_raw), MAX(d_raw), MAX(d - 'inf'::DOUBLE) FILTER (WHERE id > 0) FROM sample GROUP BY id / 10";
     assert_eq!(
-        rows(&mut session(builder(&folder, "data"), true), sql).await.unwrap(),
+        rows(&session(builder(&folder, "data"), true), sql).await.unwrap(),
         [json!([-0.0, "NaN", -0.0, "NaN", "-Infinity"])]
     );
 }
@@ -77,8 +77,8 @@ async fn a_decimal_that_does_not_fit_is_an_error_that_names_the_option() {
 async fn null_rows_show_null_or_their_placeholder() {
     let folder = case("19-null-vector");
     for (nulls, expected) in [(Nulls::Null, 2), (Nulls::Defaults, 3)] {
-        let mut session = session(builder(&folder, "data").with_nulls(nulls), true);
-        assert_eq!(value(&mut session, "SELECT COUNT(i) FROM sample").await, json!(expected));
+        let session = session(builder(&folder, "data").with_nulls(nulls), true);
+        assert_eq!(value(&session, "SELECT COUNT(i) FROM sample").await, json!(expected));
     }
 }
 
@@ -86,7 +86,7 @@ async fn null_rows_show_null_or_their_placeholder() {
 async fn a_column_that_a_segment_lacks_is_null_or_an_error() {
     let folder = case("22-added-column-missing");
     let table = builder(&folder, "data").build().unwrap().only_table().unwrap();
-    let all = rows(&mut session(builder(&folder, "data"), true), "SELECT * FROM sample ORDER BY id").await.unwrap();
+    let all = rows(&session(builder(&folder, "data"), true), "SELECT * FROM sample ORDER BY id").await.unwrap();
     assert_eq!((table.num_segments(), all.len()), (2, 2));
     assert!(all.iter().all(|row| row.as_array().unwrap().contains(&json!(null))));
     let mut defaults = session(builder(&folder, "data").with_nulls(Nulls::Defaults), true);
@@ -105,12 +105,12 @@ async fn an_unknown_or_changed_type_fails_that_column_alone() {
             "column.id.dataType = INT",
             &format!("column.id.dataType = {data_type}"),
         );
-        let mut session = session(builder(&folder, "data"), true);
+        let session = session(builder(&folder, "data"), true);
         for sql in ["SELECT id FROM sample", "SELECT MAX(id) FROM sample", "SELECT COUNT(*) FROM sample WHERE id = 99"]
         {
-            assert_mentions(&error(&mut session, sql).await, &["column \"id\"", cause]);
+            assert_mentions(&error(&session, sql).await, &["column \"id\"", cause]);
         }
-        assert_eq!(rows(&mut session, "SELECT * EXCLUDE id FROM sample").await.unwrap().len(), 6);
+        assert_eq!(rows(&session, "SELECT * EXCLUDE id FROM sample").await.unwrap().len(), 6);
     }
 }
 
@@ -118,27 +118,27 @@ async fn an_unknown_or_changed_type_fails_that_column_alone() {
 async fn virtual_columns_are_behind_an_option() {
     let folder = case("25-archive-codecs");
     let sql = r#"SELECT "$segmentName", MAX("$docId") FROM sample WHERE "$segmentName" <> 'sample_1' AND "$docId" < 3 GROUP BY 1 ORDER BY 1"#;
-    assert_mentions(&error(&mut session(builder(&folder, "data"), true), sql).await, &["No field named"]);
-    let mut session = session(builder(&folder, "data").with_virtual_columns(true), true);
-    assert_eq!(rows(&mut session, sql).await.unwrap(), [json!(["sample_0", 2]), json!(["sample_2", 2])]);
+    assert_mentions(&error(&session(builder(&folder, "data"), true), sql).await, &["No field named"]);
+    let session = session(builder(&folder, "data").with_virtual_columns(true), true);
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!(["sample_0", 2]), json!(["sample_2", 2])]);
 }
 
 #[tokio::test]
 async fn an_entry_that_no_selected_row_has_raises_no_error() {
     let folder = case("long-segment");
-    let mut session = session(builder(&folder, "data"), true);
-    assert_eq!(value(&mut session, "SELECT COUNT(*) FROM sample WHERE id <> 0 AND 10 / id > 1").await, json!(5));
+    let session = session(builder(&folder, "data"), true);
+    assert_eq!(value(&session, "SELECT COUNT(*) FROM sample WHERE id <> 0 AND 10 / id > 1").await, json!(5));
     assert_eq!(
-        batches(&mut session, "SELECT 10 / id, SUM(7 / id) FROM sample WHERE id > 0 GROUP BY 1").await.unwrap()[0]
+        batches(&session, "SELECT 10 / id, SUM(7 / id) FROM sample WHERE id > 0 GROUP BY 1").await.unwrap()[0]
             .num_rows(),
         6
     );
-    assert_mentions(&error(&mut session, "SELECT COUNT(*) FROM sample WHERE 10 / id > 1").await, &["Divide by zero"]);
+    assert_mentions(&error(&session, "SELECT COUNT(*) FROM sample WHERE 10 / id > 1").await, &["Divide by zero"]);
 }
 
 #[tokio::test]
 async fn a_sum_of_integers_is_exact_or_an_error() {
-    let mut session = session(datafusion_pinot::PinotCatalog::builder().filesystem(crate::support::testdata()), true);
+    let session = session(datafusion_pinot::PinotCatalog::builder().filesystem(crate::support::testdata()), true);
     let rows = "(SELECT yearID AS y, SUM(hits) AS hits FROM baseballStatsSplit GROUP BY 1)";
     for (query, hits) in [
         ("SELECT SUM(TERM) FROM baseballStatsSplit", 3_692_601),
@@ -155,11 +155,11 @@ async fn a_sum_of_integers_is_exact_or_an_error() {
         ),
     ] {
         let sum = |factor: i64| query.replace("TERM", &format!("hits::BIGINT * {factor}")).replace("YEARS", rows);
-        assert_eq!(value(&mut session, &sum(2_000_000_000_001)).await, hits * 2_000_000_000_001_i64, "{query}");
-        assert_mentions(&error(&mut session, &sum(3_000_000_000_000)).await, &["overflows a LONG"]);
+        assert_eq!(value(&session, &sum(2_000_000_000_001)).await, hits * 2_000_000_000_001_i64, "{query}");
+        assert_mentions(&error(&session, &sum(3_000_000_000_000)).await, &["overflows a LONG"]);
     }
     let frames = "SELECT SUM(v) OVER (ORDER BY k ROWS 1 PRECEDING) FROM (VALUES (1, 5), (2, NULL), (3, NULL), (4, 7)) AS t(k, v)";
     for (row, expected) in [json!(5), json!(5), json!(null), json!(7)].into_iter().enumerate() {
-        assert_eq!(value(&mut session, &format!("{frames} ORDER BY k LIMIT 1 OFFSET {row}")).await, expected);
+        assert_eq!(value(&session, &format!("{frames} ORDER BY k LIMIT 1 OFFSET {row}")).await, expected);
     }
 }
