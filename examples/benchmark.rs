@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 #[tokio::main]
 async fn main() -> datafusion::error::Result<()> {
-    let mut engines = suite::Engines::new().await?;
+    let engines = suite::Engines::new().await?;
     let mut product = 1.0;
     println!("| Query | Segments, ms | Parquet, ms | Speed-up |\n|---|---|---|---|");
     for (name, sql) in suite::QUERIES {
         let (mut times, mut rows, started) = ([Vec::new(), Vec::new()], [0; 2], Instant::now());
         // The engines take turns, so that both meet the same noise.
         while times[0].len() < 5 || started.elapsed() < Duration::from_secs(1) {
-            for (engine, (_, session)) in engines.sessions.iter_mut().enumerate() {
+            for (engine, (_, session)) in engines.sessions.iter().enumerate() {
                 let start = Instant::now();
                 rows[engine] = suite::run(session, sql).await?;
                 times[engine].push(start.elapsed());

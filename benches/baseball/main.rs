@@ -7,10 +7,10 @@ use criterion::{Criterion, criterion_group, criterion_main};
 
 fn queries(criterion: &mut Criterion) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let mut engines = runtime.block_on(suite::Engines::new()).unwrap();
+    let engines = runtime.block_on(suite::Engines::new()).unwrap();
     for (name, sql) in suite::QUERIES {
         let mut group = criterion.benchmark_group(name);
-        for (engine, session) in &mut engines.sessions {
+        for (engine, session) in &engines.sessions {
             group.bench_function(*engine, |bencher| {
                 bencher.iter(|| runtime.block_on(suite::run(session, sql)).unwrap())
             });

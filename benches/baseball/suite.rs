@@ -46,7 +46,7 @@ impl Engines {
 }
 
 /// Parses, plans and runs `sql`, and gives the number of rows.
-pub async fn run(session: &mut PinotSession, sql: &str) -> Result<usize> {
+pub async fn run(session: &PinotSession, sql: &str) -> Result<usize> {
     let mut rows = 0;
     for statement in DFParser::parse_sql(sql)? {
         rows = session

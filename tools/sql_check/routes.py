@@ -57,10 +57,7 @@ def all_settings(route: str) -> list[Settings]:
 
 
 def can_answer(route: str, query: Query) -> bool:
-    if route == "export":
-        return query.export is not None
-    # Pinot's functions come with the rules.
-    return route != "no-rules" or "json" not in query.features
+    return route != "export" or query.export is not None
 
 
 def choose(random: Random, routes: list[str], query: Query) -> Settings | None:

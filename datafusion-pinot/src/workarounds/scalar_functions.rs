@@ -1,13 +1,14 @@
 //! Calls of DataFusion's scalar functions that it computes or simplifies wrongly.
 
 use datafusion::arrow::array::Array;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::functions::core::nullif::NullIfFunc;
 use datafusion::functions::core::nvl::NVLFunc;
 use datafusion::functions::core::nvl2::NVL2Func;
+use datafusion::functions::datetime::date_bin::DateBinFunc;
 use datafusion::functions::datetime::date_part::DatePartFunc;
 use datafusion::functions::datetime::date_trunc::DateTruncFunc;
 use datafusion::functions::datetime::to_char::ToCharFunc;
@@ -16,7 +17,7 @@ use datafusion::functions::math::log::LogFunc;
 use datafusion::functions::math::power::PowerFunc;
 use datafusion::functions_nested::array_has::{ArrayHas, ArrayHasAll, ArrayHasAny};
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, cast, when};
 
 use super::expressions::{Place, constant_value, is_constant};
 use super::opaque::{barrier, is_hidden, opaque};
@@ -29,7 +30,7 @@ fn is_call_of<F: ScalarUDFImpl>(expr: &Expr) -> bool {
 
 /// What takes the place of `call`, if anything must.
 pub(super) fn mend(call: &ScalarFunction, place: Place, schema: &DFSchema) -> Result<Option<Expr>> {
-    let function = call.func.inner();
+    let function = crate::times::unwrapped(&call.func).inner();
     let whole = || Expr::ScalarFunction(call.clone());
     let with_argument = |at: usize, hide: fn(Expr) -> Expr| {
         let mut call = call.clone();
@@ -51,6 +52,11 @@ pub(super) fn mend(call: &ScalarFunction, place: Place, schema: &DFSchema) -> Re
         [unit, time] if function.is::<DateTruncFunc>() && is_text(unit, &["microsecond", "millisecond", "second"]) => {
             let number = constant_value(time).and_then(|time| time.cast_to(&DataType::Int64).ok());
             if matches!(number, Some(ScalarValue::Int64(Some(..0)))) { with_argument(1, barrier) } else { None }
+        }
+        // It counts in nanoseconds, and gives NULL for a time that those cannot hold. A cast fails instead.
+        [_, time, ..] if function.is::<DateBinFunc>() && is_local_and_coarse(&time.get_type(schema)?) => {
+            let binned = with_argument(1, |time| cast(time, DataType::Timestamp(TimeUnit::Nanosecond, None)));
+            binned.zip(time.get_type(schema).ok()).map(|(binned, data_type)| cast(binned, data_type))
         }
         // A constant time gets the first row's format (apache/datafusion#25700).
         [time, format] if function.is::<ToCharFunc>() && is_constant(time) && !is_constant(format) => {
@@ -84,6 +90,10 @@ pub(super) fn mend(call: &ScalarFunction, place: Place, schema: &DFSchema) -> Re
         }
         _ => None,
     })
+}
+
+fn is_local_and_coarse(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(unit, None) if *unit != TimeUnit::Nanosecond)
 }
 
 fn is_text(expr: &Expr, choices: &[&str]) -> bool {

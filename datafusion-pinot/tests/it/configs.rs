@@ -104,9 +104,9 @@ async fn a_segments_name_may_start_with_an_underscore() {
 async fn configs_hold_under_both_names_of_a_folder_and_a_stray_one_is_an_error() {
     let state = state("evolved");
     copy_folder(&state.path().join("deepstore/stock"), &state.path().join("backup"));
-    let mut both = session(configured(&state, "backup"), true);
+    let both = session(configured(&state, "backup"), true);
     for table in ["stock", "backup"] {
-        assert_eq!(value(&mut both, &format!("SELECT COUNT(origin) FROM {table}")).await, json!(120));
+        assert_eq!(value(&both, &format!("SELECT COUNT(origin) FROM {table}")).await, json!(120));
     }
     edit(state.path().join("schema.json"), |schema| schema["schemaName"] = json!("stok"));
     assert_mentions(&configured(&state, "server").build().unwrap_err().to_string(), &["stok, which is in none"]);
@@ -173,17 +173,17 @@ async fn dropped_derived_and_retyped_columns() {
         table["ingestionConfig"]["transformConfigs"] =
             json!([{"columnName": "origin", "transformFunction": "upper(fruit)"}]);
     });
-    let mut deep_store = session(configured(&state, "deepstore"), true);
-    assert_mentions(&error(&mut deep_store, "SELECT price FROM stock").await, &["No field named price"]);
+    let deep_store = session(configured(&state, "deepstore"), true);
+    assert_mentions(&error(&deep_store, "SELECT price FROM stock").await, &["No field named price"]);
     assert_mentions(
-        &error(&mut deep_store, "SELECT SUM(quantity) FROM stock").await,
+        &error(&deep_store, "SELECT SUM(quantity) FROM stock").await,
         &["stores it as INT", "has it as LONG"],
     );
     assert_mentions(
-        &error(&mut deep_store, "SELECT origin FROM stock").await,
+        &error(&deep_store, "SELECT origin FROM stock").await,
         &["column \"origin\"", "computes it from other columns"],
     );
-    assert_eq!(value(&mut deep_store, "SELECT COUNT(shelf) FROM stock").await, json!(120), "a default is not NULL");
+    assert_eq!(value(&deep_store, "SELECT COUNT(shelf) FROM stock").await, json!(120), "a default is not NULL");
     assert_eq!(
         value(&session(configured(&state, "server"), true), "SELECT COUNT(origin) FROM stock").await,
         json!(120)
@@ -248,7 +248,7 @@ async fn upsert_winners_equal_the_last_row_of_each_key_by_any_kind_of_comparison
         let ours =
             rows(&session(configured(&folder, "data"), true), "SELECT id FROM sample ORDER BY id").await.unwrap();
 
-        let mut stored = session(builder(&folder, "data").with_nulls(Nulls::Defaults), false);
+        let stored = session(builder(&folder, "data").with_nulls(Nulls::Defaults), false);
         stored
             .context()
             .register_table(
@@ -260,7 +260,7 @@ async fn upsert_winners_equal_the_last_row_of_each_key_by_any_kind_of_comparison
         let order: String = comparisons.iter().map(|column| format!("{source}.{column} DESC NULLS LAST, ")).collect();
         let rank = format!("ROW_NUMBER() OVER (PARTITION BY s.{} ORDER BY {order}s.id DESC)", keys.join(", s."));
         let sql = format!("SELECT s.id FROM sample s JOIN nullable n ON s.id = n.id QUALIFY {rank} = 1 ORDER BY 1");
-        assert!(ours.len() > 1 && ours == rows(&mut stored, &sql).await.unwrap(), "{keys:?} by {comparisons:?}");
+        assert!(ours.len() > 1 && ours == rows(&stored, &sql).await.unwrap(), "{keys:?} by {comparisons:?}");
     }
 }
 
@@ -285,14 +285,14 @@ async fn upserts_over_a_million_rows_take_several_passes_and_keep_the_fast_paths
         json!({"tableName": "t", "tableType": "OFFLINE", "upsertConfig": {"comparisonColumn": "yearID"}}).to_string(),
     )
     .unwrap();
-    let mut upserts = session(configured(&folder, "data").with_virtual_columns(true), true);
+    let upserts = session(configured(&folder, "data").with_virtual_columns(true), true);
     let expected = "SELECT 's00', COUNT(*), SUM(y) FROM (SELECT MAX(yearID) y FROM baseballStats GROUP BY playerID)";
     let sql = r#"SELECT "$segmentName", COUNT(*), SUM(yearID) FROM t GROUP BY 1"#;
     assert_eq!(
-        rows(&mut upserts, sql).await.unwrap(),
+        rows(&upserts, sql).await.unwrap(),
         rows(&session(builder(&folder, testdata().to_str().unwrap()), true), expected).await.unwrap()
     );
-    assert_mentions(&crate::support::explain_analyze(&mut upserts, sql).await, &["pinot aggregate", "segments=1/11"]);
+    assert_mentions(&crate::support::explain_analyze(&upserts, sql).await, &["pinot aggregate", "segments=1/11"]);
 }
 
 #[tokio::test]
@@ -305,19 +305,19 @@ async fn the_time_boundary_follows_the_push_frequency_and_needs_offline_rows() {
     edit(state.path().join("table-offline.json"), |table| {
         table["ingestionConfig"]["batchIngestionConfig"]["segmentIngestionFrequency"] = json!("hourly")
     });
-    let mut hourly = session(configured(&state, "server"), true);
+    let hourly = session(configured(&state, "server"), true);
     let halves = format!(
         "SELECT id FROM deliveries_OFFLINE WHERE ts <= {0} UNION ALL SELECT id FROM deliveries_REALTIME WHERE ts > {0} ORDER BY 1",
         last - 3_600_000
     );
     assert_eq!(
-        rows(&mut hourly, "SELECT id FROM deliveries ORDER BY 1").await.unwrap(),
-        rows(&mut hourly, &halves).await.unwrap()
+        rows(&hourly, "SELECT id FROM deliveries ORDER BY 1").await.unwrap(),
+        rows(&hourly, &halves).await.unwrap()
     );
     fs::remove_dir_all(state.path().join("server/deliveries_OFFLINE")).unwrap();
     assert_eq!(
-        value(&mut hourly, "SELECT COUNT(*) FROM deliveries").await,
-        value(&mut hourly, "SELECT COUNT(*) FROM deliveries_REALTIME").await
+        value(&hourly, "SELECT COUNT(*) FROM deliveries").await,
+        value(&hourly, "SELECT COUNT(*) FROM deliveries_REALTIME").await
     );
 }
 
@@ -329,7 +329,7 @@ async fn sql_can_name_a_location() {
     let options =
         format!("'config' '{}', 'config2' '{}', 'table' 'baskets'", path("schema.json"), path("table-realtime.json"));
     rows(
-        &mut session,
+        &session,
         &format!("CREATE EXTERNAL TABLE b STORED AS PINOT LOCATION '{}' OPTIONS ({options})", path("server")),
     )
     .await

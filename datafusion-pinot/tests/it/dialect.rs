@@ -171,7 +171,7 @@ async fn fast_paths_agree_with_plain_datafusion() {
 async fn compare_paths(name: &str) -> String {
     let folder = crate::support::case(name);
     let open = |with_rules| session(crate::support::builder(&folder, "data"), with_rules).with_dialect(Dialect::Pinot);
-    let (mut fast, mut plain) = (open(true), open(false));
+    let (fast, plain) = (open(true), open(false));
     let catalog = crate::support::builder(&folder, "data").build().unwrap();
     let (table, mut queries) = (catalog.table_names().unwrap().remove(0), Vec::new());
     let columns = catalog.inspect(&table).unwrap().columns;
@@ -203,7 +203,7 @@ async fn compare_paths(name: &str) -> String {
 #[tokio::test]
 async fn the_json_index_gives_what_parsing_does() {
     let folder = testdata().join("dialect");
-    let (mut session, queries) = (
+    let (session, queries) = (
         open(&folder, Dialect::DataFusion, Nulls::Null, true),
         std::fs::read_to_string(folder.join("both.sql")).unwrap(),
     );

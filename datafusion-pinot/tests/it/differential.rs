@@ -44,9 +44,9 @@ struct Comparison {
 
 impl Comparison {
     async fn new(catalog: PinotCatalogBuilder, table: &'static str) -> Self {
-        let mut with_rules = session(catalog.clone(), true);
-        let mut without_rules = session(catalog.clone(), false);
-        let copy = batches(&mut without_rules, &format!("SELECT * FROM {table}")).await.unwrap();
+        let with_rules = session(catalog.clone(), true);
+        let without_rules = session(catalog.clone(), false);
+        let copy = batches(&without_rules, &format!("SELECT * FROM {table}")).await.unwrap();
         let data = concat_batches(copy[0].schema_ref(), &copy).unwrap();
 
         let config = SessionConfig::new().set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false);
@@ -75,19 +75,19 @@ impl Comparison {
 
     /// False if the judge has no answer: DataFusion cannot plan every combination of types.
     async fn check(&mut self, query: &Query) -> bool {
-        let Ok(expected) = rows(&mut self.judge, &query.judges_sql("copy")).await else { return false };
+        let Ok(expected) = rows(&self.judge, &query.judges_sql("copy")).await else { return false };
         let overflows = match query.overflows_sql("copy") {
-            Some(sql) => !rows(&mut self.judge, &sql).await.unwrap().is_empty(),
+            Some(sql) => !rows(&self.judge, &sql).await.unwrap().is_empty(),
             None => false,
         };
         let sql = query.sql(self.table);
         let mut answers = vec![
-            ("with rules", rows(&mut self.with_rules, &sql).await),
+            ("with rules", rows(&self.with_rules, &sql).await),
             ("with small thresholds", self.run_and_count_paths(query).await),
         ];
         // DataFusion's own sum wraps around.
         if !overflows {
-            answers.push(("without rules", rows(&mut self.without_rules, &sql).await));
+            answers.push(("without rules", rows(&self.without_rules, &sql).await));
         }
         for (label, answer) in answers {
             match answer {
@@ -160,8 +160,8 @@ impl Series {
     /// Reads the case as an upsert table, which hides all but one row of each `primary_key`.
     async fn on_case_with_hidden_rows(&self, name: &str, primary_key: &[&str]) {
         let folder = case(name);
-        let mut as_stored = session(builder(&folder, "data"), true);
-        let stored = value(&mut as_stored, "SELECT COUNT(*) FROM sample").await.as_u64().unwrap() as usize;
+        let as_stored = session(builder(&folder, "data"), true);
+        let stored = value(&as_stored, "SELECT COUNT(*) FROM sample").await.as_u64().unwrap() as usize;
         let comparison = Comparison::new(with_upserts(&folder, primary_key), "sample").await;
         let visible = comparison.data.num_rows();
         assert!((stored / 10..stored * 9 / 10).contains(&visible), "{visible} of {stored} rows are visible");

@@ -82,13 +82,13 @@ async fn databases_become_schemas() {
 async fn a_refusal_names_its_cause_and_flag_and_affects_one_table() {
     let realtime = state("realtime");
     put_teams(realtime.path(), "server/t_OFFLINE/a");
-    let mut files_alone = session(builder(&realtime, "server"), true);
+    let files_alone = session(builder(&realtime, "server"), true);
     assert_mentions(
-        &error(&mut files_alone, "SELECT * FROM sales").await,
+        &error(&files_alone, "SELECT * FROM sales").await,
         &["\"sales\" is refused", "upserts", "--append-only"],
     );
-    assert_eq!(value(&mut files_alone, "SELECT COUNT(*) FROM t").await, json!(TEAMS));
-    assert!(rows(&mut files_alone, "SHOW TABLES").await.unwrap().iter().any(|row| row[2] == "sales"));
+    assert_eq!(value(&files_alone, "SELECT COUNT(*) FROM t").await, json!(TEAMS));
+    assert!(rows(&files_alone, "SHOW TABLES").await.unwrap().iter().any(|row| row[2] == "sales"));
     assert_eq!(count(builder(&realtime, "server").with_append_only(true), "sales").await, 150);
 
     let hybrid = state("hybrid");

@@ -9,7 +9,7 @@ async fn column_facts_agree_with_a_scan() {
         let folder = case(name);
         let table = read_json(folder.path().join("case.json"))["table"].as_str().unwrap().to_owned();
         let report = builder(&folder, "data").build().unwrap().inspect(&table).unwrap();
-        let (mut session, indexed) =
+        let (session, indexed) =
             (session(builder(&folder, "data"), true), report.columns.iter().map(|column| column.bytes).sum::<u64>());
         assert!(indexed > 0 && indexed < report.bytes);
         for facts in &report.columns {

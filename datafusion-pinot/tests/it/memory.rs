@@ -73,8 +73,8 @@ async fn an_aggregate_that_outgrows_the_memory_pool_hands_back_to_datafusion() {
     let catalog = PinotCatalog::builder().filesystem(testdata());
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(3 << 20))).build_arc().unwrap();
     let context = SessionContext::new_with_config_rt(config().with_batch_size(1024), runtime);
-    let mut limited = session_in(context, catalog.clone(), true);
+    let limited = session_in(context, catalog.clone(), true);
     let sql = "SELECT COUNT(*), SUM(h * h) FROM (SELECT playerID, yearID, teamID, SUM(hits) h FROM baseballStatsSplit GROUP BY 1, 2, 3)";
-    assert_eq!(rows(&mut limited, sql).await.unwrap(), rows(&session(catalog, false), sql).await.unwrap());
-    assert_mentions(&explain_analyze(&mut limited, sql).await, &["handed_back=1"]);
+    assert_eq!(rows(&limited, sql).await.unwrap(), rows(&session(catalog, false), sql).await.unwrap());
+    assert_mentions(&explain_analyze(&limited, sql).await, &["handed_back=1"]);
 }

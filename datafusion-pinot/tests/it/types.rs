@@ -39,8 +39,7 @@ async fn each_pinot_type_has_its_arrow_type() {
 #[tokio::test]
 async fn time_buckets_on_dictionaries_and_raw_values_equal_datafusions() {
     let folder = case("matrix-1.5.1");
-    let (mut with_rules, mut without) =
-        (session(builder(&folder, "data"), true), session(builder(&folder, "data"), false));
+    let (with_rules, without) = (session(builder(&folder, "data"), true), session(builder(&folder, "data"), false));
     for key in [
         "date_trunc('year', timestamp_dict)",
         "date_bin(INTERVAL '90 days', timestamp_lz4_v2)",
@@ -48,7 +47,7 @@ async fn time_buckets_on_dictionaries_and_raw_values_equal_datafusions() {
         "floor(long_lz4_v2 / 1e10)",
     ] {
         let sql = format!("SELECT {key}, COUNT(*), SUM(id) FROM sample GROUP BY 1 ORDER BY 1");
-        assert_eq!(rows(&mut with_rules, &sql).await.unwrap(), rows(&mut without, &sql).await.unwrap(), "{key}");
+        assert_eq!(rows(&with_rules, &sql).await.unwrap(), rows(&without, &sql).await.unwrap(), "{key}");
     }
 }
 
@@ -66,11 +65,11 @@ async fn float_extremes_put_nan_last_in_groups_too() {
 async fn a_decimal_that_does_not_fit_is_an_error_that_names_the_option() {
     let folder = case("13-decimals-1.5.1");
     let catalog = builder(&folder, "data");
-    let mut narrow = session(catalog.clone().with_decimal_type("b", DataType::Decimal128(10, 2)), true);
-    assert_mentions(&error(&mut narrow, "SELECT b FROM sample").await, &["column \"b\"", "0.001", "--decimal-type"]);
-    assert_eq!(value(&mut narrow, "SELECT b FROM sample WHERE id = 2").await, json!({"$decimal": "1000.00"}));
-    let mut text = session(catalog.with_decimal_type("b", DataType::Utf8), true);
-    assert_eq!(value(&mut text, "SELECT b FROM sample WHERE b < '1'").await, json!("0.001"));
+    let narrow = session(catalog.clone().with_decimal_type("b", DataType::Decimal128(10, 2)), true);
+    assert_mentions(&error(&narrow, "SELECT b FROM sample").await, &["column \"b\"", "0.001", "--decimal-type"]);
+    assert_eq!(value(&narrow, "SELECT b FROM sample WHERE id = 2").await, json!({"$decimal": "1000.00"}));
+    let text = session(catalog.with_decimal_type("b", DataType::Utf8), true);
+    assert_eq!(value(&text, "SELECT b FROM sample WHERE b < '1'").await, json!("0.001"));
 }
 
 #[tokio::test]
@@ -89,9 +88,9 @@ async fn a_column_that_a_segment_lacks_is_null_or_an_error() {
     let all = rows(&session(builder(&folder, "data"), true), "SELECT * FROM sample ORDER BY id").await.unwrap();
     assert_eq!((table.num_segments(), all.len()), (2, 2));
     assert!(all.iter().all(|row| row.as_array().unwrap().contains(&json!(null))));
-    let mut defaults = session(builder(&folder, "data").with_nulls(Nulls::Defaults), true);
-    assert_mentions(&error(&mut defaults, "SELECT * FROM sample").await, &["the segment lacks it", "--config"]);
-    assert_eq!(rows(&mut defaults, "SELECT id FROM sample").await.unwrap().len(), 2);
+    let defaults = session(builder(&folder, "data").with_nulls(Nulls::Defaults), true);
+    assert_mentions(&error(&defaults, "SELECT * FROM sample").await, &["the segment lacks it", "--config"]);
+    assert_eq!(rows(&defaults, "SELECT id FROM sample").await.unwrap().len(), 2);
 }
 
 #[tokio::test]
