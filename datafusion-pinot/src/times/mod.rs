@@ -50,7 +50,7 @@ pub(crate) fn register(
     rules: &mut Vec<Arc<dyn AnalyzerRule + Send + Sync>>,
 ) {
     // Once expanded, the Pinot dialect's casts could not be told from SQL's.
-    let place = rules.iter().position(|rule| rule.name() == ExpandFunctions::NAME).unwrap_or(0);
+    let place = rules.iter().position(|rule| rule.name() == ExpandFunctions.name()).unwrap_or(0);
     rules.insert(place, Arc::new(rule::ResolveTimes));
     planning::register(state, builder);
 }
