@@ -2,8 +2,8 @@
 
     dialect_check.py BINARY [QUERIES] [SEED] [FLAG...]
 
-Each FLAG, such as `--no-rules`, goes to the binary. Other rows than Pinot's, a panic or an internal error fail the check.
-A clear error does not, but each kind is counted.
+Each FLAG, such as `--no-rules`, goes to the binary. Other rows than Pinot's, a panic or an internal error fail the
+check. A clear error does not, but each kind is counted.
 """
 
 import json

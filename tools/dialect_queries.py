@@ -1,6 +1,6 @@
 """The table and the random queries of `dialect_check.py`.
 
-No query has an answer that depends on the order of rows, and none has a group of -0.0, which Pinot keeps apart from 0.0.
+No query groups or sorts by -0.0, which Pinot keeps apart from 0.0.
 """
 
 import json
@@ -35,7 +35,27 @@ TABLE = {
 }
 
 TEXTS = ["", "a", "abc", "ABC", "abc\n", "a\r\n", "é", "É", "a b", "a-1", "10", "a\nb", "[a]", "ab\u2028", "a:l", "aab"]
-ATOMS = ["a", "b", "A", "é", "É", "1", " ", "-", ".", ".", r"\w", r"\W", r"\d", r"\s", r"\S", r"\n", r"\h", r"\R", r"\."]
+ATOMS = [
+    "a",
+    "b",
+    "A",
+    "é",
+    "É",
+    "1",
+    " ",
+    "-",
+    ".",
+    ".",
+    r"\w",
+    r"\W",
+    r"\d",
+    r"\s",
+    r"\S",
+    r"\n",
+    r"\h",
+    r"\R",
+    r"\.",
+]
 ATOMS += ["[a-c]", "[^a]", "[[:alpha:]]", r"[\w-]", "[a-z&&[^b]]", "[]a]", "[A-Z]", r"[^\s]", r"\x61", r"\Qa-\E", "]"]
 ATOMS += [r"\p{Alpha}", r"\p{Lower}", r"\P{Upper}", r"\p{L}", r"\p{Lu}", r"\p{Punct}", r"\p{IsLatin}", r"\u00e9"]
 ANCHORS = ["^", "$", "$", r"\b", r"\B", r"\Z", r"\z", r"\A"]
