@@ -40,7 +40,9 @@ impl End {
             // A bare column's extremes are in the metadata, and a bare aggregate can be sorted by inside the scan.
             cast(of_rows(call.expr(0)), DataType::Float64)
         } else if can_be_nan(call, rows)? {
-            of_rows(nanvl(with_any_nan(numeric(call)?), lit(self.worst)))
+            let found = of_rows(nanvl(with_any_nan(numeric(call)?), lit(self.worst)));
+            // DataFusion starts a group at the last finite number, which an infinity does not replace.
+            when(found.clone().eq(lit(f64::MAX.copysign(self.worst))), lit(self.worst)).otherwise(found)?
         } else {
             of_rows(numeric(call)?)
         })
