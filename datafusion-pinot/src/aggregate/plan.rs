@@ -1,5 +1,6 @@
 //! What an aggregate computes, in terms of the table's columns.
 
+use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -8,7 +9,6 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
-use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{CaseExpr, Column, IsNotNullExpr};
@@ -21,6 +21,7 @@ use crate::expr::{
 use crate::functions::CheckedSum;
 use crate::scan::PinotScan;
 use crate::words;
+use crate::workarounds::direction_of;
 
 /// An expression, as one of the outputs of the plan's program.
 #[derive(Debug, Clone)]
@@ -73,7 +74,7 @@ impl Measure {
     /// Whether this is MIN or MAX, which repeated rows do not change.
     pub(super) fn is_extreme(&self) -> bool {
         match &self.operation {
-            Operation::Foreign(function) => function.fun().inner().is::<Min>() || function.fun().inner().is::<Max>(),
+            Operation::Foreign(function) => direction_of(function.fun()).is_some(),
             other => matches!(other, Operation::Min | Operation::Max),
         }
     }
@@ -283,10 +284,11 @@ impl Builder<'_> {
                 return self.integer_sum(function.name(), &arguments[0], filter, may_overflow);
             }
         }
+        let direction = direction_of(function.fun());
         let operation = match data_type {
             DataType::Float64 if is_plain && (is_sum || implementation.is::<Avg>()) => Operation::SumFloats,
-            _ if is_plain && words::fits(&data_type) && implementation.is::<Min>() => Operation::Min,
-            _ if is_plain && words::fits(&data_type) && implementation.is::<Max>() => Operation::Max,
+            _ if is_plain && words::fits(&data_type) && direction == Some(Ordering::Less) => Operation::Min,
+            _ if is_plain && words::fits(&data_type) && direction == Some(Ordering::Greater) => Operation::Max,
             _ => Operation::Foreign(Arc::clone(function)),
         };
         let is_average = operation == Operation::SumFloats && implementation.is::<Avg>();

@@ -3,7 +3,6 @@
 //! | File | Works on | Job |
 //! |---|---|---|
 //! | `options` | Tokens | Attaches `SET` and `OPTION(…)` to their query |
-//! | `precedence` | The syntax tree | Mends the parser's `IS DISTINCT FROM` |
 //! | `clauses`, `aliases`, `syntax` | The syntax tree | Output names, aliases and positions |
 //! | `expressions`, `stages` | The syntax tree | Operators and calls become Pinot's `functions`, by where they stand |
 //! | `plan`, `nulls` | The logical plan | `OFFSET`, groups of multi-value columns, and null handling |
@@ -14,7 +13,6 @@ mod expressions;
 mod nulls;
 mod options;
 mod plan;
-mod precedence;
 mod stages;
 mod syntax;
 
@@ -56,7 +54,6 @@ impl FromStr for Dialect {
 
 impl Dialect {
     pub(crate) async fn plan(self, state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-        precedence::mend(&mut statement);
         if self == Self::DataFusion {
             names::match_case(state, &mut statement, Matching::UnquotedPinotNames).await?;
             return state.statement_to_plan(statement).await;

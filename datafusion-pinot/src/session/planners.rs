@@ -42,7 +42,7 @@ pub(super) struct Planners(Mutex<Idle>);
 
 #[derive(Default)]
 struct Idle {
-    planners: Vec<Box<Planner>>,
+    planners: Vec<Planner>,
     /// Counts the times that the context may have changed.
     version: u64,
 }
@@ -53,14 +53,14 @@ impl Planners {
     }
 
     /// A planner for a statement that starts now.
-    pub(super) fn take(&self, context: &SessionContext) -> Box<Planner> {
+    pub(super) fn take(&self, context: &SessionContext) -> Planner {
         let mut idle = self.idle();
-        let mut planner = idle.planners.pop().unwrap_or_else(|| Box::new(Planner::new(context, idle.version)));
+        let mut planner = idle.planners.pop().unwrap_or_else(|| Planner::new(context, idle.version));
         planner.state.mark_start_execution();
         planner
     }
 
-    pub(super) fn give_back(&self, planner: Box<Planner>) {
+    pub(super) fn give_back(&self, planner: Planner) {
         let mut idle = self.idle();
         if planner.version == idle.version {
             idle.planners.push(planner);

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::{catalogs, is_definition};
 use crate::dialect::with_hint;
-use crate::workarounds::{before_coercion, honour_or_refuse, writes};
+use crate::workarounds::{before_coercion, mend_syntax, writes};
 use crate::{Dialect, PinotError, PinotTable, times};
 
 /// The plan reads each of its tables as one look, after the start time of `state`, has found it.
@@ -24,7 +24,7 @@ pub(crate) async fn plan(
         // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
         catalogs(&**state.catalog_list()).try_for_each(|catalog| catalog.table_names().map(drop))?;
     }
-    honour_or_refuse(&mut statement)?;
+    mend_syntax(&mut statement)?;
     let planning = async {
         let plan = dialect.plan(state, times::as_assignment(statement)).await?;
         PinotTable::bind(&plan, state).await.map(|()| plan)

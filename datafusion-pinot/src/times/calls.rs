@@ -170,7 +170,7 @@ impl Times<'_> {
         }
         let has_parameter =
             arguments.iter().zip(types).any(|(argument, own)| argument.as_literal().is_some() && is_time(own));
-        if !has_date && !(has_parameter && has_time_column(arguments, scope)?) {
+        if !(has_date || has_parameter && has_time_column(arguments, scope)?) {
             return Ok(false);
         }
         self.unify_all(&mut *arguments, scope)?;

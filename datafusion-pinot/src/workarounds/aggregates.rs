@@ -6,15 +6,17 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions_aggregate::array_agg::ArrayAgg;
 use datafusion::functions_aggregate::correlation::corr_udaf;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::percentile_cont::percentile_cont_udaf;
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Expr, Signature, SortExpr, WindowFrameBound,
-    WindowFrameUnits,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Expr, ExprSchemable, Signature, SortExpr,
+    WindowFrameBound, WindowFrameUnits,
 };
 
+use super::float_extremes;
 use super::signed_zero::with_one_zero;
 
 /// The starts of the names of the aggregates that no order can change.
@@ -58,6 +60,13 @@ fn without_repeats(keys: &[SortExpr]) -> Vec<SortExpr> {
 
 /// What takes the place of `call`, if anything must.
 pub(super) fn mend_aggregate(given: &AggregateFunction, schema: &DFSchema) -> Result<Option<Expr>> {
+    // SQL finds the mended one by name, but a DataFrame or a rewrite holds DataFusion's own.
+    if let (Some(func), [argument]) = (float_extremes::mended(&given.func), given.params.args.as_slice())
+        && argument.get_type(schema)?.is_floating()
+    {
+        let call = AggregateFunction { func, params: given.params.clone() };
+        return Ok(mend_aggregate(&call, schema)?.or(Some(Expr::AggregateFunction(call))));
+    }
     if !given.params.distinct && given.params.order_by.is_empty() {
         return Ok(None);
     }
@@ -107,12 +116,14 @@ pub(super) fn mend_window(given: &WindowFunction, schema: &DFSchema) -> Result<O
     Ok((call != *given).then(|| call.into()))
 }
 
-/// The aggregates whose accumulators for many groups are faulty. That of `corr` loses all precision on large values
+/// The aggregates whose accumulators for many groups are faulty, each with what takes its name. That of `corr` loses all precision on large values
 /// (apache/datafusion#24953), and that of `percentile_cont` panics once groups are many (#25755).
 pub(super) fn replacements() -> impl Iterator<Item = (Arc<AggregateUDF>, Arc<AggregateUDF>)> {
-    [corr_udaf(), percentile_cont_udaf()]
-        .into_iter()
-        .map(|original| (Arc::clone(&original), one_group_at_a_time(original)))
+    let plain =
+        [corr_udaf(), percentile_cont_udaf()].map(|original| (Arc::clone(&original), one_group_at_a_time(original)));
+    let extremes =
+        [min_udaf(), max_udaf()].map(|original| float_extremes::mended(&original).map(|mended| (original, mended)));
+    plain.into_iter().chain(extremes.into_iter().flatten())
 }
 
 fn one_group_at_a_time(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use crate::session::names::visit;
 
-pub(crate) fn honour_or_refuse(statement: &mut Statement) -> Result<()> {
+pub(super) fn honour_or_refuse(statement: &mut Statement) -> Result<()> {
     visit(statement, &mut Clauses::default()).break_value().map_or(Ok(()), Err)
 }
 

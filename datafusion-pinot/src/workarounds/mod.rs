@@ -7,11 +7,11 @@
 //! |---|---|
 //! | `dynamic_filters` | Filters reach another column of the same name |
 //! | `null_equality` | `IS NOT DISTINCT FROM` changes the `=` beside it |
-//! | `merged_columns`, `dropped_syntax` | The columns that `USING` and `NATURAL` merge; clauses that are ignored |
+//! | `merged_columns`, `dropped_syntax`, `precedence` | `USING` and `NATURAL`; clauses that are ignored; `IS DISTINCT FROM` |
 //! | `set_operations` | `INTERSECT ALL` and `EXCEPT ALL` |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
 //! | `integer_overflow`, `signed_zero` | Integers wrap around; `-0.0` differs from `0.0` |
-//! | `simplifier`, `scalar_functions`, `aggregates` | Single expressions |
+//! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes` | Single expressions |
 //! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
 //! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
 //! | `files`, `int96` | The statistics and schemas of Parquet and CSV files; far dates in Spark's files |
@@ -28,6 +28,7 @@ mod dynamic_filters;
 mod expressions;
 mod failed_writes;
 mod files;
+mod float_extremes;
 mod in_subqueries;
 pub(crate) mod int96;
 mod integer_overflow;
@@ -37,6 +38,7 @@ mod opaque;
 mod operators;
 mod orderings;
 mod planner;
+mod precedence;
 pub(crate) mod rules;
 mod scalar_functions;
 mod set_operations;
@@ -70,7 +72,8 @@ use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWin
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
-pub(crate) use dropped_syntax::honour_or_refuse;
+use datafusion::sql::parser::Statement;
+pub(crate) use float_extremes::direction_of;
 use opaque::Identity;
 pub(crate) use planner::writes;
 use rules::{Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, below, replace_nodes, unless};
@@ -198,6 +201,12 @@ fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
     rules.push(Arc::new(MARK_OTHER_JOINS));
     // `PREPARE` optimizes a plan that no analyzer rule has seen, and it alone has no start time. `EXECUTE` does both.
     rules.into_iter().map(|rule| unless(rule, |_, config| config.query_execution_start_time().is_none())).collect()
+}
+
+/// For the faults that leave no trace in a plan.
+pub(crate) fn mend_syntax(statement: &mut Statement) -> Result<()> {
+    precedence::mend(statement);
+    dropped_syntax::honour_or_refuse(statement)
 }
 
 /// For the plan of a new view, whose types DataFusion coerces before any rule sees it.

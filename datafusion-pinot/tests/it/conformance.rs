@@ -48,7 +48,7 @@ async fn run(archive: &Path) -> Vec<String> {
 
     // The second set-up shares no optimizer rule, text type or way of reading files with the first.
     let sessions = [session(catalog.clone(), true), session(catalog.with_mmap(false).with_utf8(true), false)];
-    for (session, label) in sessions.iter_mut().zip(["with rules", "plain"]) {
+    for (session, label) in sessions.iter().zip(["with rules", "plain"]) {
         if let Some(expected) = case["rows"].as_array() {
             failures.extend(
                 check_rows(session, &case, expected)

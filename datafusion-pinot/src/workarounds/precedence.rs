@@ -1,4 +1,4 @@
-//! Mends the parser's reading of `IS DISTINCT FROM`, in both dialects.
+//! Mends the parser's reading of `IS DISTINCT FROM`.
 //!
 //! It takes all that follows for the right operand, so `a IS DISTINCT FROM b AND c` comes out as
 //! `a IS DISTINCT FROM (b AND c)`. Parentheses that were written are nodes of their own, and stay.
