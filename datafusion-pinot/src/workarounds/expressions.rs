@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::opaque::is_hidden;
-use super::{aggregates, integer_overflow, scalar_functions, signed_zero, simplifier};
+use super::{aggregates, integer_overflow, scalar_functions, signed_nan, signed_zero, simplifier};
 use crate::expr::{input_schema, is_subquery, map_keeping_names};
 
 /// Where an expression stands.
@@ -15,7 +15,7 @@ use crate::expr::{input_schema, is_subquery, map_keeping_names};
 pub(super) struct Place {
     /// NULL does no more there than false does.
     pub(super) is_condition: bool,
-    /// It is the argument of a function that hides it, since a plan can be analyzed twice.
+    /// It is the argument of a function that hides or mends it, since a plan can be analyzed twice.
     pub(super) is_hidden: bool,
 }
 
@@ -27,7 +27,10 @@ impl Place {
     fn in_expression(self, parent: &Expr) -> Self {
         let joins_conditions =
             matches!(parent, Expr::BinaryExpr(both) if matches!(both.op, Operator::And | Operator::Or));
-        Self { is_condition: self.is_condition && joins_conditions, is_hidden: is_hidden(parent) }
+        Self {
+            is_condition: self.is_condition && joins_conditions,
+            is_hidden: is_hidden(parent) || signed_nan::replaces_nan(parent),
+        }
     }
 }
 
@@ -61,6 +64,9 @@ fn replacement(expr: &Expr, place: Place, schema: &DFSchema) -> Result<Option<Ex
         Expr::ScalarFunction(call) => scalar_functions::mend(call, place, schema),
         Expr::AggregateFunction(call) => aggregates::mend_aggregate(call, schema),
         Expr::WindowFunction(call) => aggregates::mend_window(call, schema),
+        Expr::BinaryExpr(binary) if !place.is_hidden && signed_nan::can_give_nan(binary, schema)? => {
+            Ok(Some(signed_nan::with_positive_nan(expr.clone(), schema)?))
+        }
         Expr::Case(case) => signed_zero::mend_case(case, schema),
         Expr::SimilarTo(_) => scalar_functions::refuse_similar_to(),
         other => simplifier::mend(other, place, schema),

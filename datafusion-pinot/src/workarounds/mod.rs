@@ -10,7 +10,7 @@
 //! | `merged_columns`, `dropped_syntax`, `precedence` | `USING` and `NATURAL`; clauses that are ignored; `IS DISTINCT FROM` |
 //! | `set_operations` | `INTERSECT ALL` and `EXCEPT ALL` |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
-//! | `integer_overflow`, `signed_zero` | Integers wrap around; `-0.0` differs from `0.0` |
+//! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
 //! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes` | Single expressions |
 //! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
 //! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
@@ -42,6 +42,7 @@ mod precedence;
 pub(crate) mod rules;
 mod scalar_functions;
 mod set_operations;
+mod signed_nan;
 mod signed_zero;
 mod simplifier;
 mod spilling_joins;

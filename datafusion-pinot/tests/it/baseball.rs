@@ -29,7 +29,7 @@ async fn every_column_equals_pinots_dump() {
             BufReader::new(flate2::read::GzDecoder::new(file)).lines().map(|line| row(line.unwrap())).collect();
         for table in tables {
             assert!(
-                stored_order(&mut baseball(true), &format!("SELECT * FROM {table}")).await.unwrap() == expected,
+                stored_order(&baseball(true), &format!("SELECT * FROM {table}")).await.unwrap() == expected,
                 "{table}"
             );
         }
@@ -66,10 +66,10 @@ async fn a_large_segment_is_split_unless_partitions_are_strict() {
 #[tokio::test]
 async fn explain_analyze_shows_pruning_indexes_and_decoded_rows() {
     let plan =
-        explain_analyze(&mut baseball(false), "SELECT hits FROM baseballStatsSplit WHERE playerID = 'aaronha01'").await;
+        explain_analyze(&baseball(false), "SELECT hits FROM baseballStatsSplit WHERE playerID = 'aaronha01'").await;
     assert_mentions(&plan, &["segments=1/4", "4 total → 1 matched", "bloom_filter_prunes=3", "rows_decoded=23"]);
     let plan = explain_analyze(
-        &mut baseball(true),
+        &baseball(true),
         "SELECT league, SUM(hits) FROM baseballStatsSplit WHERE teamID = 'ALT' GROUP BY 1",
     )
     .await;
@@ -96,16 +96,16 @@ async fn each_kind_of_index_is_used() {
 #[tokio::test]
 async fn counts_and_integer_bounds_read_no_data() {
     let sql = "SELECT MAX(homeRuns) FROM baseballStatsSplit WHERE yearID > 1800";
-    assert_mentions(&explain_analyze(&mut baseball(true), sql).await, &["rows_decoded=0"]);
-    assert_eq!(value(&mut baseball(true), sql).await, json!(73));
+    assert_mentions(&explain_analyze(&baseball(true), sql).await, &["rows_decoded=0"]);
+    assert_eq!(value(&baseball(true), sql).await, json!(73));
     let sql = "SELECT COUNT(*) FROM baseballStatsSplit WHERE yearID > 1800";
-    assert!(!explain_analyze(&mut baseball(false), sql).await.contains("DataSourceExec"));
-    assert_eq!(value(&mut baseball(false), sql).await, json!(97_889));
+    assert!(!explain_analyze(&baseball(false), sql).await.contains("DataSourceExec"));
+    assert_eq!(value(&baseball(false), sql).await, json!(97_889));
 }
 
 #[tokio::test]
 async fn a_sort_with_a_limit_decodes_few_rows() {
-    let plan = explain_analyze(&mut baseball(true), "SELECT * FROM baseballStats ORDER BY hits DESC LIMIT 3").await;
+    let plan = explain_analyze(&baseball(true), "SELECT * FROM baseballStats ORDER BY hits DESC LIMIT 3").await;
     let decoded: usize = plan.split("rows_decoded=").nth(1).unwrap().split([',', ']']).next().unwrap().parse().unwrap();
     assert!(decoded < 60, "{plan}");
 }
@@ -113,9 +113,9 @@ async fn a_sort_with_a_limit_decodes_few_rows() {
 #[tokio::test]
 async fn a_join_filters_the_scan_of_its_larger_side() {
     let sql = "SELECT hits FROM baseballStats s JOIN dimBaseballTeams t ON s.teamID = t.teamID WHERE teamName LIKE 'Arizona%'";
-    let rows: usize = batches(&mut baseball(false), sql).await.unwrap().iter().map(|batch| batch.num_rows()).sum();
+    let rows: usize = batches(&baseball(false), sql).await.unwrap().iter().map(|batch| batch.num_rows()).sum();
     assert_mentions(
-        &explain_analyze(&mut baseball(false), sql).await,
+        &explain_analyze(&baseball(false), sql).await,
         &["hints=[DynamicFilter", &format!("rows_decoded={rows}")],
     );
 }

@@ -72,7 +72,7 @@ async fn check(session: &PinotSession, answers: &Path, checks_order: bool) {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_dialect_gives_pinots_answers() {
     if let Some(folder) = std::env::var_os("PINOT_ANSWERS").map(PathBuf::from) {
-        return check(&mut open(&folder, Dialect::Pinot, Nulls::Null, true), &folder.join("pinot.jsonl"), false).await;
+        return check(&open(&folder, Dialect::Pinot, Nulls::Null, true), &folder.join("pinot.jsonl"), false).await;
     }
     let folder = testdata().join("dialect");
     for (answers, with_rules) in [("pinot", true), ("pinot", false), ("both", true), ("both", false)] {
@@ -84,7 +84,7 @@ async fn the_dialect_gives_pinots_answers() {
 #[tokio::test]
 async fn functions_with_free_names_give_pinots_answers_in_the_default_dialect() {
     let folder = testdata().join("dialect");
-    check(&mut open(&folder, Dialect::DataFusion, Nulls::Defaults, true), &folder.join("both.jsonl"), true).await;
+    check(&open(&folder, Dialect::DataFusion, Nulls::Defaults, true), &folder.join("both.jsonl"), true).await;
 }
 
 #[tokio::test]

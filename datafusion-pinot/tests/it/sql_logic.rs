@@ -17,7 +17,7 @@ impl AsyncDB for Database {
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, DataFusionError> {
         let (options, mut rows) = (FormatOptions::new().with_null("NULL"), Vec::new());
-        for batch in batches(&mut self.0, sql).await? {
+        for batch in batches(&self.0, sql).await? {
             let columns = batch
                 .columns()
                 .iter()
