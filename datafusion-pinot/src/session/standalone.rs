@@ -35,7 +35,6 @@ impl PinotSession {
             .with_default_catalog_and_schema("pinot", DEFAULT_DATABASE)
             .with_create_default_catalog_and_schema(false)
             .with_information_schema(true);
-        crate::workarounds::int96::read_as_microseconds(config.options_mut());
         let mut runtime = RuntimeEnvBuilder::new();
         if let Some(bytes) = settings.memory_limit {
             runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes as usize)));

@@ -6,6 +6,6 @@
 use datafusion::config::ConfigOptions;
 
 /// Microseconds are what Spark keeps, and they reach past the year 200,000.
-pub(crate) fn read_as_microseconds(options: &mut ConfigOptions) {
+pub(super) fn read_as_microseconds(options: &mut ConfigOptions) {
     options.execution.parquet.coerce_int96.get_or_insert_with(|| "us".to_owned());
 }

@@ -30,7 +30,7 @@ mod failed_writes;
 mod files;
 mod float_extremes;
 mod in_subqueries;
-pub(crate) mod int96;
+mod int96;
 mod integer_overflow;
 pub(crate) mod merged_columns;
 mod null_equality;
@@ -147,6 +147,7 @@ pub(crate) fn install(
     analyzer: Vec<AnalysisRule>,
     mut builder: SessionStateBuilder,
 ) -> SessionStateBuilder {
+    int96::read_as_microseconds(builder.config().get_or_insert_default().options_mut());
     // Another machine finds a plan's functions by name.
     let identities =
         [Identity::Opaque, Identity::Nullable, Identity::Barrier].map(|function| Arc::new(function.into()));

@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use datafusion_pinot::{PinotCatalog, PinotCatalogBuilder};
 use serde_json::{Value, json};
@@ -303,4 +304,44 @@ async fn a_statement_looks_at_its_table_once() {
     assert_eq!(looks(), 3);
     session.sql(both).await.unwrap().collect().await.unwrap();
     assert_eq!(looks(), 4);
+}
+
+fn remove_segment(reply: &mut Value, segment: &str) {
+    match reply {
+        Value::Object(fields) => {
+            fields.remove(segment);
+            fields.values_mut().for_each(|field| remove_segment(field, segment));
+        }
+        Value::Array(items) => {
+            items.retain(|item| item != segment);
+            items.iter_mut().for_each(|item| remove_segment(item, segment));
+        }
+        _ => {}
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_overwrite_replaces_a_segment_that_came_after_its_table_was_opened() {
+    let state = state("offline");
+    let has_arrived = Arc::new(AtomicBool::new(false));
+    let (folder, is_listed) = (state.path().to_owned(), Arc::clone(&has_arrived));
+    let server = controller_with(&state, move |request| match recorded(&folder, request, "http://127.0.0.1:1") {
+        Reply::Body(200, body) if !is_listed.load(Ordering::SeqCst) => {
+            let mut reply = serde_json::from_slice(&body).ok()?;
+            remove_segment(&mut reply, "orders_2");
+            Some(json_reply(reply))
+        }
+        _ => None,
+    });
+    let session = session(builder(&state, "server").controller(&server.url), true);
+    let table = builder(&state, "server").controller(&server.url).build().unwrap().table("orders").unwrap();
+    assert_eq!(table.num_segments(), 2);
+    session.context().register_table("opened", Arc::new(table)).unwrap();
+
+    has_arrived.store(true, Ordering::SeqCst);
+    // The mock takes no uploads, but it has been told what they would replace.
+    error(&session, "INSERT OVERWRITE opened SELECT * FROM opened").await;
+    let requests = server.requests();
+    let replacement = requests.iter().find(|request| request.path.contains("startReplaceSegments")).unwrap();
+    assert_mentions(&replacement.body, &["orders_0", "orders_1", "orders_2"]);
 }
