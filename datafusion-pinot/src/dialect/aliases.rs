@@ -125,7 +125,12 @@ pub(super) fn resolve(select: &mut Select, keys: &mut [OrderByExpr], is_single_s
     let mut is_any_shadowed = false;
     for key in keys {
         let mut expr = key.expr.clone();
-        substitute(&mut expr, items, reaches_everywhere);
+        // Under DISTINCT, the single-stage engine sorts by a selected column even if an alias has its name.
+        let is_distinct_column =
+            is_single_stage && select.distinct.is_some() && items.iter().any(|item| item_expr(item) == Some(&expr));
+        if !is_distinct_column {
+            substitute(&mut expr, items, reaches_everywhere);
+        }
         // The single-stage engine takes even an alias of an integer for a position.
         let place = position(if is_single_stage { &expr } else { &key.expr }).filter(|_| has_positions);
         if let Some(place) = place {

@@ -22,6 +22,8 @@ pub(super) struct Facts {
 
 pub(super) struct Rewriter {
     pub(super) facts: Facts,
+    /// Whether the table is taken for one of Pinot's, as the single-stage engine needs.
+    reads_pinot_table: bool,
     /// One for each enclosing query, the innermost last.
     queries: Vec<Enclosing>,
 }
@@ -74,14 +76,15 @@ fn refuse_ignored_clauses(select: &Select, has_aggregates: bool) -> Result<()> {
 }
 
 impl Rewriter {
-    pub(super) fn new(handles_nulls: bool) -> Self {
-        Self { facts: Facts { handles_nulls, is_single_stage: false, ignores_offset: false }, queries: Vec::new() }
+    pub(super) fn new(handles_nulls: bool, reads_pinot_table: bool) -> Self {
+        let facts = Facts { handles_nulls, is_single_stage: false, ignores_offset: false };
+        Self { facts, reads_pinot_table, queries: Vec::new() }
     }
 
     fn enter(&mut self, query: &mut Query) -> Result<Enclosing> {
         let is_outermost = self.queries.is_empty();
         if is_outermost {
-            self.facts.is_single_stage = stages::is_single_stage(query);
+            self.facts.is_single_stage = self.reads_pinot_table && stages::is_single_stage(query);
         }
         let SetExpr::Select(select) = &mut *query.body else { return Ok(Enclosing::default()) };
         let sort_keys = order_keys(&mut query.order_by);

@@ -58,12 +58,25 @@ impl Dialect {
             names::match_case(state, &mut statement, Matching::UnquotedPinotNames).await?;
             return state.statement_to_plan(statement).await;
         }
-        let mut rewriter = clauses::Rewriter::new(options::handles_nulls(&mut statement)?);
+        let (mut plan, mut facts) = Self::plan_clauses(state, statement.clone(), true).await?;
+        if facts.is_single_stage && !plan::reads_only_a_pinot_table(&plan)? {
+            (plan, facts) = Self::plan_clauses(state, statement, false).await?;
+        }
+        plan::rewrite(guard_casts(plan, self)?, facts)
+    }
+
+    /// Plans a statement of Pinot's, as far as its syntax decides.
+    async fn plan_clauses(
+        state: &SessionState,
+        mut statement: Statement,
+        reads_pinot_table: bool,
+    ) -> Result<(LogicalPlan, clauses::Facts)> {
+        let mut rewriter = clauses::Rewriter::new(options::handles_nulls(&mut statement)?, reads_pinot_table);
         if let ControlFlow::Break(error) = names::visit(&mut statement, &mut rewriter) {
             return Err(error);
         }
         names::match_case(state, &mut statement, Matching::AllNames).await?;
-        plan::rewrite(guard_casts(state.statement_to_plan(statement).await?, self)?, rewriter.facts)
+        Ok((state.statement_to_plan(statement).await?, rewriter.facts))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::expr::lineage::{map_with_readings, new_column_name};
 use crate::{Nulls, PinotTable};
 
 pub(super) fn rewrite(mut plan: LogicalPlan, facts: Facts) -> Result<LogicalPlan> {
-    let is_single_stage = facts.is_single_stage && reads_only_a_pinot_table(&plan)?;
+    let is_single_stage = facts.is_single_stage;
     if is_single_stage && facts.ignores_offset {
         plan = without_offset(plan)?;
     }
@@ -46,7 +46,7 @@ pub(super) fn rewrite(mut plan: LogicalPlan, facts: Facts) -> Result<LogicalPlan
 }
 
 /// False if a name in `FROM` has turned out to be a view or a file.
-fn reads_only_a_pinot_table(plan: &LogicalPlan) -> Result<bool> {
+pub(super) fn reads_only_a_pinot_table(plan: &LogicalPlan) -> Result<bool> {
     let is_other = |node: &LogicalPlan| {
         Ok(match node {
             LogicalPlan::SubqueryAlias(alias) => !matches!(*alias.input, LogicalPlan::TableScan(_)),

@@ -49,7 +49,9 @@ impl<'a> Ordered<'a> {
             false => parsed.is_steady(),
         };
         let stored = scope.type_of(value);
-        let is_ordered = is_steady && parsed.is_in_order(&stored) && !value.is_volatile();
+        // A cast asks for text to be parsed, whether or not it is written in full.
+        let is_parsed = stored.is_string() && matches!(value, Expr::Cast(_));
+        let is_ordered = is_steady && parsed.is_in_order(&stored) && !value.is_volatile() && !is_parsed;
         is_ordered.then_some(Self { value, format, zone, is_text: stored.is_string(), as_dates })
     }
 

@@ -9,6 +9,8 @@ use datafusion::functions::datetime::{self, to_local_time};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, cast, lit};
 
+use super::casts::{refuse_lost_format, to_be_parsed};
+use super::misreading::misread;
 use super::mixing::not_a_time;
 use super::planning::{time_argument, unwrapped};
 use super::scope::Scope;
@@ -84,16 +86,27 @@ impl Times<'_> {
 
     /// DataFusion's functions that make a date or an instant.
     fn making_a_time(self, call: &ScalarFunction, scope: &Scope) -> Result<Option<Expr>> {
+        if let [value] = call.args.as_slice() {
+            self.refuse_other_unit(call.name(), value, scope)?;
+        }
         let makes_an_instant = match (call.name(), call.args.as_slice()) {
             ("to_date", [value]) => {
-                let format = scope.format_of(value)?;
-                return format.map(|format| format.read("readdate", value.clone(), self.zone)).transpose();
+                refuse_lost_format(value, &DataType::Date32, scope)?;
+                let format = scope.format_of(value)?.filter(|format| !format.is_sql_date());
+                return format.map(|format| format.read("readdate", to_be_parsed(value, scope), self.zone)).transpose();
             }
             _ if !self.uses_zones => false,
             // DataFusion would take the seconds for a time on the session's clock.
             ("to_timestamp", [seconds]) if scope.type_of(seconds).is_integer() => {
                 let time = datetime::from_unixtime().call(vec![cast(seconds.clone(), DataType::Int64), lit(self.zone)]);
                 return Ok(Some(cast(time, DataType::Timestamp(TimeUnit::Nanosecond, Some(self.zone.into())))));
+            }
+            // DataFusion's own function fails on a column of text under a zone.
+            (name, [text, patterns @ ..]) if name.starts_with("to_timestamp") && self.is_zoned_text(text, scope) => {
+                if !patterns.is_empty() {
+                    return plan_err!("{name} cannot parse a column by a pattern in {}: use FromDateTime", self.zone);
+                }
+                return Ok(Some(cast(text.clone(), scope.type_of(&Expr::ScalarFunction(call.clone())))));
             }
             ("now", []) | ("from_unixtime", [_]) => true,
             (name, [count]) => name.starts_with("to_timestamp") && scope.type_of(count).is_numeric(),
@@ -109,9 +122,44 @@ impl Times<'_> {
         instant_of(instant_of(instant, UTC)?, self.zone).map(Some)
     }
 
+    fn is_zoned_text(self, value: &Expr, scope: &Scope) -> bool {
+        !is_utc(self.zone) && scope.type_of(value).is_string() && value.any_column_refs()
+    }
+
+    /// Refuses a time column that one of DataFusion's conversions would read against its format.
+    fn refuse_other_unit(self, function: &str, value: &Expr, scope: &Scope) -> Result<()> {
+        let unit = match function {
+            "to_timestamp" | "to_timestamp_seconds" | "from_unixtime" | "to_unixtime" => "SECONDS",
+            "to_timestamp_millis" => "MILLISECONDS",
+            "to_timestamp_micros" => "MICROSECONDS",
+            "to_timestamp_nanos" => "NANOSECONDS",
+            _ => return Ok(()),
+        };
+        let Some(format) = scope.known_format_of(value) else { return Ok(()) };
+        let fits = format.counts(unit) || format.is_sql_date() || format.is_sql_text() && is_utc(self.zone);
+        if fits { Ok(()) } else { Err(misread(function, value, &format)) }
+    }
+
+    /// Reads the local one of two times on the clock of the other, and says whether there was one.
+    fn place_beside_instant(self, times: &mut [Expr], types: &[DataType]) -> Result<bool> {
+        let zone = types.iter().find_map(zone_of).unwrap_or(self.zone);
+        if is_utc(zone) || types.iter().all(is_local) {
+            return Ok(false);
+        }
+        for (time, _) in times.iter_mut().zip(types).filter(|(_, own)| is_local(own)) {
+            *time = instant_of(take(time), zone)?;
+        }
+        Ok(types.iter().any(is_local))
+    }
+
     fn pinots(self, name: &str, call: &ScalarFunction, scope: &Scope) -> Result<Option<Expr>> {
         let types: Vec<DataType> = call.args.iter().map(|argument| scope.type_of(argument)).collect();
         let mut arguments = call.args.clone();
+        let is_difference = ["datediff", "timestampdiff"].contains(&name) && types.len() == 3;
+        if is_difference && self.place_beside_instant(&mut arguments[1..], &types[1..])? {
+            let placed = ScalarFunction::new_udf(Arc::clone(&call.func), arguments);
+            return Ok(self.pinots(name, &placed, scope)?.or(Some(Expr::ScalarFunction(placed))));
+        }
         let has_changed = if let Some(at) = shows_a_clock(name).filter(|at| *at < types.len()) {
             // A number is an instant, and has the session's zone as a TIMESTAMP column does.
             let zone = types.iter().find_map(zone_of).or((!is_time(&types[at])).then_some(self.zone));

@@ -1,13 +1,13 @@
 //! Casts to dates and timestamps. DataFusion plans `AT TIME ZONE` as a cast to nanoseconds in that zone.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::functions::datetime::to_local_time;
 use datafusion::logical_expr::{Expr, cast, try_cast};
 
 use super::planning::SESSION_ZONE;
 use super::scope::{Format, Scope};
-use super::{Times, instant_of, is_date, is_local, is_time, is_utc, known_zone, zone_of};
+use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, known_zone, zone_of};
 use crate::functions::convert::timestamp_type;
 
 /// A `CAST` or a `TRY_CAST` to a date, a time of day or a timestamp.
@@ -35,8 +35,35 @@ impl<'a> TimeCast<'a> {
         if self.is_try { try_cast(value, target) } else { cast(value, target) }
     }
 
-    fn read(&self, format: &Format, function: &str, zone: &str) -> Result<Expr> {
-        format.read(&format!("{}{function}", if self.is_try { "try" } else { "" }), self.value.clone(), zone)
+    fn read(&self, format: &Format, function: &str, zone: &str, scope: &Scope) -> Result<Expr> {
+        let function = format!("{}{function}", if self.is_try { "try" } else { "" });
+        format.read(&function, to_be_parsed(self.value, scope), zone)
+    }
+}
+
+/// Marks text with a cast to its own type, so that `bounds` does not compare it as it is stored.
+pub(super) fn to_be_parsed(value: &Expr, scope: &Scope) -> Expr {
+    let data_type = scope.type_of(value);
+    if data_type.is_string() { cast(value.clone(), data_type) } else { value.clone() }
+}
+
+/// Refuses a number that still counts as a time column does, if a cast to `target` would count otherwise.
+pub(super) fn refuse_lost_format(value: &Expr, target: &DataType, scope: &Scope) -> Result<()> {
+    let unit = match target {
+        DataType::Date32 => "DAYS",
+        DataType::Timestamp(TimeUnit::Second, _) => "SECONDS",
+        DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => "MILLISECONDS",
+        DataType::Timestamp(TimeUnit::Microsecond, _) => "MICROSECONDS",
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => "NANOSECONDS",
+        _ => return Ok(()),
+    };
+    match scope.lost_format_of(value) {
+        Some(format) if !format.counts(unit) => plan_err!(
+            "{} is computed from a time column with the format {}, which it does not keep: cast the column first",
+            value.human_display(),
+            format.text
+        ),
+        _ => Ok(()),
     }
 }
 
@@ -59,20 +86,30 @@ impl Times<'_> {
     pub(super) fn cast(self, given: &TimeCast, scope: &Scope) -> Result<Option<Expr>> {
         given.zone().map(known_zone).transpose()?;
         // Pinot's functions cast to Pinot's own type to take a number for milliseconds, whatever its format.
-        let format = if *given.target == timestamp_type() { None } else { scope.format_of(given.value)? };
-        let Some(format) = format else {
+        let mut format = None;
+        if *given.target != timestamp_type() {
+            refuse_lost_format(given.value, given.target, scope)?;
+            format = scope.format_of(given.value)?;
+        }
+        let Some(format) = format.filter(|format| !format.is_sql_date()) else {
             return self.across_zones(given, given.value, &scope.type_of(given.value));
         };
         if is_date(given.target) {
-            let counts_days = format.parsed == Format::parse("EPOCH|DAYS")?.parsed;
-            if counts_days && *given.target == DataType::Date32 && scope.type_of(given.value).is_integer() {
+            if format.counts("DAYS") && *given.target == DataType::Date32 && scope.type_of(given.value).is_integer() {
                 return Ok(None);
             }
-            let date = given.read(&format, "readdate", self.zone)?;
+            let date = given.read(&format, "readdate", self.zone, scope)?;
             let is_done = *given.target == DataType::Date32;
             return Ok(Some(if is_done { date } else { given.apply(date, given.target.clone()) }));
         }
-        let time = given.read(&format, "readtime", self.zone)?;
+        // A whole day is midnight on the clock of the type that it is cast to.
+        let zone = match given.zone() {
+            _ if !format.parsed.has_local_days() => self.zone,
+            Some(SESSION_ZONE) => self.zone,
+            Some(zone) => zone,
+            None => UTC,
+        };
+        let time = given.read(&format, "readtime", zone, scope)?;
         let converted = self.across_zones(given, &time, &scope.type_of(&time))?;
         Ok(Some(converted.unwrap_or_else(|| given.apply(time, given.target.clone()))))
     }

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Projection, Subquery
 
 use super::planning::pending;
 use super::scope::Scope;
-use super::{Times, instant_of, is_date, is_local, is_time, is_utc, zone_of};
+use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, zone_of};
 
 /// The functions whose result is one of their arguments.
 pub(super) const CHOOSERS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
@@ -75,11 +75,13 @@ impl Times<'_> {
             return Ok(others.map(|(operand, _)| *operand.expr = pending(take(operand.expr), time)).count() > 0);
         }
         let only_dates = types.iter().filter(|data_type| is_time(data_type)).all(is_date);
-        let has_read = self.read_time_columns(operands, only_dates)?;
+        let zone = types.iter().find_map(zone_of).map_or(self.zone, |zone| if is_utc(zone) { UTC } else { zone });
+        let has_read = self.read_time_columns(operands, only_dates, zone)?;
         Ok(place_local_times(operands, has_read)? | has_read)
     }
 
-    fn read_time_columns(self, operands: &mut [Operand<'_>], only_dates: bool) -> Result<bool> {
+    /// As a `DATE` does, a whole day starts in `zone_of_days`, which is that of the time that it meets.
+    fn read_time_columns(self, operands: &mut [Operand<'_>], only_dates: bool, zone_of_days: &str) -> Result<bool> {
         let mut columns = Vec::new();
         for operand in operands {
             match operand.scope.format_of(operand.expr)? {
@@ -90,7 +92,8 @@ impl Times<'_> {
         }
         let as_dates = only_dates && columns.iter().all(|(_, format)| format.parsed.has_whole_days());
         for (expr, format) in &mut columns {
-            **expr = format.read(if as_dates { "readdate" } else { "readtime" }, take(*expr), self.zone)?;
+            let zone = if format.parsed.has_local_days() { zone_of_days } else { self.zone };
+            **expr = format.read(if as_dates { "readdate" } else { "readtime" }, take(*expr), zone)?;
         }
         Ok(!columns.is_empty())
     }

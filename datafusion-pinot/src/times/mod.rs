@@ -11,6 +11,7 @@
 //! | `mixing` | Operands that must have one type: comparisons, `CASE`, `UNION`… |
 //! | `bounds` | Turns a comparison with a constant into one of stored values, which can prune |
 //! | `casts`, `calls` | `CAST` and `AT TIME ZONE`; functions |
+//! | `misreading` | Refuses calls and comparisons that would ignore a format |
 //! | `planning` | Gets such queries past the SQL planner, which checks types before any rule runs |
 //! | `statements` | `SET TIME ZONE`, `CREATE VIEW` and `EXECUTE` |
 //!
@@ -19,6 +20,7 @@
 mod bounds;
 mod calls;
 mod casts;
+mod misreading;
 mod mixing;
 mod planning;
 mod rule;

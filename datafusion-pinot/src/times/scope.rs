@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Column, ExprSchema, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, TableScan, lit};
+use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, Operator, TableScan, lit};
 
 use super::{call, mixing};
 use crate::PinotTable;
@@ -12,20 +12,57 @@ use crate::functions::time::TimeFormat;
 /// The aggregate and window functions whose result is one of the values of their first argument.
 const PICKERS: [&str; 8] = ["min", "max", "any_value", "first_value", "last_value", "nth_value", "lag", "lead"];
 
+/// The patterns whose text means the same without a format. The empty one is ISO 8601.
+const SQL_PATTERNS: [&str; 8] = [
+    "",
+    "yyyy-MM-dd",
+    "yyyy-MM-dd HH:mm:ss",
+    "yyyy-MM-dd HH:mm:ss.SSS",
+    "yyyy-MM-dd'T'HH:mm:ss",
+    "yyyy-MM-dd'T'HH:mm:ss.SSS",
+    "yyyy-MM-dd'T'HH:mm:ss'Z'",
+    "yyyy-MM-dd'T'HH:mm:ss.SSS'Z'",
+];
+
 /// Where the field of a plan with no rows has its formats, one on each line.
 const FORMATS_KEY: &str = "pinot.time_formats";
 
 /// The format of a time column.
 #[derive(Debug)]
 pub(super) struct Format {
-    text: String,
+    pub(super) text: String,
     pub(super) parsed: TimeFormat,
+    /// Whether the values were changed on their way, as by `+`, so that the format may no longer fit them.
+    is_lost: bool,
 }
 
 impl Format {
     pub(super) fn parse(text: &str) -> Result<Self> {
         let parsed = TimeFormat::parse(text).map_err(|cause| plan_datafusion_err!("{cause}"))?;
-        Ok(Self { text: text.to_owned(), parsed })
+        Ok(Self { text: text.to_owned(), parsed, is_lost: false })
+    }
+
+    fn lost(self) -> Self {
+        Self { is_lost: true, ..self }
+    }
+
+    fn is(&self, text: &str) -> bool {
+        TimeFormat::parse(text).is_ok_and(|other| other == self.parsed)
+    }
+
+    /// Whether it is an `EPOCH` of single steps of `unit`.
+    pub(super) fn counts(&self, unit: &str) -> bool {
+        self.is(&format!("EPOCH|{unit}"))
+    }
+
+    /// Whether it spells a date as SQL does, so that DataFusion's own cast reads it.
+    pub(super) fn is_sql_date(&self) -> bool {
+        self.is("SIMPLE_DATE_FORMAT|yyyy-MM-dd")
+    }
+
+    /// Whether it spells a date, or a time in UTC, as SQL does.
+    pub(super) fn is_sql_text(&self) -> bool {
+        SQL_PATTERNS.iter().any(|pattern| self.is(&format!("SIMPLE_DATE_FORMAT|{pattern}")))
     }
 
     /// Calls `readtime`, `readdate` or one of their kin on a value of this format.
@@ -36,10 +73,16 @@ impl Format {
     /// The format of a value that comes from any of several places.
     fn shared(formats: impl Iterator<Item = Result<Option<Self>>>) -> Result<Option<Self>> {
         let formats = formats.collect::<Result<Vec<_>>>()?;
-        let Some(first) = formats.iter().flatten().next() else { return Ok(None) };
+        let Some(first) = formats.iter().flatten().find(|format| !format.is_lost) else {
+            return Ok(formats.into_iter().flatten().next());
+        };
         for format in &formats {
-            if format.as_ref().is_none_or(|format| format.parsed != first.parsed) {
-                let other = format.as_ref().map_or("none", |format| &format.text);
+            let format = format.as_ref().filter(|format| !format.is_lost);
+            if format.is_none_or(|format| format.parsed != first.parsed) {
+                if formats.iter().flatten().all(Self::is_sql_text) {
+                    return Ok(None);
+                }
+                let other = format.map_or("none", |format| &format.text);
                 return plan_err!(
                     "some values of a time have the format {}, and others have {other}: convert each before they meet",
                     first.text
@@ -85,7 +128,19 @@ impl<'a> Scope<'a> {
     /// The format of the time column whose values `expr` gives unchanged.
     pub(super) fn format_of(&self, expr: &Expr) -> Result<Option<Format>> {
         let data_type = self.type_of(expr);
-        if data_type.is_numeric() || data_type.is_string() { self.trace(expr) } else { Ok(None) }
+        let format = if data_type.is_numeric() || data_type.is_string() { self.trace(expr)? } else { None };
+        Ok(format.filter(|format| !format.is_lost))
+    }
+
+    /// The same for a place that needs no format, where one that is unclear is no error.
+    pub(super) fn known_format_of(&self, expr: &Expr) -> Option<Format> {
+        self.format_of(expr).ok().flatten()
+    }
+
+    /// The format of the time column that the number `expr` is computed from, with no change of unit.
+    pub(super) fn lost_format_of(&self, expr: &Expr) -> Option<Format> {
+        let format = if self.type_of(expr).is_numeric() { self.trace(expr).ok()? } else { None };
+        format.filter(|format| format.is_lost)
     }
 
     fn trace(&self, expr: &Expr) -> Result<Option<Format>> {
@@ -100,12 +155,17 @@ impl<'a> Scope<'a> {
                 let keeps_value = from.is_integer() && to.is_integer() || from.is_string() && to.is_string();
                 if keeps_value { self.trace(&cast.expr) } else { Ok(None) }
             }
-            Expr::AggregateFunction(call) if PICKERS.contains(&call.func.name()) => {
+            Expr::BinaryExpr(sum) if matches!(sum.op, Operator::Plus | Operator::Minus) => {
+                let [left, right] = [&sum.left, &sum.right].map(|operand| self.trace(operand).ok().flatten());
+                // The difference of two times is no time.
+                Ok(left.xor(right).map(Format::lost))
+            }
+            Expr::AggregateFunction(call) if is_picker(call.func.name()) => {
                 self.trace_any(call.params.args.iter().take(1))
             }
-            Expr::WindowFunction(call) if PICKERS.contains(&call.fun.name()) => {
-                self.trace_any(call.params.args.iter().take(1))
-            }
+            Expr::WindowFunction(call) if is_picker(call.fun.name()) => self.trace_any(call.params.args.iter().take(1)),
+            Expr::ScalarFunction(call) if call.name() == "nullif" => self.trace_any(call.args.iter().take(1)),
+            Expr::ScalarFunction(call) if call.name() == "nvl2" => self.trace_any(call.args.iter().skip(1)),
             Expr::ScalarFunction(call) if mixing::CHOOSERS.contains(&call.name()) => self.trace_any(call.args.iter()),
             Expr::Case(case) => {
                 let results = case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
@@ -117,8 +177,25 @@ impl<'a> Scope<'a> {
 
     /// A literal among the choices, as in `COALESCE(ts, 0)`, is taken to have the format of the others.
     fn trace_any<'e>(&self, choices: impl Iterator<Item = &'e Expr>) -> Result<Option<Format>> {
-        Format::shared(choices.filter(|choice| choice.as_literal().is_none()).map(|choice| self.trace(choice)))
+        let choices = choices.filter(|choice| choice.as_literal().is_none() && !is_null(choice));
+        Format::shared(choices.map(|choice| self.trace(choice)))
     }
+}
+
+fn is_picker(name: &str) -> bool {
+    PICKERS.contains(&name) || name.ends_with("withtime")
+}
+
+fn is_null(expr: &Expr) -> bool {
+    match expr {
+        Expr::Alias(alias) => is_null(&alias.expr),
+        Expr::Cast(cast) => is_null(&cast.expr),
+        other => other.as_literal().is_some_and(|value| value.is_null()),
+    }
+}
+
+fn is_null_output(plan: &LogicalPlan, at: usize) -> bool {
+    matches!(plan, LogicalPlan::Projection(projection) if projection.expr.get(at).is_some_and(is_null))
 }
 
 fn format_of_output(plan: &LogicalPlan, at: usize) -> Result<Option<Format>> {
@@ -133,7 +210,11 @@ fn format_of_output(plan: &LogicalPlan, at: usize) -> Result<Option<Format>> {
         LogicalPlan::Projection(projection) => trace(projection.expr.get(at)),
         LogicalPlan::Distinct(Distinct::On(distinct)) => trace(distinct.select_expr.get(at)),
         LogicalPlan::SubqueryAlias(alias) => format_of_output(&alias.input, at),
-        LogicalPlan::Union(union) => Format::shared(union.inputs.iter().map(|input| format_of_output(input, at))),
+        LogicalPlan::Union(union) => {
+            let inputs = union.inputs.iter().filter(|input| !is_null_output(input, at));
+            Format::shared(inputs.map(|input| format_of_output(input, at)))
+        }
+        LogicalPlan::RecursiveQuery(query) => Ok(format_of_output(&query.static_term, at)?.map(Format::lost)),
         LogicalPlan::Aggregate(aggregate) => {
             // Grouping sets put a column of their own between the keys and the aggregates.
             let first_aggregate = aggregate.schema.fields().len() - aggregate.aggr_expr.len();
@@ -175,7 +256,9 @@ fn format_of_scanned(scan: &TableScan, at: usize) -> Result<Option<Format>> {
 }
 
 fn only_format<'a>(column: &str, texts: impl Iterator<Item = &'a str>) -> Result<Option<Format>> {
-    let formats = texts.map(Format::parse).collect::<Result<Vec<_>>>()?;
+    // DataFusion's own cast reads the name of a zone after a time, which a pattern cannot.
+    let formats =
+        texts.filter(|text| !text.ends_with("yyyy-MM-dd HH:mm:ss z")).map(Format::parse).collect::<Result<Vec<_>>>()?;
     if let Some(other) = formats.iter().find(|format| format.parsed != formats[0].parsed) {
         return plan_err!(
             "segments have both {} and {} as the format of {column:?}: pass the table's schema with --config",

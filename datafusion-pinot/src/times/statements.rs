@@ -9,6 +9,7 @@ use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement as Pla
 use datafusion::sql::parser::{ResetStatement, Statement};
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, Set};
 
+use super::misreading::refuse_misreading;
 use super::rule::mark_view;
 use super::scope::Scope;
 use super::{is_time, is_utc, known_zone, session_zone};
@@ -59,7 +60,20 @@ pub(crate) fn check_statement(plan: LogicalPlan, dialect: Dialect, options: &Con
             "Pinot's SQL has no session time zone: pass {zone} to each function, or use DataFusion's dialect"
         );
     }
+    if dialect == Dialect::DataFusion {
+        refuse_misreading(&plan)?;
+    }
+    let zone = session_zone(options)?;
     match plan {
+        LogicalPlan::Statement(PlannedStatement::Prepare(mut prepare)) if !is_utc(zone) => {
+            // A parameter is cast to its field's type before any rule runs.
+            for field in &mut prepare.fields {
+                if let DataType::Timestamp(unit, Some(_)) = *field.data_type() {
+                    Arc::make_mut(field).set_data_type(DataType::Timestamp(unit, Some(zone.into())));
+                }
+            }
+            Ok(LogicalPlan::Statement(PlannedStatement::Prepare(prepare)))
+        }
         LogicalPlan::Ddl(DdlStatement::CreateView(mut view)) => {
             view.input = Arc::new(mark_view(Arc::unwrap_or_clone(view.input), options)?);
             Ok(LogicalPlan::Ddl(DdlStatement::CreateView(view)))

@@ -353,3 +353,15 @@ async fn an_excluded_row_builds_no_long_text() {
     let sql = "SELECT SUM(length(lpad('', i, 'é'))) FROM t WHERE i < 1000 AND length(lpad('', i, 'é')) < 99";
     assert_rows(&session, sql, &json!([[26.0]])).await;
 }
+
+#[tokio::test]
+async fn an_alias_shadows_no_column_of_distinct_or_in_a_views_aggregate() {
+    let session = open(&testdata().join("dialect"), Dialect::Pinot, Nulls::Null, true);
+    let sql = "SELECT DISTINCT id AS i, i AS id FROM t ORDER BY id LIMIT 3";
+    let ids: Vec<Value> = rows(&session, sql).await.unwrap().iter().map(|row| row[0].clone()).collect();
+    assert_eq!(ids, [0, 1, 2]);
+
+    batches(&session, "CREATE VIEW v AS SELECT id FROM t").await.unwrap();
+    let sql = "SELECT id % 2 AS id, COUNT(*) FROM v GROUP BY 1 HAVING MAX(id) > 1";
+    assert_eq!(rows(&session, sql).await.unwrap().len(), 2);
+}

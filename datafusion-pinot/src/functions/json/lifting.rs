@@ -12,9 +12,10 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, internal_datafusion_err, plan_err};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType,
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, when,
 };
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
@@ -61,6 +62,24 @@ fn is_filter_of_scan(plan: &LogicalPlan) -> Result<bool> {
 /// Whether each document meets the filter of this call.
 struct Matches<'a>(&'a ScalarFunction);
 
+impl Matches<'_> {
+    /// The reading of the first choice that is not NULL, if any choice has a reading.
+    fn of_first_present(&self, choices: &[Expr], inputs: &mut Inputs) -> Result<Option<Expr>> {
+        let [first, rest @ ..] = choices else { return Ok(None) };
+        let of_first = self.of_expr(first, inputs)?;
+        if rest.is_empty() {
+            return Ok(of_first);
+        }
+        let of_rest = self.of_first_present(rest, inputs)?;
+        if of_first.is_none() && of_rest.is_none() {
+            return Ok(None);
+        }
+        let of_first = of_first.unwrap_or_else(|| self.of_value(first.clone()));
+        let of_rest = of_rest.unwrap_or_else(|| self.of_value(coalesce().call(rest.to_vec())));
+        when(first.clone().is_not_null(), of_first).otherwise(of_rest).map(Some)
+    }
+}
+
 impl Reading for Matches<'_> {
     fn at_source(&self, plan: &LogicalPlan, column: &Column) -> Result<Option<Carried>> {
         let LogicalPlan::TableScan(scan) = plan else { return Ok(None) };
@@ -81,6 +100,8 @@ impl Reading for Matches<'_> {
         match expr {
             // The optimizer may drop such a cast, which must not change the answer.
             Expr::Cast(cast) if cast.field.data_type().is_string() => self.of_expr(&cast.expr, inputs),
+            // A full join's USING column is such a call, too.
+            Expr::ScalarFunction(call) if call.name() == "coalesce" => self.of_first_present(&call.args, inputs),
             other => inputs.read(other, self),
         }
     }

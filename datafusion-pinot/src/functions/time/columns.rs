@@ -72,9 +72,21 @@ fn instants(arguments: &Arguments, format: &TimeFormat) -> Fallible<Int64Array> 
     }
 }
 
+/// The zone in which the format's days start, if that is the call's and not UTC.
+fn zone_of_days(arguments: &Arguments, format: &TimeFormat) -> Fallible<Option<Zone>> {
+    if !format.has_local_days() {
+        return Ok(None);
+    }
+    Ok(Some(super::zone_at(arguments, 2)?).filter(|zone| *zone != Zone::UTC))
+}
+
 pub(super) fn read_time(arguments: &Arguments) -> Fallible<ArrayRef> {
     let format = TimeFormat::parse(&arguments.fixed(1)?)?;
-    Ok(cast(&instants(arguments, &format)?, arguments.returns.data_type())?)
+    let mut times = instants(arguments, &format)?;
+    if let Some(zone) = zone_of_days(arguments, &format)? {
+        times = map_each(arguments, times.iter(), |midnight| zone.instant_in_sql(midnight))?;
+    }
+    Ok(cast(&times, arguments.returns.data_type())?)
 }
 
 /// The format, and the zone whose days count. A value that names a day means that day in any zone.
@@ -99,6 +111,15 @@ pub(super) fn bound_type(call: &Call) -> Fallible<DataType> {
     Ok(if call.fixed(3)? == "true" { DataType::Utf8View } else { DataType::Int64 })
 }
 
+/// Midnight in UTC of the first day that starts in `zone` from an instant on, or of the last that starts up to it.
+fn nearest_day(nanos: i128, zone: &Zone, is_first: bool) -> Fallible<i128> {
+    let millis = i64::try_from(nanos.div_euclid(MILLI))?;
+    let midnight = millis.saturating_add(zone.offset_at(millis)?).div_euclid(DAY) * DAY;
+    let start = i128::from(zone.instant_in_sql(midnight)?) * MILLI;
+    let days = if is_first { i64::from(start < nanos) } else { -i64::from(start > nanos) };
+    Ok(i128::from(midnight + days * DAY) * MILLI)
+}
+
 /// The bound of a column's values from an instant on (`firstat`) or up to it (`lastat`), or likewise for a whole day
 /// (`firston`, `laston`). The values must be in the order of their times, and the zones fixed.
 pub(super) fn bound(arguments: &Arguments) -> Fallible<ArrayRef> {
@@ -112,6 +133,15 @@ pub(super) fn bound(arguments: &Arguments) -> Fallible<ArrayRef> {
         (TimeFormat::parse(&arguments.fixed(1)?)?, 0)
     };
     let nanos = counts.iter().map(|count| Some(i128::from(count?) * i128::from(nanos_in(unit)) + shift));
+    let mut nanos: Vec<Option<i128>> = nanos.collect();
+    if arguments.name.ends_with("at")
+        && let Some(zone) = zone_of_days(arguments, &format)?
+    {
+        for instant in nanos.iter_mut().flatten() {
+            *instant = nearest_day(*instant, &zone, is_first)?;
+        }
+    }
+    let nanos = nanos.into_iter();
     if let TimeFormat::Epoch { unit, size } = format {
         let step = i128::from(unit.nanos()) * i128::from(size);
         let steps = |nanos: i128| (nanos + if is_first { step - 1 } else { 0 }).div_euclid(step);

@@ -71,6 +71,12 @@ impl TimeFormat {
         }
     }
 
+    /// Whether each value names a day, and the format no zone. Like a `DATE`, it starts at midnight on any clock.
+    pub(crate) fn has_local_days(&self) -> bool {
+        let names_zone = matches!(self, Self::Text { zone, .. } if *zone != Zone::UTC);
+        self.has_whole_days() && !names_zone
+    }
+
     /// Whether values that are stored as `data_type` are in the order of their times.
     pub(crate) fn is_in_order(&self, data_type: &DataType) -> bool {
         match self {
