@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, Opera
 
 use super::{call, mixing};
 use crate::PinotTable;
-use crate::functions::time::TimeFormat;
+use crate::functions::time::{TimeFormat, own_name};
 
 /// The aggregate and window functions whose result is one of the values of their first argument.
 const PICKERS: [&str; 8] = ["min", "max", "any_value", "first_value", "last_value", "nth_value", "lag", "lead"];
@@ -150,10 +150,9 @@ impl<'a> Scope<'a> {
             Expr::OuterReferenceColumn(_, column) => of_column(&self.outer, column),
             Expr::Alias(alias) => self.trace(&alias.expr),
             Expr::ScalarSubquery(subquery) => format_of_output(&subquery.subquery, 0),
-            Expr::Cast(cast) => {
-                let (from, to) = (self.type_of(&cast.expr), cast.field.data_type());
-                let keeps_value = from.is_integer() && to.is_integer() || from.is_string() && to.is_string();
-                if keeps_value { self.trace(&cast.expr) } else { Ok(None) }
+            Expr::Cast(cast) => self.trace_cast(&cast.expr, cast.field.data_type()),
+            Expr::ScalarFunction(call) if own_name(&call.func) == Some("cast") => {
+                call.args.first().map_or(Ok(None), |value| self.trace_cast(value, &self.type_of(expr)))
             }
             Expr::BinaryExpr(sum) if matches!(sum.op, Operator::Plus | Operator::Minus) => {
                 let [left, right] = [&sum.left, &sum.right].map(|operand| self.trace(operand).ok().flatten());
@@ -173,6 +172,12 @@ impl<'a> Scope<'a> {
             }
             _ => Ok(None),
         }
+    }
+
+    fn trace_cast(&self, value: &Expr, to: &DataType) -> Result<Option<Format>> {
+        let from = self.type_of(value);
+        let keeps_value = from.is_integer() && to.is_integer() || from.is_string() && to.is_string();
+        if keeps_value { self.trace(value) } else { Ok(None) }
     }
 
     /// A literal among the choices, as in `COALESCE(ts, 0)`, is taken to have the format of the others.

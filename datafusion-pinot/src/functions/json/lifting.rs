@@ -32,6 +32,11 @@ fn as_match(expr: &Expr) -> Option<&ScalarFunction> {
     (function.own_name == "json_match" && call.args.len() == 2).then_some(call)
 }
 
+fn as_coalesce(expr: &Expr) -> Option<&ScalarFunction> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    (call.name() == "coalesce").then_some(call)
+}
+
 /// Lifts the calls in one node.
 pub(in crate::functions) fn lift_matches(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if is_filter_of_scan(&plan)? {
@@ -54,7 +59,8 @@ fn is_filter_of_scan(plan: &LogicalPlan) -> Result<bool> {
     let stays_above = |node: &Expr| {
         let is_async = matches!(node, Expr::ScalarFunction(call) if call.func.as_async().is_some());
         let is_unsupported = matches!(node, Expr::HigherOrderFunction(_) | Expr::OuterReferenceColumn(..));
-        Ok(is_async || is_unsupported || is_subquery(node) || node.is_volatile_node())
+        let chooses_document = as_match(node).is_some_and(|call| as_coalesce(&call.args[0]).is_some());
+        Ok(is_async || is_unsupported || chooses_document || is_subquery(node) || node.is_volatile_node())
     };
     Ok(matches!(*filter.input, LogicalPlan::TableScan(_)) && !filter.predicate.exists(stays_above)?)
 }
@@ -100,9 +106,11 @@ impl Reading for Matches<'_> {
         match expr {
             // The optimizer may drop such a cast, which must not change the answer.
             Expr::Cast(cast) if cast.field.data_type().is_string() => self.of_expr(&cast.expr, inputs),
-            // A full join's USING column is such a call, too.
-            Expr::ScalarFunction(call) if call.name() == "coalesce" => self.of_first_present(&call.args, inputs),
-            other => inputs.read(other, self),
+            // A full join's USING column is a call of `coalesce`, too.
+            other => match as_coalesce(other) {
+                Some(call) => self.of_first_present(&call.args, inputs),
+                None => inputs.read(other, self),
+            },
         }
     }
 
