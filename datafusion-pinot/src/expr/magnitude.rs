@@ -40,11 +40,11 @@ pub(crate) fn largest_value(expr: &PhysicalExprRef, table: &Snapshot) -> u128 {
 /// The same, if its last step had a type without limits.
 fn largest_exact_value(expr: &PhysicalExprRef, table: &Snapshot) -> u128 {
     let of = |operand| largest_value(operand, table);
-    let of_operation = |left, operator, right| match operator {
-        Operator::Plus | Operator::Minus => of(left).saturating_add(of(right)),
-        Operator::Multiply => of(left).saturating_mul(of(right)),
-        Operator::Divide => of(left) / literal_magnitude(right).unwrap_or(1).max(1),
-        Operator::Modulo => of(left).min(of(right)),
+    let of_operation = |left: u128, operator, right| match operator {
+        Operator::Plus | Operator::Minus => left.saturating_add(of(right)),
+        Operator::Multiply => left.saturating_mul(of(right)),
+        Operator::Divide => left / literal_magnitude(right).unwrap_or(1).max(1),
+        Operator::Modulo => left.min(of(right)),
         _ => UNBOUNDED,
     };
     if let Some(bounds) = as_column(expr).and_then(|column| table.summary(column).bounds.as_ref()) {
@@ -55,13 +55,11 @@ fn largest_exact_value(expr: &PhysicalExprRef, table: &Snapshot) -> u128 {
         return results.map(of).max().unwrap_or(UNBOUNDED);
     }
     if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
-        return of_operation(binary.left(), *binary.op(), binary.right());
+        return of_operation(of(binary.left()), *binary.op(), binary.right());
     }
-    if let Some((operation, operands)) = CheckedArithmetic::called_by(expr) {
-        return match (operation.operator(), operands) {
-            (Some(operator), [left, right]) => of_operation(left, operator, right),
-            _ => operands.first().map_or(UNBOUNDED, of),
-        };
+    if let Some((operation, [first, rest @ ..])) = CheckedArithmetic::called_by(expr) {
+        let Some(operator) = operation.operator() else { return of(first) };
+        return rest.iter().fold(of(first), |left, right| of_operation(left, operator, right));
     }
     if let Some(cast) = expr.downcast_ref::<CastExpr>() {
         let is_flag = cast.expr().data_type(&table.schema).is_ok_and(|from| from == DataType::Boolean);
@@ -73,10 +71,11 @@ fn largest_exact_value(expr: &PhysicalExprRef, table: &Snapshot) -> u128 {
 /// The plain operator for a checked one.
 pub(crate) fn unchecked(expr: &PhysicalExprRef) -> Option<PhysicalExprRef> {
     let (operation, operands) = CheckedArithmetic::called_by(expr)?;
-    Some(match (operation.operator(), operands) {
-        (Some(operator), [left, right]) => Arc::new(BinaryExpr::new(Arc::clone(left), operator, Arc::clone(right))),
-        _ => Arc::new(NegativeExpr::new(Arc::clone(operands.first()?))),
-    })
+    let mut operands = operands.iter().cloned();
+    match operation.operator() {
+        Some(operator) => operands.reduce(|left, right| Arc::new(BinaryExpr::new(left, operator, right))),
+        None => Some(Arc::new(NegativeExpr::new(operands.next()?))),
+    }
 }
 
 /// `expr` with plain operators, which are faster, wherever the table's bounds prove that they cannot overflow.

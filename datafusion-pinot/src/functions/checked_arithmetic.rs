@@ -8,14 +8,15 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::{Result, exec_datafusion_err, internal_err};
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_common::datum::apply;
 
-/// Its operands are integers of one type.
+/// Its operands are integers of one type. It takes any number from left to right, since DataFusion would take far longer
+/// to plan calls that are nested deeply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum CheckedArithmetic {
     Add,
@@ -47,8 +48,18 @@ impl CheckedArithmetic {
         }
     }
 
-    pub(crate) fn call(self, operands: Vec<Expr>) -> Expr {
-        ScalarUDF::from(self).call(operands)
+    pub(crate) fn negate(operand: Expr) -> Expr {
+        ScalarUDF::from(Self::Negate).call(vec![operand])
+    }
+
+    pub(crate) fn call(self, left: Expr, right: Expr) -> Expr {
+        match left {
+            Expr::ScalarFunction(mut call) if call.func.inner().downcast_ref() == Some(&self) => {
+                call.args.push(right);
+                Expr::ScalarFunction(call)
+            }
+            left => ScalarUDF::from(self).call(vec![left, right]),
+        }
     }
 }
 
@@ -64,17 +75,16 @@ impl ScalarUDFImpl for CheckedArithmetic {
 
     /// That of the operator, so that the nodes above still find the result.
     fn schema_name(&self, operands: &[Expr]) -> Result<String> {
-        match (self.operator(), operands) {
-            (Some(operator), [left, right]) => Ok(format!("{} {operator} {}", left.schema_name(), right.schema_name())),
-            (None, [operand]) => Ok(format!("(- {})", operand.schema_name())),
-            _ => datafusion::common::plan_err!("{} has the wrong number of operands", self.name()),
-        }
+        let names: Vec<String> = operands.iter().map(|operand| operand.schema_name().to_string()).collect();
+        Ok(match self.operator() {
+            Some(operator) => names.join(&format!(" {operator} ")),
+            None => format!("(- {})", names.concat()),
+        })
     }
 
     fn signature(&self) -> &Signature {
-        static ONE: LazyLock<Signature> = LazyLock::new(|| Signature::any(1, Volatility::Immutable));
-        static TWO: LazyLock<Signature> = LazyLock::new(|| Signature::any(2, Volatility::Immutable));
-        if *self == Self::Negate { &ONE } else { &TWO }
+        static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
+        &SIGNATURE
     }
 
     fn return_type(&self, operands: &[DataType]) -> Result<DataType> {
@@ -91,12 +101,12 @@ impl ScalarUDFImpl for CheckedArithmetic {
     }
 
     fn invoke_with_args(&self, given: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let result = match (self, given.args.as_slice()) {
-            (Self::Add, [left, right]) => apply(left, right, numeric::add),
-            (Self::Subtract, [left, right]) => apply(left, right, numeric::sub),
-            (Self::Multiply, [left, right]) => apply(left, right, numeric::mul),
-            (Self::Negate, [operand]) => apply(operand, operand, |operand, _| numeric::neg(operand.get().0)),
-            _ => internal_err!("{} has the wrong number of operands", self.name()),
+        let (first, rest) = (given.args[0].clone(), &given.args[1..]);
+        let result = match self {
+            Self::Add => rest.iter().try_fold(first, |left, right| apply(&left, right, numeric::add)),
+            Self::Subtract => rest.iter().try_fold(first, |left, right| apply(&left, right, numeric::sub)),
+            Self::Multiply => rest.iter().try_fold(first, |left, right| apply(&left, right, numeric::mul)),
+            Self::Negate => apply(&first, &first, |operand, _| numeric::neg(operand.get().0)),
         };
         result.map_err(|error| match &error {
             datafusion::error::DataFusionError::ArrowError(cause, _) => match &**cause {

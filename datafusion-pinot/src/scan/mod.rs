@@ -26,7 +26,7 @@ use datafusion::common::{Result, Statistics};
 use datafusion::datasource::source::DataSource;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::projection::{ProjectionExprs, ProjectionMapping};
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -231,7 +231,16 @@ impl DataSource for PinotScan {
     }
 
     fn eq_properties(&self) -> EquivalenceProperties {
-        EquivalenceProperties::new(Arc::clone(&self.schema))
+        let plain = || EquivalenceProperties::new(Arc::clone(&self.schema));
+        let mut columns = foldhash::HashSet::default();
+        if self.outputs.iter().all(|output| as_column(output).is_some_and(|column| columns.insert(column))) {
+            return plain();
+        }
+        // A sort above may have left out a key that a projection, which is now here, made constant or equal to another.
+        let outputs = self.outputs.iter().cloned().zip(self.schema.fields().iter().map(|field| field.name().clone()));
+        let table = EquivalenceProperties::new(Arc::clone(&self.snapshot.schema));
+        ProjectionMapping::try_new(outputs, &self.snapshot.schema)
+            .map_or_else(|_| plain(), |mapping| table.project(&mapping, Arc::clone(&self.schema)))
     }
 
     fn scheduling_type(&self) -> SchedulingType {

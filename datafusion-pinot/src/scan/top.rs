@@ -39,7 +39,7 @@ impl TopRows {
 
     /// The rows worth decoding, if those are fewer than `rows`.
     pub(super) fn narrow(&self, rows: &Rows<'_>, columns: &mut SegmentColumns) -> Result<Option<Vec<u32>>> {
-        if self.limit.is_none_or(|limit| rows.len() <= 2 * limit) {
+        if self.limit.is_none_or(|limit| rows.len() <= limit.saturating_mul(2)) {
             return Ok(None);
         }
         let keys = match columns.codes(self.column)? {

@@ -173,6 +173,7 @@ impl VisitorMut for Speller {
 
     /// ORDER BY belongs to the query, but names the columns of its SELECT, and first of all the outputs.
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        self.tables.add_common_tables(query);
         let scope = self.tables.scope_of_query(query);
         for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             self.respell_columns(&mut cte.alias);

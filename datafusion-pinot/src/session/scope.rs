@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr,
-    TableAlias, TableFactor, TableWithJoins, WildcardAdditionalOptions,
+    Cte, ExcludeSelectItem, Expr, Ident, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
+    SetExpr, SetQuantifier, TableAlias, TableFactor, TableWithJoins, WildcardAdditionalOptions,
 };
 
 #[derive(Clone, PartialEq, Eq)]
@@ -16,6 +16,15 @@ pub(crate) struct Column {
 type Columns = Vec<Column>;
 
 impl Column {
+    /// Stands for columns that only planning can tell, as those of a table function.
+    fn unknown() -> Self {
+        Self { name: String::new(), ignores_case: false }
+    }
+
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.name.is_empty()
+    }
+
     pub(crate) fn is_found_unquoted(&self) -> bool {
         self.answers_to(&self.name.to_lowercase())
     }
@@ -43,7 +52,7 @@ fn last_ident(name: &ObjectName) -> Option<&Ident> {
     name.0.last()?.as_ident()
 }
 
-/// The names in the `EXCLUDE` or `EXCEPT` of a `*`.
+/// The bare names in the `EXCLUDE` or `EXCEPT` of a `*`.
 pub(crate) fn excluded_names(options: &WildcardAdditionalOptions) -> Vec<&Ident> {
     let excluded = match &options.opt_exclude {
         Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
@@ -53,7 +62,7 @@ pub(crate) fn excluded_names(options: &WildcardAdditionalOptions) -> Vec<&Ident>
     let excepted = options.opt_except.iter();
     let excepted =
         excepted.flat_map(|except| std::iter::once(&except.first_element).chain(&except.additional_elements));
-    excluded.iter().filter_map(last_ident).chain(excepted).collect()
+    excluded.iter().filter(|name| name.0.len() == 1).filter_map(last_ident).chain(excepted).collect()
 }
 
 fn add_new(known: &mut Columns, more: impl IntoIterator<Item = Column>) {
@@ -74,8 +83,26 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
+    /// Whether `ident` can be a name of this scope.
+    pub(crate) fn may_have(&self, ident: &Ident) -> bool {
+        self.column(ident).is_some() || self.inputs().any(Column::is_unknown)
+    }
+
     fn inputs(&self) -> impl Iterator<Item = &Column> {
         self.relations.iter().flat_map(|(_, columns)| columns)
+    }
+
+    /// The column that an output with no alias makes.
+    fn output_of(&self, expr: &Expr) -> Column {
+        let found = match expr {
+            Expr::Nested(inner) => return self.output_of(inner),
+            Expr::Identifier(ident) => self.column(ident),
+            Expr::CompoundIdentifier(parts) if let [.., relation, ident] = parts.as_slice() => {
+                self.column_of(relation, ident)
+            }
+            computed => return Column { name: computed.to_string().to_lowercase(), ignores_case: false },
+        };
+        found.flatten().cloned().unwrap_or_else(Column::unknown)
     }
 
     /// The columns of a `*`, each name once.
@@ -111,7 +138,10 @@ impl Scope {
 #[derive(Default, Clone)]
 pub(crate) struct Tables {
     stored: HashMap<String, Columns>,
+    /// Every common table expression of each name, for a visitor that does not follow their scopes.
     common: HashMap<String, Columns>,
+    /// Those that are in scope, the innermost last.
+    pub(crate) visible: Vec<(String, Columns)>,
 }
 
 impl Tables {
@@ -133,25 +163,54 @@ impl Tables {
         Column { name: like.map_or_else(|| alias.value.to_lowercase(), |like| like.name.clone()), ignores_case: true }
     }
 
+    pub(crate) fn columns_of_cte(&mut self, cte: &Cte) -> (String, Columns) {
+        let columns = self.scope_of_query(&cte.query).outputs;
+        self.renamed(Some(&cte.alias), (String::new(), columns))
+    }
+
     pub(crate) fn add_common_tables(&mut self, query: &Query) {
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
-            let columns = self.scope_of_query(&cte.query).outputs;
-            let (name, columns) = self.renamed(Some(&cte.alias), (String::new(), columns));
+            let (name, columns) = self.columns_of_cte(cte);
             add_new(self.common.entry(name).or_default(), columns);
         }
     }
 
     pub(crate) fn scope_of_query(&mut self, query: &Query) -> Scope {
-        self.add_common_tables(query);
-        let mut body = query.body.as_ref();
-        loop {
-            match body {
-                SetExpr::Select(select) => return self.scope_of_select(select),
-                SetExpr::Query(query) => return self.scope_of_query(query),
-                SetExpr::SetOperation { left, .. } => body = left,
-                _ => return Scope::default(),
-            }
+        let outer = self.visible.len();
+        for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let table = self.columns_of_cte(cte);
+            self.visible.push(table);
         }
+        let scope = self.scope_of_body(&query.body);
+        self.visible.truncate(outer);
+        scope
+    }
+
+    fn scope_of_body(&mut self, mut body: &SetExpr) -> Scope {
+        use SetQuantifier::{AllByName, ByName, DistinctByName};
+        let mut by_name = Vec::new();
+        while let SetExpr::SetOperation { left, right, set_quantifier, .. } = body {
+            if matches!(set_quantifier, ByName | AllByName | DistinctByName) {
+                by_name.push(right);
+            }
+            body = left;
+        }
+        let only_outputs = |outputs| Scope { outputs, relations: Vec::new() };
+        let mut scope = match body {
+            SetExpr::Select(select) => self.scope_of_select(select),
+            SetExpr::Query(query) => self.scope_of_query(query),
+            SetExpr::Values(values) => {
+                let count = values.rows.first().map_or(0, |row| row.len());
+                only_outputs(
+                    (1..=count).map(|at| Column { name: format!("column{at}"), ignores_case: false }).collect(),
+                )
+            }
+            _ => only_outputs(vec![Column::unknown()]),
+        };
+        for right in by_name.into_iter().rev() {
+            add_new(&mut scope.outputs, self.scope_of_body(right).outputs);
+        }
+        scope
     }
 
     pub(crate) fn scope_of_select(&mut self, select: &Select) -> Scope {
@@ -161,17 +220,7 @@ impl Tables {
         for item in &select.projection {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => outputs.extend([self.alias(alias, &scope)]),
-                SelectItem::UnnamedExpr(Expr::Identifier(ident)) => {
-                    outputs.extend(scope.column(ident).flatten().cloned())
-                }
-                SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
-                    if let [.., relation, ident] = parts.as_slice() {
-                        outputs.extend(scope.column_of(relation, ident).flatten().cloned());
-                    }
-                }
-                SelectItem::UnnamedExpr(expr) => {
-                    outputs.push(Column { name: expr.to_string().to_lowercase(), ignores_case: false })
-                }
+                SelectItem::UnnamedExpr(expr) => outputs.push(scope.output_of(expr)),
                 SelectItem::Wildcard(options) => add_new(&mut outputs, scope.wildcard(None, options)),
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
                     add_new(&mut outputs, scope.wildcard(last_ident(name), options))
@@ -191,7 +240,20 @@ impl Tables {
         }
     }
 
-    /// Empty if they are not known.
+    fn columns_of_table(&self, name: &str) -> Columns {
+        if let Some((_, columns)) = self.visible.iter().rfind(|(own, _)| own == name) {
+            return columns.clone();
+        }
+        // An expression can read the table that it is named after.
+        let mut columns = self.common.get(name).cloned().unwrap_or_default();
+        add_new(&mut columns, self.stored.get(name).into_iter().flatten().cloned());
+        match name {
+            _ if !columns.is_empty() => columns,
+            "generate_series" | "range" => vec![Column { name: "value".into(), ignores_case: false }],
+            _ => vec![Column::unknown()],
+        }
+    }
+
     pub(crate) fn columns_of_factor(&mut self, factor: &TableFactor) -> Columns {
         let mut scope = Scope::default();
         self.add_relation(factor, &mut scope);
@@ -202,15 +264,13 @@ impl Tables {
         let (alias, relation) = match factor {
             TableFactor::Table { name, alias, .. } => {
                 let name = last_ident(name).map(|name| name.value.to_lowercase()).unwrap_or_default();
-                // An expression can read the table that it is named after.
-                let mut columns = self.common.get(&name).cloned().unwrap_or_default();
-                add_new(&mut columns, self.stored.get(&name).into_iter().flatten().cloned());
+                let columns = self.columns_of_table(&name);
                 (alias, (name, columns))
             }
             TableFactor::Derived { subquery, alias, .. } => {
                 (alias, (String::new(), self.scope_of_query(subquery).outputs))
             }
-            TableFactor::UNNEST { alias, .. } => (alias, Default::default()),
+            TableFactor::UNNEST { alias, .. } => (alias, (String::new(), vec![Column::unknown()])),
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.add_relations(table_with_joins, scope);
             }
@@ -219,7 +279,7 @@ impl Tables {
                 self.add_relations(table_with_joins, &mut nested);
                 (alias, (String::new(), nested.inputs().cloned().collect()))
             }
-            _ => return,
+            _ => (&None, (String::new(), vec![Column::unknown()])),
         };
         scope.relations.push(self.renamed(alias.as_ref(), relation));
     }

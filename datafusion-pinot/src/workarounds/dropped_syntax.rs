@@ -27,7 +27,8 @@ fn refuse(syntax: &str) -> ControlFlow<DataFusionError> {
 
 /// The window called `name`. A definition can build only on those before it.
 fn named_window(name: &Ident, defined: &[NamedWindowDefinition]) -> Result<WindowSpec> {
-    let at = defined.iter().position(|definition| definition.0.value.eq_ignore_ascii_case(&name.value));
+    let folded = |name: &Ident| if name.quote_style.is_some() { name.value.clone() } else { name.value.to_lowercase() };
+    let at = defined.iter().position(|definition| folded(&definition.0) == folded(name));
     let at = at.ok_or_else(|| plan_datafusion_err!("the window {name} is not defined"))?;
     match &defined[at].1 {
         NamedWindowExpr::NamedWindow(other) => named_window(other, &defined[..at]),

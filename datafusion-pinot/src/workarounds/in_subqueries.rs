@@ -81,8 +81,12 @@ fn three_valued(test: InSubquery) -> Result<Expr> {
 }
 
 fn any_row(rows: LogicalPlanBuilder) -> Result<Expr> {
-    // With no keys, the join would pair every row with every other.
-    let rows = if is_correlated(rows.plan()) { rows } else { rows.limit(0, Some(1))? };
+    // The join pairs a row with every row that it matches, so one for each key is enough.
+    let rows = if is_correlated(rows.plan()) {
+        rows.aggregate([lit(true).alias("__is_present")], Vec::<Expr>::new())?
+    } else {
+        rows.limit(0, Some(1))?
+    };
     Ok(exists(Arc::new(rows.build()?)))
 }
 

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::sum::Sum;
-use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, ExprSchemable, LogicalPlan, Operator, WindowFunctionDefinition, cast,
+};
 use datafusion::optimizer::OptimizerConfig;
 
-use crate::expr::has_expression;
+use crate::expr::{has_expression, input_schema, map_keeping_names};
 use crate::functions::{CheckedArithmetic, CheckedSum};
 
 fn is_unchecked_sum(function: &AggregateUDF) -> bool {
@@ -38,9 +42,9 @@ pub(super) fn checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let checked_sum = || Arc::new(AggregateUDF::from(CheckedSum::default()));
     Ok(match expr {
         Expr::BinaryExpr(binary) if let Some(operation) = CheckedArithmetic::of(binary.op) => {
-            operation.call(vec![*binary.left, *binary.right])
+            operation.call(*binary.left, *binary.right)
         }
-        Expr::Negative(operand) => CheckedArithmetic::Negate.call(vec![*operand]),
+        Expr::Negative(operand) => CheckedArithmetic::negate(*operand),
         Expr::AggregateFunction(mut call) => {
             call.func = checked_sum();
             Expr::AggregateFunction(call)
@@ -50,6 +54,26 @@ pub(super) fn checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             Expr::WindowFunction(call)
         }
         other => other,
+    })
+}
+
+fn is_unsigned_difference(expr: &Expr, schema: &DFSchema) -> bool {
+    let is_unsigned = |operand: &Expr| operand.get_type(schema).is_ok_and(|data_type| data_type == DataType::UInt64);
+    matches!(expr, Expr::BinaryExpr(both) if both.op == Operator::Minus && is_unsigned(&both.right) && is_unsigned(&both.left))
+}
+
+pub(super) fn has_unsigned_difference(plan: &LogicalPlan) -> Result<bool> {
+    let schema = input_schema(plan)?;
+    has_expression(plan, |expr| is_unsigned_difference(expr, &schema))
+}
+
+/// Ranks and row numbers are unsigned, but one can be taken from a smaller one. This runs before type coercion.
+pub(super) fn sign_differences(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let signed = |operand| Ok(Transformed::yes(cast(operand, DataType::Int64)));
+    map_keeping_names(plan, |expr, schema| {
+        expr.transform_up(|expr| {
+            if is_unsigned_difference(&expr, schema) { expr.map_children(signed) } else { Ok(Transformed::no(expr)) }
+        })
     })
 }
 

@@ -12,9 +12,9 @@ use datafusion::common::{DataFusionError, JoinType, Result, plan_datafusion_err,
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, OrderByKind, Query,
-    ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias,
-    TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    BinaryOperator, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, OrderBy, OrderByExpr,
+    OrderByKind, Query, ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem, SelectItemQualifiedWildcardKind,
+    SetExpr, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, WildcardAdditionalOptions, With,
 };
 
 use crate::dialect::call_as_spelt;
@@ -32,7 +32,7 @@ pub(crate) enum MergedPlace {
 
 /// One table of a `FROM` clause.
 struct Relation {
-    name: Ident,
+    name: ObjectName,
     columns: Vec<Column>,
     /// The columns that have been merged into another table's.
     hidden: Vec<Column>,
@@ -52,12 +52,17 @@ fn quoted(column: &Column) -> Ident {
 }
 
 impl Relation {
+    fn has_unknown_columns(&self) -> bool {
+        self.columns.iter().any(Column::is_unknown)
+    }
+
     fn visible(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().filter(|column| !self.hidden.contains(column))
     }
 
     fn qualified(&self, column: &Column) -> Expr {
-        Expr::CompoundIdentifier(vec![self.name.clone(), quoted(column)])
+        let table = self.name.0.iter().filter_map(|part| part.as_ident()).cloned();
+        Expr::CompoundIdentifier(table.chain([quoted(column)]).collect())
     }
 
     fn value_of(&self, column: &Column) -> Expr {
@@ -77,7 +82,7 @@ fn key_of(side: &mut [Relation], name: &Ident) -> Result<(usize, Column)> {
     match (having(side, name).as_slice(), side) {
         ([only], _) => Ok(only.clone()),
         // The columns of a table function are not known here, and planning reports one that is missing.
-        ([], [relation]) if relation.columns.is_empty() => {
+        ([], [relation]) if relation.has_unknown_columns() => {
             let name = if name.quote_style.is_some() { name.value.clone() } else { name.value.to_lowercase() };
             Ok((0, Column { name, ignores_case: false }))
         }
@@ -87,7 +92,7 @@ fn key_of(side: &mut [Relation], name: &Ident) -> Result<(usize, Column)> {
 }
 
 fn common_names(left: &[Relation], right: &[Relation]) -> Result<Vec<Ident>> {
-    if let Some(unknown) = left.iter().chain(right).find(|relation| relation.columns.is_empty()) {
+    if let Some(unknown) = left.iter().chain(right).find(|relation| relation.has_unknown_columns()) {
         return plan_err!("a NATURAL join needs to know the columns of {}: list them after its alias", unknown.name);
     }
     let as_name = |column: &Column| if column.is_found_unquoted() { Ident::new(&column.name) } else { quoted(column) };
@@ -130,7 +135,14 @@ pub(crate) fn join_with_on(statement: &mut Statement, tables: &Tables, place: Me
     if visit(statement, &mut FindMerge).is_continue() {
         return Ok(());
     }
-    let mut merging = MergeColumns { tables: tables.clone(), place, frames: Vec::new(), count: 0 };
+    let mut merging = MergeColumns {
+        tables: tables.clone(),
+        place,
+        frames: Vec::new(),
+        queries: Vec::new(),
+        parameters: Vec::new(),
+        count: 0,
+    };
     checked(visit(statement, &mut merging))
 }
 
@@ -144,11 +156,23 @@ impl VisitorMut for FindMerge {
     }
 }
 
+/// The clauses of a query that are visited by hand, since each sees other names than the visitor's order would give it.
+struct Visited {
+    with: Option<With>,
+    order_by: Option<OrderBy>,
+    /// How many common table expressions the query itself found in scope.
+    outer_tables: usize,
+}
+
 struct MergeColumns {
     tables: Tables,
     place: MergedPlace,
     /// One for each enclosing `SELECT`, the innermost last.
     frames: Vec<Frame>,
+    /// One for each enclosing query.
+    queries: Vec<Visited>,
+    /// Those of each enclosing lambda, which hide columns.
+    parameters: Vec<Vec<String>>,
     /// Counts the merging joins so far.
     count: isize,
 }
@@ -159,22 +183,16 @@ impl MergeColumns {
         let columns = self.tables.columns_of_factor(factor);
         let name = match factor {
             TableFactor::NestedJoin { table_with_joins, alias: None } => return self.join(table_with_joins, place),
-            TableFactor::NestedJoin { table_with_joins, alias: Some(alias) } => {
-                if merges_columns(table_with_joins) {
-                    return plan_err!("a join with USING or NATURAL cannot have an alias: make it a subquery");
-                }
-                Some(alias.name.clone())
-            }
-            TableFactor::Table { name, alias: None, args: None, .. } => {
-                name.0.last().and_then(|part| part.as_ident()).cloned()
-            }
+            // Its own joins are left to DataFusion, and refused if they may be wrong.
+            TableFactor::NestedJoin { alias: Some(alias), .. } => Some(alias.name.clone().into()),
+            TableFactor::Table { name, alias: None, args: None, .. } => Some(name.clone()),
             TableFactor::Table { alias, .. }
             | TableFactor::Derived { alias, .. }
             | TableFactor::UNNEST { alias, .. }
             | TableFactor::Function { alias, .. } => {
                 let name = Ident::new(format!("subquery_{place}"));
                 let made = TableAlias { explicit: true, name, columns: Vec::new(), at: None };
-                Some(alias.get_or_insert(made).name.clone())
+                Some(alias.get_or_insert(made).name.clone().into())
             }
             _ => None,
         };
@@ -226,8 +244,12 @@ impl MergeColumns {
         self.count += 1;
         let mut equalities = Vec::new();
         for (position, name) in names.iter().enumerate() {
-            let (left_at, left_column) = key_of(left, name)?;
-            let (right_at, right_column) = key_of(right, name)?;
+            // A name that one side knows in any case finds the same spelling in a file.
+            let spelling_in =
+                |side: &[Relation]| having(side, name).first().map_or(name.clone(), |(_, own)| quoted(own));
+            let (left_spelling, right_spelling) = (spelling_in(left), spelling_in(right));
+            let (left_at, left_column) = key_of(left, name).or_else(|_| key_of(left, &right_spelling))?;
+            let (right_at, right_column) = key_of(right, name).or_else(|_| key_of(right, &left_spelling))?;
             let left_value = left[left_at].value_of(&left_column);
             let right_value = right[right_at].value_of(&right_column);
             equalities.push(binary(left_value.clone(), BinaryOperator::Eq, right_value.clone()));
@@ -279,7 +301,11 @@ impl MergeColumns {
     /// The items that stand for a `*`.
     fn wildcard(&self, relations: &[Relation], mut options: WildcardAdditionalOptions) -> Result<Vec<SelectItem>> {
         let excluded: Vec<Ident> = excluded_names(&options).into_iter().cloned().collect();
-        options.opt_exclude = None;
+        match options.opt_exclude.take() {
+            Some(ExcludeSelectItem::Single(name)) => drop(only_part(&name)?),
+            Some(ExcludeSelectItem::Multiple(names)) => names.iter().try_for_each(|name| only_part(name).map(drop))?,
+            None => {}
+        }
         options.opt_except = None;
         let replaced = options.opt_replace.take().map(|replace| replace.items).unwrap_or_default();
         let mut named = excluded.iter().chain(replaced.iter().map(|item| &item.column_name));
@@ -330,8 +356,7 @@ fn qualified_wildcard(
             |(column, expr)| Box::new(ReplaceSelectElement { expr, column_name: quoted(&column), as_keyword: true });
         options.opt_replace = Some(ReplaceSelectItem { items: values.into_iter().map(item).collect() });
     }
-    let name = ObjectName::from(vec![relation.name.clone()]);
-    SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options)
+    SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(relation.name.clone()), options)
 }
 
 fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
@@ -357,23 +382,27 @@ impl Frame {
     }
 }
 
-impl VisitorMut for MergeColumns {
-    type Break = DataFusionError;
+impl MergeColumns {
+    fn visit_with(&mut self, with: &mut With) -> ControlFlow<DataFusionError> {
+        for cte in &mut with.cte_tables {
+            let table = self.tables.columns_of_cte(cte);
+            if with.recursive {
+                self.tables.visible.push(table.clone());
+            }
+            cte.query.visit(self)?;
+            self.tables.visible.push(table);
+        }
+        ControlFlow::Continue(())
+    }
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
-        self.tables.add_common_tables(query);
-        let SetExpr::Select(select) = &mut *query.body else { return ControlFlow::Continue(()) };
-        let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) else {
-            return ControlFlow::Continue(());
-        };
-        // ORDER BY names the columns of the query's SELECT, and first of all its outputs.
-        let mut select = select.clone();
+    /// `ORDER BY` names the columns of its query's `SELECT`, and first of all the outputs.
+    fn visit_order(&mut self, keys: &mut [OrderByExpr], mut select: Select) -> ControlFlow<DataFusionError> {
+        let has_wildcard = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
         let mut frame = flow(self.frame_of(&mut select))?;
         frame.merged.retain(|merged| aliased(&select, &merged.column).is_none_or(|output| *output == merged.value));
-        let has_wildcard = select.projection.iter().any(|item| matches!(item, SelectItem::QualifiedWildcard(..)));
         let is_output = |key: &Expr| match key {
             Expr::Identifier(name) if let Some(merged) = frame.find(name) => {
-                aliased(&select, &merged.column).is_some() || has_wildcard && matches!(merged.value, Expr::Function(_))
+                has_wildcard || aliased(&select, &merged.column).is_some()
             }
             _ => false,
         };
@@ -383,6 +412,37 @@ impl VisitorMut for MergeColumns {
         let visited = computed.iter_mut().try_for_each(|key| key.visit(self));
         self.frames.pop();
         visited
+    }
+}
+
+impl VisitorMut for MergeColumns {
+    type Break = DataFusionError;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        let mut visited = Visited {
+            with: query.with.take(),
+            order_by: query.order_by.take(),
+            outer_tables: self.tables.visible.len(),
+        };
+        if let Some(with) = &mut visited.with {
+            self.visit_with(with)?;
+        }
+        if let (SetExpr::Select(select), Some(OrderBy { kind: OrderByKind::Expressions(keys), .. })) =
+            (&*query.body, &mut visited.order_by)
+        {
+            self.visit_order(keys, Select::clone(select))?;
+        }
+        self.queries.push(visited);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        if let Some(visited) = self.queries.pop() {
+            query.with = visited.with;
+            query.order_by = visited.order_by;
+            self.tables.visible.truncate(visited.outer_tables);
+        }
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
@@ -396,10 +456,21 @@ impl VisitorMut for MergeColumns {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        if let Expr::Lambda(lambda) = expr {
+            self.parameters.push(lambda.params.iter().map(|parameter| parameter.name.value.to_lowercase()).collect());
+        }
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        if matches!(expr, Expr::Lambda(_)) {
+            self.parameters.pop();
+        }
         if let Expr::Identifier(name) = expr
+            && !self.parameters.iter().any(|own| own.contains(&name.value.to_lowercase()))
             && let Some(frame) =
-                self.frames.iter().rfind(|frame| frame.find(name).is_some() || frame.scope.column(name).is_some())
+                self.frames.iter().rfind(|frame| frame.find(name).is_some() || frame.scope.may_have(name))
             && let Some(merged) = frame.find(name)
         {
             *expr = merged.value.clone();
@@ -443,7 +514,9 @@ pub(super) fn refuse_wrong_merges(plan: LogicalPlan) -> Result<Transformed<Logic
         _ => false,
     };
     if projection.input.exists(|node| Ok(may_be_wrong(node)))? {
-        return plan_err!("this join with USING or NATURAL needs `PinotSession::sql`: use that, or join with ON");
+        return plan_err!(
+            "this join with USING or NATURAL could be wrong here: join with ON, or use `PinotSession::sql`"
+        );
     }
     Ok(Transformed::no(plan))
 }

@@ -76,6 +76,8 @@ use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::sql::parser::Statement;
 pub(crate) use float_extremes::direction_of;
 use opaque::Identity;
+#[cfg(feature = "export")]
+pub(crate) use opaque::hidden_by;
 pub(crate) use planner::writes;
 use rules::{Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, below, replace_nodes, unless};
 pub(crate) use signed_zero::without_added_zero;
@@ -94,7 +96,12 @@ const PROJECTIONS_APART: Rewrite =
 pub(crate) const RULES_FOR_JOINS: [&str; 4] =
     [COUNT_DUPLICATES.name, MARK_OTHER_JOINS.name, KEEP_KEYS_APART.name, PREDICATE_SUBQUERIES.name];
 
-const BEFORE_COERCION: [Analysis; 5] = [
+const BEFORE_COERCION: [Analysis; 6] = [
+    Analysis {
+        name: "sign_differences",
+        is_needed_for: integer_overflow::has_unsigned_difference,
+        rewrite: integer_overflow::sign_differences,
+    },
     Analysis { name: "replace_nvl", is_needed_for: scalar_functions::has_nvl, rewrite: scalar_functions::replace_nvl },
     Analysis {
         name: "allow_missing_columns",

@@ -83,3 +83,9 @@ impl ScalarUDFImpl for Identity {
         }
     }
 }
+
+/// The argument of `expr`, if it is a call of one of these.
+#[cfg(feature = "export")]
+pub(crate) fn hidden_by(expr: &PhysicalExprRef) -> Option<PhysicalExprRef> {
+    ScalarFunctionExpr::try_downcast_func::<Identity>(expr.as_ref())?.args().first().cloned()
+}

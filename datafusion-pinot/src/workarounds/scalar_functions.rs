@@ -21,6 +21,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, 
 
 use super::expressions::{Place, constant_value, is_constant};
 use super::opaque::{barrier, is_hidden, opaque};
+use super::signed_zero::with_one_zero;
 use super::simplifier::is_in_nanoseconds;
 use crate::expr::{has_expression, map_keeping_names};
 
@@ -67,10 +68,10 @@ pub(super) fn mend(call: &ScalarFunction, place: Place, schema: &DFSchema) -> Re
             return plan_err!("NULLIF of a list or a struct is not supported");
         }
         // It tells `-0.0` from `0.0`.
-        [value, other]
-            if function.is::<NullIfFunc>() && value.get_type(schema)?.is_floating() && !value.is_volatile() =>
-        {
-            Some(when(value.clone().eq(other.clone()).is_not_true(), value.clone()).end()?)
+        [_, other] if function.is::<NullIfFunc>() && other.get_type(schema)?.is_floating() => {
+            let mut mended = call.clone();
+            mended.args.iter_mut().try_for_each(|argument| with_one_zero(argument, schema))?;
+            (mended != *call).then_some(Expr::ScalarFunction(mended))
         }
         // A NULL list is taken for an empty one (apache/datafusion#24986).
         [list, items] if (function.is::<ArrayHasAll>() || function.is::<ArrayHasAny>()) && !place.is_hidden => {

@@ -1,6 +1,7 @@
 //! Hides from DataFusion's simplifier the expressions that it would change the meaning of.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::disjunction;
@@ -23,7 +24,7 @@ pub(super) fn mend(expr: &Expr, place: Place, schema: &DFSchema) -> Result<Optio
             Ok(Some(opaque(expr.clone())))
         }
         Expr::BinaryExpr(binary) => mend_operator(binary, place, schema),
-        Expr::InList(list) => mend_list(list),
+        Expr::InList(list) if !place.is_hidden => mend_list(list, schema),
         Expr::Between(between) if between.expr.is_volatile() => {
             plan_err!("BETWEEN would compute {} twice: select it in a subquery first", between.expr.human_display())
         }
@@ -144,9 +145,10 @@ fn merges_wrongly(both: &BinaryExpr, place: Place, schema: &DFSchema) -> Result<
     Ok(!is_union && (!place.is_condition || left.operand.get_type(schema)?.is_floating()))
 }
 
-/// Lists are merged as if their items were known and not NULL (apache/datafusion#24246, #24952), and an item with a
-/// `CASE` is computed only once (#26083). Such items become comparisons of their own.
-fn mend_list(test: &InList) -> Result<Option<Expr>> {
+/// Lists are merged as if their items were known and not NULL (apache/datafusion#24246, #24952), so such items go in a
+/// hidden list. One with a `CASE` is computed only once (#26083), and a float is compared by its bits, so those become
+/// comparisons of their own.
+fn mend_list(test: &InList, schema: &DFSchema) -> Result<Option<Expr>> {
     let is_plain = |item: &Expr| is_constant(item) && !is_null(item);
     if test.list.iter().all(is_plain) {
         return Ok(None);
@@ -154,12 +156,21 @@ fn mend_list(test: &InList) -> Result<Option<Expr>> {
     if test.expr.is_volatile() {
         return plan_err!("IN would compute {} twice: select it in a subquery first", test.expr.human_display());
     }
+    let are_floats = test.expr.get_type(schema)?.is_floating();
+    let stands_alone = |item: &Expr| are_floats || item.exists(|part| Ok(is_conditional(part))).unwrap_or(true);
     let (plain, other): (Vec<Expr>, Vec<Expr>) = test.list.iter().cloned().partition(is_plain);
-    let among_plain = (!plain.is_empty()).then(|| test.expr.clone().in_list(plain, false));
-    // Hidden, or they would be made into a list again.
-    let comparisons = other.into_iter().map(|item| opaque(Expr::clone(&test.expr).eq(item)));
-    let is_member = disjunction(among_plain.into_iter().chain(comparisons)).unwrap_or(lit(false));
+    let (alone, hidden): (Vec<Expr>, Vec<Expr>) = other.into_iter().partition(stands_alone);
+    let among = |items: Vec<Expr>| (!items.is_empty()).then(|| Expr::clone(&test.expr).in_list(items, false));
+    // Hidden too, or they would be made into a list again.
+    let comparisons = alone.into_iter().map(|item| opaque(Expr::clone(&test.expr).eq(item)));
+    let parts = among(plain).into_iter().chain(among(hidden).map(opaque)).chain(comparisons);
+    let is_member = disjunction(parts).unwrap_or(lit(false));
     Ok(Some(if test.negated { not(is_member) } else { is_member }))
+}
+
+/// A call can be simplified into a `CASE`, as `COALESCE` is.
+fn is_conditional(expr: &Expr) -> bool {
+    matches!(expr, Expr::Case(_)) || expr.short_circuits()
 }
 
 fn is_null(item: &Expr) -> bool {

@@ -19,7 +19,16 @@ pub(super) fn mend_subqueries(plan: LogicalPlan) -> Result<Transformed<LogicalPl
     if !has_subquery(&plan)? {
         return Ok(Transformed::no(plan));
     }
-    map_keeping_names(plan, |expr, _| expr.transform_up(|expr| mended(expr).map(Transformed::yes)))
+    let is_projection = matches!(plan, LogicalPlan::Projection(_));
+    map_keeping_names(plan, |expr, _| {
+        let name = expr.schema_name().to_string();
+        let expr = expr.transform_up(|expr| mended(expr).map(Transformed::yes))?.data;
+        // DataFusion's own rewrite of `ANY` and `ALL` would change the output's name.
+        let needs_alias = is_projection
+            && !matches!(expr, Expr::Alias(_))
+            && expr.exists(|part| Ok(matches!(part, Expr::SetComparison(_))))?;
+        Ok(Transformed::yes(if needs_alias { expr.alias(name) } else { expr }))
+    })
 }
 
 fn mended(expr: Expr) -> Result<Expr> {

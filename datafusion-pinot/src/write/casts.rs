@@ -35,11 +35,11 @@ fn guard_insert(plan: LogicalPlan, dialect: Dialect) -> Result<Transformed<Logic
 }
 
 fn guard_node(plan: LogicalPlan, dialect: Dialect) -> Result<Transformed<LogicalPlan>> {
-    map_keeping_names(plan, |expr, schema| guard(expr, schema, dialect))?.transform_data(|plan| {
-        plan.map_children(|input| match input {
-            LogicalPlan::Values(_) => guard_node(input, dialect),
-            other => Ok(Transformed::no(other)),
-        })
+    let guard_own = |node| map_keeping_names(node, |expr, schema| guard(expr, schema, dialect));
+    // Any `VALUES` of the statement is cast to the table's types, even in a subquery.
+    guard_own(plan)?.data.transform_down(|node| match node {
+        LogicalPlan::Values(_) => guard_own(node),
+        other => Ok(Transformed::no(other)),
     })
 }
 

@@ -39,7 +39,12 @@ async fn no_route_lets_an_insert_cut_a_value() {
     let session = datafusion_pinot::install(&context);
     let before = value(&session, "SELECT COUNT(*) FROM t").await;
     context.sql(&format!("PREPARE cut AS {insert}")).await.unwrap();
-    for sql in [insert, &format!("EXPLAIN ANALYZE {insert}"), "EXECUTE cut"] {
+    for sql in [
+        insert,
+        &format!("EXPLAIN ANALYZE {insert}"),
+        "EXECUTE cut",
+        "INSERT INTO t (i) SELECT * FROM (VALUES (1.5)) v",
+    ] {
         assert_mentions(&context_rows(&context, sql).await.unwrap_err().to_string(), &["1.5"]);
         assert_mentions(&error(&session, sql).await, &["1.5"]);
     }
@@ -200,4 +205,31 @@ async fn a_null_list_holds_no_placeholder() {
     let session = session(builder(&folder, ""), true);
     let sql = "SELECT array_append(tags, 'x'), array_prepend(1, ints) FROM t WHERE id IN (3, 4) ORDER BY id";
     assert_eq!(rows(&session, sql).await.unwrap(), [json!([["w", "x"], [1]]), json!([["x"], [1, 4, 6, 8]])]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_names_of_a_merging_join_keep_their_scopes() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    for (from, count) in [
+        ("(SELECT id FROM t ORDER BY id LIMIT 3) l JOIN t USING (id)", 3),
+        ("pinot.default.t JOIN (SELECT 1 AS id) USING (id)", 1),
+        ("(SELECT 1 AS id UNION ALL BY NAME SELECT 1 AS id, 2 AS x) l NATURAL JOIN (SELECT 1 AS id, 2 AS x) r", 1),
+        ("(SELECT (id) FROM t) l NATURAL JOIN (SELECT 1 AS id) r", 1),
+        ("(WITH t AS (SELECT id FROM t) SELECT * FROM t NATURAL JOIN (SELECT 1 AS id, -7 AS i) r)", 1),
+        ("(SELECT *, 1 AS k FROM generate_series(1, 3)) l NATURAL JOIN (SELECT 2 AS value) r", 1),
+        ("(VALUES (1, 2), (3, 4)) l NATURAL JOIN (VALUES (1, 2)) r", 1),
+        ("t JOIN (SELECT 1 AS id) r USING (id) WHERE EXISTS (SELECT 1 FROM (SELECT (id) FROM t) x WHERE id = 5)", 1),
+        ("(SELECT DISTINCT * FROM (SELECT id FROM t) l RIGHT JOIN (SELECT -1 AS id) r USING (id) ORDER BY id)", 1),
+    ] {
+        assert_eq!(value(&session, &format!("SELECT COUNT(*) FROM {from}")).await, count, "{from}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scan_reports_the_constants_that_it_computes() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    let sql = "SELECT 3 AS k, id FROM t WHERE id IN (1, 2) EXCEPT ALL SELECT 3, id FROM t WHERE id = 1";
+    assert_eq!(rows(&session, sql).await.unwrap(), [json!([3, 2])]);
 }
