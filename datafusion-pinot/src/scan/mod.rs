@@ -20,7 +20,7 @@ mod wire;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::source::DataSource;
@@ -37,7 +37,7 @@ pub(crate) use top::TopRows;
 #[cfg(feature = "distributed")]
 pub(crate) use wire::ScanMessage;
 
-use crate::expr::{Program, as_column, is_movable, substitute, without_needless_checks};
+use crate::expr::{Program, as_column, is_movable, substitute, unwrap_cast, without_needless_checks};
 use crate::filter::Predicate;
 use crate::metrics::ScanMetrics;
 use crate::snapshot::Snapshot;
@@ -139,7 +139,7 @@ impl PinotScan {
     /// Reads the segments most likely to hold the first rows of an order first, and with `limit`, drops rows that
     /// cannot be among them. The rows stay unsorted.
     pub(crate) fn with_top(&self, order: &PhysicalSortExpr, limit: Option<usize>, partitions: usize) -> Option<Self> {
-        let column = as_column(&self.over_table(&order.expr)?)?;
+        let column = as_column(without_zone(&self.over_table(&order.expr)?, &self.snapshot.schema))?;
         if self.fetch.is_some() || self.must_keep_order || self.top.is_some() {
             return None;
         }
@@ -192,6 +192,15 @@ impl PinotScan {
         write!(f, "table={}, segments={segments}/{}", self.snapshot.name, self.snapshot.segments.len())?;
         write_list(f, "filters", self.filters.iter())?;
         write_list(f, "hints", self.hints.iter().map(|hint| &hint.filter))
+    }
+}
+
+/// The operand of a cast that only puts an instant in another zone, and so keeps its order. Otherwise `expr` itself.
+fn without_zone<'a>(expr: &'a PhysicalExprRef, schema: &Schema) -> &'a PhysicalExprRef {
+    let operand = unwrap_cast(expr);
+    match (operand.data_type(schema), expr.data_type(schema)) {
+        (Ok(DataType::Timestamp(from, Some(_))), Ok(DataType::Timestamp(to, Some(_)))) if from == to => operand,
+        _ => expr,
     }
 }
 
