@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::expressions::NoOp;
@@ -23,7 +23,12 @@ pub(crate) struct Hint {
 
 /// A join takes `-0.0` for `0.0`, and its filter does not. Only on a stored column do we test both.
 fn computes_floats(expr: &PhysicalExprRef, schema: &Schema) -> Result<bool> {
-    expr.exists(|node| Ok(!node.children().is_empty() && node.data_type(schema)?.is_floating()))
+    // The keys of a join on several columns are tested as one struct.
+    let is_float = |data_type: &DataType| match data_type {
+        DataType::Struct(fields) => fields.iter().any(|field| field.data_type().is_floating()),
+        other => other.is_floating(),
+    };
+    expr.exists(|node| Ok(!node.children().is_empty() && is_float(&node.data_type(schema)?)))
 }
 
 /// The current state of some hints.

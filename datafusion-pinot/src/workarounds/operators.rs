@@ -16,6 +16,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode, WindowExpr};
 
+use super::orderings::is_window;
 use super::rules::Plan;
 use crate::expr::substitute;
 
@@ -86,7 +87,6 @@ fn with_ordered_filter(join: &SortMergeJoinExec) -> Result<Option<Plan>> {
 
 /// A limit below two windows allows for the rows that only one of them looks ahead (apache/datafusion#26773).
 pub(super) fn is_second_window(node: &Plan) -> bool {
-    let is_window = |node: &Plan| node.is::<BoundedWindowAggExec>() || node.is::<WindowAggExec>();
     is_window(node) && node.children()[0].exists(|below| Ok(is_window(below))).unwrap_or(true)
 }
 

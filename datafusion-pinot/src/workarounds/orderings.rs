@@ -12,6 +12,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, PhysicalGroupBy};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -44,6 +45,14 @@ pub(super) fn hide_false_properties(node: &Plan) -> Result<Option<Plan>> {
     }
     if let Some(join_type) = join_type(node) {
         return with_hidden_constants(node, join_type);
+    }
+    // If its input turns out to be in order, a sort hands its limit on to the sorts below that input, which cannot do with
+    // so few rows. A projection stops that.
+    if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some())
+        && (self::join_type(sort.input()).is_some() || is_window(sort.input()) || sort.input().is::<FilterExec>())
+    {
+        let input = hiding(Arc::clone(sort.input()), |_| false)?;
+        return replace_children_if_necessary(Arc::clone(node), vec![input]).map(Some);
     }
     Ok(None)
 }
@@ -96,12 +105,12 @@ fn with_hidden_constants(join: &Plan, join_type: JoinType) -> Result<Option<Plan
     replace_children_if_necessary(Arc::clone(join), children).map(Some)
 }
 
+pub(super) fn is_window(node: &Plan) -> bool {
+    node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>()
+}
+
 fn needs_an_order(node: &Plan) -> bool {
-    node.is::<SortExec>()
-        || node.is::<AggregateExec>()
-        || node.is::<WindowAggExec>()
-        || node.is::<BoundedWindowAggExec>()
-        || node.children().len() > 1
+    node.is::<SortExec>() || node.is::<AggregateExec>() || is_window(node) || node.children().len() > 1
 }
 
 /// A sort that is pushed below an `OFFSET` keeps too few rows (apache/datafusion#24958), and the sort that an `OFFSET`

@@ -11,6 +11,8 @@ use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::{Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::OptimizerConfig;
 
+use super::signed_zero::with_one_zero;
+
 /// Whether the keys are the columns of `side`, each once and in order.
 fn are_all_columns<'a>(keys: impl Iterator<Item = &'a Expr>, side: &LogicalPlan) -> bool {
     let as_column = |key: &Expr| match key {
@@ -36,7 +38,10 @@ fn has_form_of_all(join: &Join) -> bool {
 }
 
 /// `side` with a column that numbers the rows of equal `keys`, and that column.
-fn numbered(side: Arc<LogicalPlan>, keys: Vec<Expr>, config: &dyn OptimizerConfig) -> Result<(LogicalPlan, Expr)> {
+fn numbered(side: Arc<LogicalPlan>, mut keys: Vec<Expr>, config: &dyn OptimizerConfig) -> Result<(LogicalPlan, Expr)> {
+    for key in &mut keys {
+        with_one_zero(key, side.schema())?;
+    }
     let name = config.alias_generator().next("__copy");
     let number = row_number().partition_by(keys).build()?.alias(&name);
     Ok((LogicalPlanBuilder::from(side).window([number])?.build()?, Column::new_unqualified(name).into()))

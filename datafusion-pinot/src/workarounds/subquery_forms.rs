@@ -1,5 +1,6 @@
 //! Puts subqueries that DataFusion gets wrong into forms that it gets right.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -7,7 +8,7 @@ use datafusion::common::{Column, Result, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, scalar_subquery,
+    Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, scalar_subquery,
 };
 
 use super::correlation::{has_subquery, is_correlated};
@@ -120,6 +121,7 @@ fn exists_in_one_row(test: Exists) -> Result<Expr> {
 pub(super) fn name_values(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let plan = match plan {
         LogicalPlan::Aggregate(groups) => with_computed_keys(groups)?,
+        LogicalPlan::Filter(filter) => with_unique_names(filter)?,
         other => other,
     };
     plan.map_expressions(|expr| {
@@ -136,6 +138,31 @@ pub(super) fn name_values(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>>
             Ok(Transformed::yes(expr))
         })
     })
+}
+
+/// The columns of a condition on the outer row are found again by their names alone, so one that two of the subquery's
+/// tables have can be taken for the other. Here it gets a name of its own.
+fn with_unique_names(filter: Filter) -> Result<LogicalPlan> {
+    let schema = Arc::clone(filter.input.schema());
+    let is_shared = |column: &&Column| schema.fields_with_unqualified_name(&column.name).len() > 1;
+    let mut conditions = split_conjunction_owned(filter.predicate.clone());
+    let correlated = conditions.iter().filter(|condition| condition.contains_outer());
+    let shared: BTreeSet<Column> = correlated.flat_map(Expr::column_refs).filter(is_shared).cloned().collect();
+    if shared.is_empty() {
+        return Ok(LogicalPlan::Filter(filter));
+    }
+    let new_name = |column: &Column| format!("__{}", column.flat_name().replace('.', "_"));
+    let rename = |expr: Expr| match expr.try_as_col().filter(|column| shared.contains(column)) {
+        Some(column) => Ok(Transformed::yes(Expr::Column(Column::new_unqualified(new_name(column))))),
+        None => Ok(Transformed::no(expr)),
+    };
+    for condition in conditions.iter_mut().filter(|condition| condition.contains_outer()) {
+        *condition = std::mem::take(condition).transform_up(rename)?.data;
+    }
+    let copies = shared.iter().map(|column| Expr::Column(column.clone()).alias(new_name(column)));
+    let rows =
+        LogicalPlanBuilder::from(filter.input).project(schema.columns().into_iter().map(Expr::Column).chain(copies))?;
+    rows.filter(conjunction(conditions).unwrap_or(lit(true)))?.build()
 }
 
 /// Under an aggregate, DataFusion groups by the columns of `f(column) = outer`, so it either refuses that or splits a group

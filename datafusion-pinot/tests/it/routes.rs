@@ -233,3 +233,12 @@ async fn a_scan_reports_the_constants_that_it_computes() {
     let sql = "SELECT 3 AS k, id FROM t WHERE id IN (1, 2) EXCEPT ALL SELECT 3, id FROM t WHERE id = 1";
     assert_eq!(rows(&session, sql).await.unwrap(), [json!([3, 2])]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_on_two_columns_takes_both_zeros_for_equal() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    value(&session, "INSERT INTO t (id, f) VALUES (900, 0)").await;
+    let sql = "SELECT COUNT(*) FROM (VALUES (900::INT, '-0.0'::REAL)) v(id, f) JOIN t ON t.id = v.id AND t.f = v.f";
+    assert_eq!(value(&session, sql).await, 1);
+}
