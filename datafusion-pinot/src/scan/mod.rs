@@ -20,13 +20,13 @@ mod wire;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::source::DataSource;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::projection::{ProjectionExprs, ProjectionMapping};
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -37,7 +37,7 @@ pub(crate) use top::TopRows;
 #[cfg(feature = "distributed")]
 pub(crate) use wire::ScanMessage;
 
-use crate::expr::{Program, as_column, is_movable, substitute, without_needless_checks};
+use crate::expr::{Program, as_column, is_movable, substitute, unwrap_cast, without_needless_checks};
 use crate::filter::Predicate;
 use crate::metrics::ScanMetrics;
 use crate::snapshot::Snapshot;
@@ -139,7 +139,7 @@ impl PinotScan {
     /// Reads the segments most likely to hold the first rows of an order first, and with `limit`, drops rows that
     /// cannot be among them. The rows stay unsorted.
     pub(crate) fn with_top(&self, order: &PhysicalSortExpr, limit: Option<usize>, partitions: usize) -> Option<Self> {
-        let column = as_column(&self.over_table(&order.expr)?)?;
+        let column = as_column(without_zone(&self.over_table(&order.expr)?, &self.snapshot.schema))?;
         if self.fetch.is_some() || self.must_keep_order || self.top.is_some() {
             return None;
         }
@@ -195,6 +195,15 @@ impl PinotScan {
     }
 }
 
+/// The operand of a cast that only puts an instant in another zone, and so keeps its order. Otherwise `expr` itself.
+fn without_zone<'a>(expr: &'a PhysicalExprRef, schema: &Schema) -> &'a PhysicalExprRef {
+    let operand = unwrap_cast(expr);
+    match (operand.data_type(schema), expr.data_type(schema)) {
+        (Ok(DataType::Timestamp(from, Some(_))), Ok(DataType::Timestamp(to, Some(_)))) if from == to => operand,
+        _ => expr,
+    }
+}
+
 pub(crate) fn write_list<T: fmt::Display>(
     f: &mut fmt::Formatter<'_>,
     name: &str,
@@ -231,7 +240,16 @@ impl DataSource for PinotScan {
     }
 
     fn eq_properties(&self) -> EquivalenceProperties {
-        EquivalenceProperties::new(Arc::clone(&self.schema))
+        let plain = || EquivalenceProperties::new(Arc::clone(&self.schema));
+        let mut columns = foldhash::HashSet::default();
+        if self.outputs.iter().all(|output| as_column(output).is_some_and(|column| columns.insert(column))) {
+            return plain();
+        }
+        // A sort above may have left out a key that a projection, which is now here, made constant or equal to another.
+        let outputs = self.outputs.iter().cloned().zip(self.schema.fields().iter().map(|field| field.name().clone()));
+        let table = EquivalenceProperties::new(Arc::clone(&self.snapshot.schema));
+        ProjectionMapping::try_new(outputs, &self.snapshot.schema)
+            .map_or_else(|_| plain(), |mapping| table.project(&mapping, Arc::clone(&self.schema)))
     }
 
     fn scheduling_type(&self) -> SchedulingType {
