@@ -563,11 +563,16 @@ async fn time_buckets_give_the_groups_of_plain_evaluation() {
         import(&folder, &json!({"schemaName": "t", "dateTimeFieldSpecs": [field]}), values, 1000);
         let session = session(builder(&folder, "db"), true);
         for key in &keys {
+            let sql = format!("SELECT {key}, COUNT(*) FROM t GROUP BY 1");
+            let fits_nanoseconds = |millis: i64| millis.checked_mul(1_000_000).is_some();
+            if key.starts_with("date_bin") && !(fits_nanoseconds(first) && fits_nanoseconds(last)) {
+                assert_mentions(&error(&session, &sql).await, &["Timestamp(ns"]);
+                continue;
+            }
             let mut expected = std::collections::BTreeMap::<String, i64>::new();
             for row in rows(&session, &format!("SELECT {key} FROM t")).await.unwrap() {
                 *expected.entry(row[0].to_string()).or_default() += 1;
             }
-            let sql = format!("SELECT {key}, COUNT(*) FROM t GROUP BY 1");
             assert_mentions(&explain_analyze(&session, &sql).await, &["pinot aggregate"]);
             let groups = rows(&session, &sql).await.unwrap();
             let groups = groups.iter().map(|row| (row[0].to_string(), row[1].as_i64().unwrap()));
