@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
-    assert_mentions, batch_rows, builder, config, copy_folder, error, explain_analyze, rows, session, testdata, value,
+    assert_mentions, batch_rows, builder, config, copy_folder, error, explain_analyze, rows, session, session_in,
+    testdata, value,
 };
 
 /// A copy of the table `t`, with an INT `i`, and a LONG `ms`.
@@ -121,7 +122,9 @@ async fn a_sum_fails_exactly_when_its_total_does_not_fit() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn arithmetic_is_checked_unless_bounds_prove_that_needless() {
-    let session = session(datafusion_pinot::PinotCatalog::builder().filesystem(testdata()), true);
+    // Only the scan knows the bounds, and a repartition would keep the projection out of it.
+    let context = SessionContext::new_with_config(config().with_target_partitions(1));
+    let session = session_in(context, datafusion_pinot::PinotCatalog::builder().filesystem(testdata()), true);
     let product = |factor: i64| format!("SELECT hits * {factor} AS n FROM baseballStats WHERE hits + {factor} > 0");
     assert!(!explain_analyze(&session, &product(1000)).await.contains("checked_"));
     let largest = |sql: &str| format!("SELECT MAX(n) FROM ({sql})");
