@@ -8,7 +8,7 @@ use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
-use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -20,6 +20,9 @@ use crate::leaves::sliceable;
 type Plan = Arc<dyn ExecutionPlan>;
 
 pub(crate) const REFUSAL: &str = "this query cannot be sent to Ballista, so run it on one machine";
+
+/// More rows than any input has.
+const UNREACHABLE_ROWS: usize = usize::MAX / 8;
 
 /// Ballista never forgets where a last stage put its results, so after losing an executor it could name some twice.
 /// With one partition there is one result.
@@ -79,7 +82,25 @@ fn mend(node: &Plan) -> Result<Option<Plan>> {
     Ok(None)
 }
 
+/// DataFusion's encoding cuts limits and offsets to 32 bits. A limit that stands for "all rows" can be left out instead.
+fn mend_limit(node: &Plan) -> Result<Option<Plan>> {
+    let global = node.downcast_ref::<GlobalLimitExec>();
+    let is_unreachable = node.fetch().is_some_and(|fetch| fetch > UNREACHABLE_ROWS);
+    let mut kept = node.fetch().filter(|_| !is_unreachable).into_iter().chain(global.map(GlobalLimitExec::skip));
+    if kept.any(|rows| u32::try_from(rows).is_err()) {
+        return plan_err!("{REFUSAL}: its LIMIT and OFFSET come to more than {} rows", u32::MAX);
+    }
+    Ok(match (global, node.downcast_ref::<LocalLimitExec>()) {
+        _ if !is_unreachable => None,
+        (Some(limit), _) => Some(Arc::new(GlobalLimitExec::new(Arc::clone(limit.input()), limit.skip(), None))),
+        (_, Some(limit)) => Some(Arc::clone(limit.input())),
+        (None, None) => node.with_fetch(None),
+    })
+}
+
 pub(crate) fn portable(plan: Plan) -> Result<Plan> {
+    let plan =
+        plan.transform_up(|node| Ok(mend_limit(&node)?.map_or(Transformed::no(node), Transformed::yes))).data()?;
     let mended = plan.transform_up(|node| Ok(mend(&node)?.map_or(Transformed::no(node), Transformed::yes)));
     sliceable(mended.data()?).map(in_one_partition)
 }

@@ -94,6 +94,8 @@ def test_queries_give_the_local_answers(cluster, events):
         "SELECT COUNT(*), SUM(id * value) FROM generate_series(1, 3) CROSS JOIN events",
         "SELECT COUNT(*) FROM (SELECT id FROM events LIMIT 5) a JOIN events b ON a.id = b.id",
         "SELECT SUM(n), COUNT(*) FROM (SELECT id n FROM events ORDER BY 1 OFFSET 99990) FULL JOIN events ON n = id",
+        "SELECT COUNT(*) FROM (SELECT id FROM events WHERE kind > 1 OFFSET 5)",
+        f"SELECT COUNT(*) FROM (SELECT id FROM events WHERE kind > 1 LIMIT {2**62 + 2})",
         "SELECT b.id FROM (SELECT id FROM events WHERE kind = 1) a JOIN events b ON a.id = b.id ORDER BY b.id DESC",
         "SELECT id, LAG(id) OVER (ORDER BY id DESC), SUM(kind) OVER (ORDER BY id DESC) FROM events WHERE kind = 0",
         "SELECT id, RANK() OVER (PARTITION BY kind ORDER BY id DESC) FROM events WHERE id % 97 = 0 ORDER BY id",
@@ -331,6 +333,8 @@ def test_failures_are_clear(cluster, events, tmp_path):
         "SELECT SUM(id) FILTER (WHERE kind = 1) OVER (ORDER BY id) FROM events",
         "SELECT LAG(amount) IGNORE NULLS OVER (ORDER BY id) FROM events",
         "SELECT LAG(id) OVER (ORDER BY id), LAG(id) OVER (ORDER BY id DESC) FROM events",
+        f"SELECT COUNT(*) FROM (SELECT id FROM events WHERE kind > 1 LIMIT {2**32 + 2})",
+        f"SELECT id FROM events WHERE kind > 1 OFFSET {2**32 + 2}",
     ]:
         assert "run it on one machine" in failure(cluster.command("query", events, sql))
     with socket.socket() as unused:
