@@ -152,7 +152,7 @@ fn project(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
     Projection::try_new(exprs, Arc::new(plan)).map(LogicalPlan::Projection)
 }
 
-fn all_columns(plan: &LogicalPlan) -> Vec<Expr> {
+pub(crate) fn outputs_of(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().columns().into_iter().map(Expr::Column).collect()
 }
 
@@ -179,7 +179,7 @@ fn carry(plan: &LogicalPlan, column: &Column, reading: &dyn Reading) -> Result<O
             Ok(as_last(LogicalPlan::Distinct(Distinct::On(on))))
         }
         LogicalPlan::Distinct(Distinct::All(input)) => {
-            let groups = Aggregate::try_new(Arc::clone(input), all_columns(input), Vec::new())?;
+            let groups = Aggregate::try_new(Arc::clone(input), outputs_of(input), Vec::new())?;
             carry(&LogicalPlan::Aggregate(groups), column, reading)
         }
         LogicalPlan::Aggregate(groups) if !matches!(groups.group_expr.first(), Some(Expr::GroupingSet(_))) => {
@@ -248,7 +248,7 @@ fn through_union(union: &Union, position: usize, reading: &dyn Reading) -> Resul
             Some(carried) => (carried.plan, Expr::Column(carried.column)),
             None => (LogicalPlan::clone(branch), reading.of_value(Expr::Column(column))),
         };
-        let mut exprs = all_columns(branch);
+        let mut exprs = outputs_of(branch);
         exprs.push(read.alias(&name));
         branches.push(Arc::new(project(plan, exprs)?));
     }
@@ -266,7 +266,7 @@ fn for_unmatched_rows(joined: Carried, reading: &dyn Reading) -> Result<Option<C
     if of_null.as_literal().is_some() {
         return Ok(Some(joined));
     }
-    let mut exprs = all_columns(&joined.plan);
+    let mut exprs = outputs_of(&joined.plan);
     exprs.push(coalesce().call(vec![Expr::Column(joined.column), of_null]).alias(new_column_name()));
     Ok(as_last(project(joined.plan, exprs)?))
 }

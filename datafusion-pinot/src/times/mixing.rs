@@ -10,6 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Projection, Subquery
 use super::planning::pending;
 use super::scope::Scope;
 use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, zone_of};
+use crate::expr::lineage::outputs_of;
 
 /// The functions whose result is one of their arguments.
 pub(super) const CHOOSERS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
@@ -58,10 +59,6 @@ pub(super) fn with_outputs(plan: Arc<LogicalPlan>, outputs: Vec<Expr>) -> Result
         _ => output.alias_qualified(column.relation, column.name),
     });
     Projection::try_new(named.collect(), plan).map(LogicalPlan::Projection)
-}
-
-pub(super) fn outputs_of(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
 }
 
 impl Times<'_> {

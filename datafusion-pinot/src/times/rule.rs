@@ -11,10 +11,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Union, cast};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::casts::{TimeCast, without_seconds};
-use super::mixing::{Operand, outputs_of, with_outputs};
+use super::mixing::{Operand, with_outputs};
 use super::planning::is_pending;
 use super::scope::Scope;
 use super::{Times, bounds, is_time, is_utc, session_zone, zone_of};
+use crate::expr::lineage::outputs_of;
 use crate::functions::time::own_name;
 
 #[derive(Debug)]
