@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::layout::{self, Contents, Listing};
 use super::names::{Half, RealtimeName, TableName};
@@ -32,6 +32,18 @@ pub(super) struct Listed {
     pub(super) halves: Vec<Half>,
     /// Whether a folder's name says nothing of what it holds.
     pub(super) has_untyped_folder: bool,
+    pub(super) has_just_changed: bool,
+}
+
+impl Listed {
+    /// Whether a segment that is not among those `found` may be between two steps of a refresh or a reload. A server
+    /// empties and removes the old copy before the new one is in its place.
+    pub(super) fn may_lack_a_segment(&self, found: &[Arc<Segment>]) -> bool {
+        let names: foldhash::HashSet<&str> = found.iter().map(|segment| segment.name.as_str()).collect();
+        let is_emptied = |entry: &Entry| !names.contains(entry.name.as_str()) && entry.place.has_just_changed();
+        self.entries.iter().any(|(_, entry)| entry.is_folder() && is_emptied(entry))
+            || self.has_just_changed && self.arriving.iter().any(|(_, name)| !names.contains(name.as_str()))
+    }
 }
 
 /// Folders, and when each last changed. While none changes, no segment has come or gone.
@@ -47,8 +59,13 @@ pub(super) struct Stamps {
 impl Stamps {
     fn add(&mut self, folder: &Place) {
         let modified = folder.modified();
-        self.is_recent |= !modified.is_some_and(|time| time.elapsed().is_ok_and(|age| age > Duration::from_secs(1)));
+        self.is_recent |= modified.is_none() || folder.has_just_changed();
         self.folders.push((folder.clone(), modified));
+    }
+
+    /// Asks for another look, though no folder's time may show why.
+    pub(super) fn disturb(&mut self) {
+        self.was_disturbed = Some(true);
     }
 
     fn are_unchanged(&self) -> bool {
@@ -194,7 +211,14 @@ impl Files {
             if is_first_look
                 && listing.arriving.iter().any(|name| !listing.segments.iter().any(|entry| entry.name == *name))
             {
-                stamps.was_disturbed = Some(true);
+                stamps.disturb();
+            }
+            if !folder.is_segment && folder.entry.place.has_just_changed() {
+                listed.has_just_changed = true;
+                // Its time may not show a second change, such as a segment that came back while it was listed.
+                if !listing.has_segments_of(&layout::list_table(&folder.entry.place)?) {
+                    stamps.disturb();
+                }
             }
             listed.halves.extend(half);
             listed.has_untyped_folder |= half.is_none();

@@ -110,6 +110,12 @@ pub(super) struct Listing {
     pub(super) arriving: Vec<String>,
 }
 
+impl Listing {
+    pub(super) fn has_segments_of(&self, other: &Self) -> bool {
+        self.segments.iter().map(|entry| &entry.place).eq(other.segments.iter().map(|entry| &entry.place))
+    }
+}
+
 pub(super) fn list_table(folder: &Place) -> Result<Listing, PinotError> {
     let mut listing = Listing::default();
     let entries = folder.list()?;

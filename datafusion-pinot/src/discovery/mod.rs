@@ -212,7 +212,7 @@ impl Discovery {
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
             let mut stamps = Stamps::default();
-            let found = self.look(name, &mut stamps, pauses.len() == RETRY_PAUSES.len());
+            let found = self.look(name, &mut stamps, pauses.len());
             // A listing of a folder that is changing can miss a segment altogether.
             match (stamps.were_disturbed(), pauses.next()) {
                 (true, Some(pause)) => std::thread::sleep(pause),
@@ -235,7 +235,7 @@ impl Discovery {
         }
     }
 
-    fn look(&self, name: &TableName, stamps: &mut Stamps, is_first_look: bool) -> Result<Option<Latest>, PinotError> {
+    fn look(&self, name: &TableName, stamps: &mut Stamps, looks_left: usize) -> Result<Option<Latest>, PinotError> {
         let (previous, started) = (self.latest(name), Instant::now());
         let (folders, listed_tables) = (self.files.tables(stamps)?, self.cluster_tables()?);
         let table = match &listed_tables {
@@ -245,12 +245,13 @@ impl Discovery {
         let Some(table) = table else { return Ok(None) };
         // The controller goes first, since a server has a segment only after the controller lists it.
         let cluster = self.cluster_table(&table, &folders)?;
-        let listed = Files::list(&table, &folders, stamps, is_first_look)?;
+        let listed = Files::list(&table, &folders, stamps, looks_left == RETRY_PAUSES.len())?;
         let (known, has_locations) =
             (previous.as_ref().map_or(&[][..], |previous| &previous.live), !self.files.locations.is_empty());
         let search =
             Search { table: &table, listed, has_locations, known, opener: &self.files.opener, options: &self.options };
-        let (halves, facts) = match cluster.facts.segments.is_some() && !(self.options.as_stored && has_locations) {
+        let is_listed = cluster.facts.segments.is_some() && !(self.options.as_stored && has_locations);
+        let (halves, facts) = match is_listed {
             true => search.of_cluster(cluster)?,
             false => (search.of_files(&cluster.facts)?, cluster.facts),
         };
@@ -260,6 +261,10 @@ impl Discovery {
         }
 
         let live: Vec<Arc<Segment>> = halves.iter().flat_map(|(_, segments)| segments).cloned().collect();
+        // A segment that stays away for every look is a new one on its way, or an empty folder.
+        if !is_listed && looks_left > 0 && search.listed.may_lack_a_segment(&live) {
+            stamps.disturb();
+        }
         // An archive can be overwritten in place, and a cluster changes with no sign here.
         let is_watched = listed_tables.is_none() && live.iter().all(|segment| segment.is_folder());
         let trusted_for = if is_watched {

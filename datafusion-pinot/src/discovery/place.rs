@@ -4,7 +4,7 @@ use std::fmt;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -175,6 +175,11 @@ impl Place {
     /// When the folder's list of entries last changed, if that can be told without listing it.
     pub(crate) fn modified(&self) -> Option<SystemTime> {
         fs::metadata(self.as_local()?).and_then(|folder| folder.modified()).ok()
+    }
+
+    /// Whether the folder's entries have changed within the coarsest step of file times.
+    pub(super) fn has_just_changed(&self) -> bool {
+        self.modified().is_some_and(|time| !time.elapsed().is_ok_and(|age| age > Duration::from_secs(1)))
     }
 
     /// The contents of the file that `entry` described.

@@ -213,6 +213,29 @@ async fn queries_during_reloads_and_refreshes_give_the_whole_table_or_an_error()
     assert_eq!(rows(&session, "SELECT teamID FROM t").await.unwrap().len(), 153);
 }
 
+/// A session that has never seen the segment cannot know that it is missing, so it must wait.
+#[tokio::test]
+async fn a_first_query_waits_for_a_segment_that_is_being_swapped() {
+    for is_emptied in [false, true] {
+        let root = TempDir::new().unwrap();
+        put_teams(root.path(), "t_OFFLINE/a");
+        let fresh = put_teams(root.path(), "t_OFFLINE/tmp/tmp-b-3f2c1a9e-7b1d-4c55-9a10-0e6f5d4c3b2a/b");
+        let session = session(builder(&root, ""), true);
+        // Either way, the table's folder has just changed.
+        let segment = root.path().join("t_OFFLINE/b");
+        fs::create_dir(&segment).unwrap();
+        if !is_emptied {
+            fs::remove_dir(&segment).unwrap();
+        }
+        let server = std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            fs::rename(fresh, segment).unwrap();
+        });
+        assert_eq!(value(&session, "SELECT COUNT(*) FROM t").await, json!(2 * TEAMS));
+        server.join().unwrap();
+    }
+}
+
 #[tokio::test]
 async fn a_segment_that_changes_after_planning_is_an_error_and_then_is_read_afresh() {
     let root = TempDir::new().unwrap();
