@@ -219,3 +219,6 @@ SELECT COUNT(n) FROM t; SET enableNullHandling=true
 SELECT id FROM t WHERE raw > 'éＡ' OR id = 1 LIMIT 99
 SELECT id, ints FROM t WHERE grp >= 'b' ORDER BY (f / i) BETWEEN 0 AND 2.5 DESC, 1 LIMIT 5
 SET enableNullHandling=true; SELECT tags, CASE WHEN id < 6 THEN ns END, COUNT(*) FROM t GROUP BY 1, 2 ORDER BY 1, 2 LIMIT 99
+SELECT MINMAXRANGE(i / i) FROM t WHERE i = 0
+SET enableNullHandling=true; SELECT MINMAXRANGE(i / i) FROM t WHERE i = 0
+SELECT id, CAST(least(i, f) + 0 AS STRING) FROM t LIMIT 99

@@ -21,8 +21,8 @@ SET_UP = """
     CREATE MACRO jsonpathstring(doc, path, fallback) AS CASE WHEN doc IS NOT NULL THEN
         coalesce(json_extract_string(doc, path), fallback) END;
     CREATE MACRO jsonpathlong(doc, path, fallback) AS jsonpathstring(doc, path, fallback::TEXT)::BIGINT;
-    CREATE MACRO json_match(doc, test) AS CASE WHEN doc IS NOT NULL THEN
-        json_extract_string(doc, split_part(test, '"', 2)) IS NOT DISTINCT FROM split_part(test, '= ', 2) END;
+    CREATE MACRO json_match(doc, test) AS
+        json_extract_string(doc, split_part(test, '"', 2)) IS NOT DISTINCT FROM split_part(test, '= ', 2);
 """
 SECOND_OPINION_SECONDS = 5
 

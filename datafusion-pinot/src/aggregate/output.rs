@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{cast, concat_batches, take_arrays};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Float64Type, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
@@ -104,6 +104,12 @@ fn count_distinct(mut pairs: Shard, has_keys: bool, counts: &mut [Vec<i64>]) -> 
     Ok(())
 }
 
+/// A total of both infinities is a NaN with its sign set, which would sort first.
+fn with_positive_nan(results: ArrayRef) -> ArrayRef {
+    let Some(numbers) = results.as_primitive_opt::<Float64Type>() else { return results };
+    Arc::new(numbers.unary::<_, Float64Type>(|number| if number.is_nan() { f64::NAN } else { number }))
+}
+
 fn to_batch(
     plan: &AggregatePlan,
     mut shard: Shard,
@@ -123,7 +129,7 @@ fn to_batch(
             Output::DistinctCount(index) => {
                 Some(Arc::new(Int64Array::from(std::mem::take(&mut distinct_counts[index]))) as ArrayRef)
             }
-            _ => result,
+            _ => result.map(with_positive_nan),
         });
     }
     if let Some(leaders) = top.and_then(|top| top.leaders(&columns[top.column])) {

@@ -6,6 +6,7 @@
 //! | `clauses`, `aliases`, `syntax` | The syntax tree | Output names, aliases and positions |
 //! | `expressions`, `stages` | The syntax tree | Operators and calls become Pinot's `functions`, by where they stand |
 //! | `plan`, `nulls` | The logical plan | `OFFSET`, groups of multi-value columns, and null handling |
+//! | `quirks` | The logical plan | Refuses what Pinot answers by accident |
 
 mod aliases;
 mod clauses;
@@ -13,6 +14,7 @@ mod expressions;
 mod nulls;
 mod options;
 mod plan;
+mod quirks;
 mod stages;
 mod syntax;
 

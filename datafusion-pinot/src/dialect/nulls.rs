@@ -18,7 +18,7 @@ pub(super) struct Showing {
 }
 
 /// The name of a function that only the dialect calls.
-fn reserved_name(expr: &Expr) -> Option<&str> {
+pub(super) fn reserved_name(expr: &Expr) -> Option<&str> {
     let Expr::ScalarFunction(call) = expr else { return None };
     call.name().strip_prefix(RESERVED_PREFIX)
 }

@@ -7,13 +7,15 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{Column, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprSchemable, Limit, LogicalPlan, LogicalPlanBuilder, Projection, TableScan,
+    Aggregate, Distinct, Expr, ExprSchemable, Limit, LogicalPlan, LogicalPlanBuilder, TableScan,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::clauses::Facts;
 use super::nulls::{self, Showing};
-use crate::expr::lineage::{map_with_readings, new_column_name};
+use super::quirks;
+use crate::expr::lineage::map_with_readings;
+use crate::workarounds::sort_by_columns;
 use crate::{Nulls, PinotTable};
 
 pub(super) fn rewrite(mut plan: LogicalPlan, facts: Facts) -> Result<LogicalPlan> {
@@ -28,6 +30,9 @@ pub(super) fn rewrite(mut plan: LogicalPlan, facts: Facts) -> Result<LogicalPlan
     let rewrite_node = |mut plan: LogicalPlan| {
         if has_changed {
             plan = plan.recompute_schema()?;
+        }
+        if is_single_stage {
+            quirks::refuse(&plan)?;
         }
         let shown = nulls::rewrite(plan, !is_single_stage)?;
         let plan = shown.data;
@@ -67,25 +72,6 @@ fn without_offset(plan: LogicalPlan) -> Result<LogicalPlan> {
         other => Ok(Transformed::no(other)),
     };
     plan.transform_down(drop_offset).data()
-}
-
-/// Computes the keys of a sort below it. DataFusion cannot tell that its own sort gives the order of some expressions,
-/// such as two comparisons of a function under `AND`, and then refuses the plan.
-fn sort_by_columns(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let mut sort = match plan {
-        LogicalPlan::Sort(sort) if sort.expr.iter().any(|key| key.expr.try_as_col().is_none()) => sort,
-        other => return Ok(Transformed::no(other)),
-    };
-    let columns: Vec<Expr> = sort.input.schema().columns().into_iter().map(Expr::Column).collect();
-    let mut with_keys = columns.clone();
-    for key in sort.expr.iter_mut().filter(|key| key.expr.try_as_col().is_none()) {
-        let name = new_column_name();
-        let computed = std::mem::replace(&mut key.expr, Expr::Column(Column::new_unqualified(&name)));
-        with_keys.push(computed.unalias().alias(name));
-    }
-    sort.input = Arc::new(LogicalPlan::Projection(Projection::try_new(with_keys, sort.input)?));
-    let sorted = Projection::try_new(columns, Arc::new(LogicalPlan::Sort(sort)))?;
-    Ok(Transformed::yes(LogicalPlan::Projection(sorted)))
 }
 
 fn is_list(data_type: &DataType) -> bool {

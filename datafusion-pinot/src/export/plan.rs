@@ -29,7 +29,7 @@ use crate::expr::{is_subquery, unchecked};
 use crate::scan::PinotScan;
 use crate::session::statement;
 use crate::snapshot::{Snapshot, TableSegment};
-use crate::workarounds::{expression_rules, hidden_by};
+use crate::workarounds::{expression_rules, hidden_by, with_any_nan};
 
 pub(super) struct Plan {
     /// The table's columns, with no rows.
@@ -147,10 +147,12 @@ fn row_expressions(plan: &LogicalPlan) -> Result<(&[Expr], Option<&Expr>)> {
     Ok((outputs, filter))
 }
 
-/// `expr` as the digest has it. A check for overflow, or a function that only hides its argument, changes no row.
+/// `expr` as the digest has it. A check for overflow, or a function that only hides its argument or clears the sign of
+/// a NaN, is no part of what was asked for.
 fn without_checks(expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
     expr.transform_up(|node| {
-        Ok(unchecked(&node).or_else(|| hidden_by(&node)).map_or(Transformed::no(node), Transformed::yes))
+        let plain = unchecked(&node).or_else(|| hidden_by(&node)).or_else(|| with_any_nan(&node));
+        Ok(plain.map_or(Transformed::no(node), Transformed::yes))
     })
     .data()
 }

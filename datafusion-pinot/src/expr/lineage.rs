@@ -41,6 +41,11 @@ pub(crate) trait Reading {
     fn stopped_by(&self, _plan: &LogicalPlan) -> Result<()> {
         Ok(())
     }
+
+    /// The same for the result of an aggregate or a window function, whose first argument is `value`.
+    fn stopped_by_call(&self, _value: &Expr, _inputs: &mut Inputs) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A plan that has all the columns that it had before, and `column` too.
@@ -185,6 +190,9 @@ fn carry(plan: &LogicalPlan, column: &Column, reading: &dyn Reading) -> Result<O
         LogicalPlan::Aggregate(groups) if !matches!(groups.group_expr.first(), Some(Expr::GroupingSet(_))) => {
             through_groups(groups, position, inputs, reading)
         }
+        LogicalPlan::Window(window) if let Some(at) = position.checked_sub(window.input.schema().fields().len()) => {
+            stop_at_call(&window.window_expr[at], inputs, reading)
+        }
         LogicalPlan::Union(union) => through_union(union, position, reading),
         LogicalPlan::SubqueryAlias(alias) => {
             let inner = Column::from(alias.input.schema().qualified_field(position));
@@ -223,12 +231,24 @@ fn with_reading(
     Ok(read.map(|read| exprs.iter().cloned().chain([read.alias(new_column_name())]).collect()))
 }
 
+fn stop_at_call(call: &Expr, mut inputs: Inputs, reading: &dyn Reading) -> Result<Option<Carried>> {
+    let value = match call.clone().unalias() {
+        Expr::AggregateFunction(call) => call.params.args.into_iter().next(),
+        Expr::WindowFunction(call) => call.params.args.into_iter().next(),
+        _ => None,
+    };
+    value.map_or(Ok(()), |value| reading.stopped_by_call(&value, &mut inputs)).map(|()| None)
+}
+
 fn through_groups(
     groups: &Aggregate,
     position: usize,
     mut inputs: Inputs,
     reading: &dyn Reading,
 ) -> Result<Option<Carried>> {
+    if let Some(at) = position.checked_sub(groups.group_expr.len()) {
+        return stop_at_call(&groups.aggr_expr[at], inputs, reading);
+    }
     let Some(key) = groups.group_expr.get(position).filter(|_| reading.passes_groups()) else { return Ok(None) };
     let Some(read) = reading.of_expr(&key.clone().unalias(), &mut inputs)? else { return Ok(None) };
     let mut aggregates = groups.aggr_expr.clone();

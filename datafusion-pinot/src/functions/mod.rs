@@ -35,6 +35,7 @@ pub(crate) use aggregates::{Empty, find as find_aggregate};
 pub(crate) use checked_arithmetic::CheckedArithmetic;
 pub(crate) use choices::case_results;
 pub(crate) use comparisons::Place;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
@@ -81,8 +82,13 @@ pub(crate) fn find_scalar(name: &str) -> Option<&'static Arc<ScalarUDF>> {
 }
 
 /// A call of one of the functions here.
+pub(crate) fn own_call(name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+    Ok(find_scalar(name).ok_or_else(|| internal_datafusion_err!("there is no function {name}"))?.call(arguments))
+}
+
+/// The same, for the rewrite of another.
 fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Fallible<Expr> {
-    Ok(find_scalar(name).ok_or_else(|| format!("there is no function {name}"))?.call(arguments.into_iter().collect()))
+    Ok(own_call(name, arguments.into_iter().collect())?)
 }
 
 pub(crate) fn scalars() -> impl Iterator<Item = Arc<ScalarUDF>> {

@@ -15,7 +15,7 @@ use super::{PinotSession, sql_setup};
 use crate::functions::{self, ExpandFunctions};
 use crate::workarounds;
 use crate::workarounds::rules::{AnalysisRule, unless};
-use crate::write::GUARD_INSERTS;
+use crate::write::{GUARD_INSERTS, GUARD_PREPARED_INSERTS};
 
 /// Installs on `context` the rules that keep answers right, aggregate and top-rows pushdown, Pinot's functions,
 /// `STORED AS PINOT` and the table functions. It returns a session whose SQL also ignores the case of Pinot's column names.
@@ -86,7 +86,7 @@ pub(super) fn add_guards(context: &SessionContext) {
         let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
         rules.splice(coercion..coercion, own);
         crate::times::register(state, &mut builder, &mut rules);
-        workarounds::install(state, rules, builder)
+        workarounds::install(state, rules, builder).with_optimizer_rule(Arc::new(GUARD_PREPARED_INSERTS))
     });
 }
 

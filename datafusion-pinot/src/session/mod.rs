@@ -8,6 +8,7 @@
 //! Every guard is in the last steps, which `SessionContext::sql` takes too.
 
 mod install;
+mod named;
 pub(crate) mod names;
 mod planners;
 mod prepared;
@@ -22,13 +23,14 @@ pub(crate) mod statement;
 use std::sync::Arc;
 
 use datafusion::common::{ParamValues, Result};
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Statement as PlannedStatement};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 pub use install::install;
 #[cfg(feature = "distributed")]
 pub(crate) use install::rebuild;
+use named::NamedStatements;
 use planners::Planners;
 pub use prepared::PreparedQuery;
 pub use script::Script;
@@ -46,6 +48,7 @@ pub struct PinotSession {
     context: SessionContext,
     dialect: Dialect,
     planners: Planners,
+    named: NamedStatements,
 }
 
 /// Whether the context itself carries it out.
@@ -58,7 +61,7 @@ impl PinotSession {
     /// adds the rules that make them fast.
     pub fn new(context: SessionContext) -> Self {
         install::add_guards(&context);
-        Self { context, dialect: Dialect::default(), planners: Planners::default() }
+        Self { context, dialect: Dialect::default(), planners: Planners::default(), named: NamedStatements::default() }
     }
 
     /// Gives this session's SQL another dialect's meanings. The context's own SQL keeps DataFusion's.
@@ -83,7 +86,7 @@ impl PinotSession {
         let state = self.context.state();
         let statement = self.parse(sql)?.only_statement()?;
         let hint = statement::Hint::new(&statement, self.dialect);
-        let plan = hint.add_to(statement::plan(&state, statement, self.dialect, None).await, &state).await?;
+        let plan = hint.add_to(self.plan(&state, statement, None).await, &state).await?;
         if is_definition(&plan) { self.define(plan).await } else { Ok(DataFrame::new(state, plan)) }
     }
 
@@ -100,7 +103,7 @@ impl PinotSession {
     pub async fn prepare(&self, statement: Statement, parameters: Option<ParamValues>) -> Result<PreparedQuery> {
         let planner = self.planners.take(&self.context);
         let hint = statement::Hint::new(&statement, self.dialect);
-        let plan = statement::plan(&planner.state, statement, self.dialect, parameters).await;
+        let plan = self.plan(&planner.state, statement, parameters).await;
         let prepared = match plan {
             Ok(plan) if is_definition(&plan) => return PreparedQuery::of_definition(self.define(plan).await?).await,
             Ok(plan) => planner.prepare(plan).await,
@@ -111,7 +114,33 @@ impl PinotSession {
         prepared
     }
 
+    /// `PREPARE` and `DEALLOCATE` take effect here, and `EXECUTE` becomes the statement that it names.
+    async fn plan(
+        &self,
+        state: &SessionState,
+        statement: Statement,
+        parameters: Option<ParamValues>,
+    ) -> Result<LogicalPlan> {
+        let source = named::declared_types(&statement).map(|_| statement.clone());
+        // The placeholders of a `PREPARE` are for its `EXECUTE`.
+        let parameters = parameters.filter(|_| source.is_none());
+        let plan = statement::plan(state, statement, self.dialect, parameters).await?;
+        let LogicalPlan::Statement(planned) = &plan else { return Ok(plan) };
+        match (planned, source) {
+            (PlannedStatement::Prepare(prepare), Some(source)) => self.named.add(&prepare.name, source)?,
+            (PlannedStatement::Deallocate(deallocate), _) => self.named.remove(&deallocate.name)?,
+            (PlannedStatement::Execute(call), _) => {
+                return Box::pin(self.named.plan(call.clone(), state, self.dialect)).await;
+            }
+            _ => {}
+        }
+        Ok(plan)
+    }
+
     async fn define(&self, plan: LogicalPlan) -> Result<DataFrame> {
+        if matches!(plan, LogicalPlan::Statement(PlannedStatement::Prepare(_) | PlannedStatement::Deallocate(_))) {
+            return Ok(DataFrame::new(self.context.state(), LogicalPlanBuilder::empty(false).build()?));
+        }
         let result = self.context.execute_logical_plan(plan).await;
         self.planners.forget();
         result

@@ -16,9 +16,18 @@ use crate::{Dialect, PinotError, PinotTable, times};
 /// The plan reads each of its tables as one look, after the start time of `state`, has found it.
 pub(crate) async fn plan(
     state: &SessionState,
-    mut statement: Statement,
+    statement: Statement,
     dialect: Dialect,
     parameters: Option<ParamValues>,
+) -> Result<LogicalPlan> {
+    bind(plan_unbound(state, statement, dialect).await?, parameters, state, dialect)
+}
+
+/// The first half of [`plan`], which leaves the placeholders.
+pub(super) async fn plan_unbound(
+    state: &SessionState,
+    mut statement: Statement,
+    dialect: Dialect,
 ) -> Result<LogicalPlan> {
     if matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::ShowTables { .. })) {
         // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
@@ -29,7 +38,16 @@ pub(crate) async fn plan(
         let plan = dialect.plan(state, times::as_assignment(statement)).await?;
         PinotTable::bind(&plan, state).await.map(|()| plan)
     };
-    let mut plan = PinotTable::opened_once(planning).await?;
+    PinotTable::opened_once(planning).await
+}
+
+/// The second half, which puts in the parameters and makes the checks that need their values.
+pub(super) fn bind(
+    mut plan: LogicalPlan,
+    parameters: Option<ParamValues>,
+    state: &SessionState,
+    dialect: Dialect,
+) -> Result<LogicalPlan> {
     if let Some(parameters) = parameters {
         plan = plan.with_param_values(parameters)?;
     }

@@ -1,24 +1,24 @@
 //! Compares a time column with a constant in the column's own terms, so that segments are pruned and indexes used.
 //!
 //! `readtime(ts) >= now()` becomes `ts >= firstat(now())`, whose right side DataFusion computes while it optimizes.
+//! Text is parsed instead, since nothing proves that it is written in full, and `2024-1-5` sorts after `2024-02-01`.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{Expr, Operator, lit};
+use datafusion::logical_expr::{Expr, Operator};
 
 use super::scope::{Format, Scope};
-use super::{call, is_date, is_time};
+use super::{is_date, is_time};
 use crate::expr::is_subquery;
-use crate::functions::any_of;
 use crate::functions::time::{Zone, own_name};
+use crate::functions::{any_of, own_call};
 
 /// A time column whose values are in the order of their times, as it is read by `readtime` or `readdate`.
 struct Ordered<'a> {
     value: &'a Expr,
     format: &'a Expr,
     zone: &'a Expr,
-    is_text: bool,
     as_dates: bool,
 }
 
@@ -48,11 +48,8 @@ impl<'a> Ordered<'a> {
             true => parsed.is_steady() && Zone::parse(text_of(zone)?).ok()?.is_fixed(),
             false => parsed.is_steady(),
         };
-        let stored = scope.type_of(value);
-        // A cast asks for text to be parsed, whether or not it is written in full.
-        let is_parsed = stored.is_string() && matches!(value, Expr::Cast(_));
-        let is_ordered = is_steady && parsed.is_in_order(&stored) && !value.is_volatile() && !is_parsed;
-        is_ordered.then_some(Self { value, format, zone, is_text: stored.is_string(), as_dates })
+        let is_ordered = is_steady && parsed.is_in_order() && scope.type_of(value).is_integer() && !value.is_volatile();
+        is_ordered.then_some(Self { value, format, zone, as_dates })
     }
 
     /// Whether `other` is a time that is the same for every row.
@@ -69,7 +66,7 @@ impl<'a> Ordered<'a> {
     /// `side` is `first` or `last`.
     fn bound(&self, side: &str, time: &Expr) -> Result<Expr> {
         let name = format!("{side}{}", if self.as_dates { "on" } else { "at" });
-        call(&name, vec![time.clone(), self.format.clone(), self.zone.clone(), lit(self.is_text)])
+        own_call(&name, vec![time.clone(), self.format.clone(), self.zone.clone()])
     }
 
     fn between(&self, low: &Expr, high: &Expr) -> Result<Expr> {
@@ -79,15 +76,13 @@ impl<'a> Ordered<'a> {
 
     fn compare(&self, operator: Operator, time: &Expr) -> Result<Option<Expr>> {
         let value = self.value.clone();
-        // Pinot's placeholder for missing text, `null`, sorts after the digits but is no late time.
-        let only_times = |test: Expr| if self.is_text { test.and(self.value.clone().lt(lit(":"))) } else { test };
         Ok(Some(match operator {
             Operator::Eq => self.between(time, time)?,
             Operator::NotEq => !self.between(time, time)?,
             Operator::Lt => value.lt(self.bound("first", time)?),
             Operator::LtEq => value.lt_eq(self.bound("last", time)?),
-            Operator::Gt => only_times(value.gt(self.bound("last", time)?)),
-            Operator::GtEq => only_times(value.gt_eq(self.bound("first", time)?)),
+            Operator::Gt => value.gt(self.bound("last", time)?),
+            Operator::GtEq => value.gt_eq(self.bound("first", time)?),
             _ => return Ok(None),
         }))
     }

@@ -9,7 +9,7 @@ use datafusion::functions::datetime::{self, to_local_time};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, cast, lit};
 
-use super::casts::{refuse_lost_format, to_be_parsed};
+use super::casts::refuse_lost_format;
 use super::misreading::misread;
 use super::mixing::not_a_time;
 use super::planning::{time_argument, unwrapped};
@@ -93,7 +93,7 @@ impl Times<'_> {
             ("to_date", [value]) => {
                 refuse_lost_format(value, &DataType::Date32, scope)?;
                 let format = scope.format_of(value)?.filter(|format| !format.is_sql_date());
-                return format.map(|format| format.read("readdate", to_be_parsed(value, scope), self.zone)).transpose();
+                return format.map(|format| format.read("readdate", value.clone(), self.zone)).transpose();
             }
             _ if !self.uses_zones => false,
             // DataFusion would take the seconds for a time on the session's clock.

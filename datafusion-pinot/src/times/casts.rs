@@ -1,5 +1,7 @@
 //! Casts to dates and timestamps. DataFusion plans `AT TIME ZONE` as a cast to nanoseconds in that zone.
 
+use chrono::FixedOffset;
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Result, plan_err};
 use datafusion::functions::datetime::to_local_time;
@@ -35,16 +37,17 @@ impl<'a> TimeCast<'a> {
         if self.is_try { try_cast(value, target) } else { cast(value, target) }
     }
 
-    fn read(&self, format: &Format, function: &str, zone: &str, scope: &Scope) -> Result<Expr> {
+    fn read(&self, format: &Format, function: &str, zone: &str) -> Result<Expr> {
         let function = format!("{}{function}", if self.is_try { "try" } else { "" });
-        format.read(&function, to_be_parsed(self.value, scope), zone)
+        format.read(&function, self.value.clone(), zone)
     }
 }
 
-/// Marks text with a cast to its own type, so that `bounds` does not compare it as it is stored.
-pub(super) fn to_be_parsed(value: &Expr, scope: &Scope) -> Expr {
-    let data_type = scope.type_of(value);
-    if data_type.is_string() { cast(value.clone(), data_type) } else { value.clone() }
+/// Whether it is a literal that names the same instant on every clock.
+fn is_text_with_offset(value: &Expr) -> bool {
+    let Some(Some(text)) = value.as_literal().and_then(|value| value.try_as_str()) else { return false };
+    let instant_at = |seconds| string_to_datetime(&FixedOffset::east_opt(seconds)?, text).ok();
+    instant_at(0).is_some_and(|instant| Some(instant) == instant_at(3600))
 }
 
 /// Refuses a number that still counts as a time column does, if a cast to `target` would count otherwise.
@@ -98,7 +101,7 @@ impl Times<'_> {
             if format.counts("DAYS") && *given.target == DataType::Date32 && scope.type_of(given.value).is_integer() {
                 return Ok(None);
             }
-            let date = given.read(&format, "readdate", self.zone, scope)?;
+            let date = given.read(&format, "readdate", self.zone)?;
             let is_done = *given.target == DataType::Date32;
             return Ok(Some(if is_done { date } else { given.apply(date, given.target.clone()) }));
         }
@@ -109,7 +112,7 @@ impl Times<'_> {
             Some(zone) => zone,
             None => UTC,
         };
-        let time = given.read(&format, "readtime", zone, scope)?;
+        let time = given.read(&format, "readtime", zone)?;
         let converted = self.across_zones(given, &time, &scope.type_of(&time))?;
         Ok(Some(converted.unwrap_or_else(|| given.apply(time, given.target.clone()))))
     }
@@ -121,6 +124,12 @@ impl Times<'_> {
             // Arrow would give the clock of UTC.
             None if zone_of(from).is_some_and(|zone| !is_utc(zone)) => {
                 Some(given.apply(to_local_time().call(vec![value.clone()]), given.target.clone()))
+            }
+            None if !is_utc(self.zone) && is_text_with_offset(value) => {
+                return plan_err!(
+                    "{} has an offset, which a TIMESTAMP would lose: write TIMESTAMPTZ",
+                    value.human_display()
+                );
             }
             Some(SESSION_ZONE) if is_local(from) => {
                 Some(given.apply(instant_of(value.clone(), self.zone)?, in_session))

@@ -4,10 +4,11 @@ use chrono::NaiveDate;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Case, Expr, LogicalPlan};
 
 use super::mixing::is_comparison;
 use super::scope::{Format, Scope};
+use crate::expr::lineage::outputs_of;
 use crate::functions::time::{own_name, shows_a_clock};
 
 pub(super) fn misread(function: &str, value: &Expr, format: &Format) -> DataFusionError {
@@ -19,13 +20,24 @@ pub(super) fn misread(function: &str, value: &Expr, format: &Format) -> DataFusi
 }
 
 pub(super) fn refuse_misreading(plan: &LogicalPlan) -> Result<()> {
-    plan.apply_with_subqueries(|node| {
-        let scope = Scope { inputs: node.inputs(), outer: Vec::new() };
+    check_query(plan, &[])
+}
+
+/// `outer` has the inputs of the queries around `plan`.
+fn check_query(plan: &LogicalPlan, outer: &[&LogicalPlan]) -> Result<()> {
+    plan.apply(|node| {
+        let scope = Scope { inputs: node.inputs(), outer: outer.to_vec() };
         if let LogicalPlan::Join(join) = node {
             for (left, right) in &join.on {
-                check_comparison(left, [right], &scope)?;
+                check_formats(left, &Scope::of(&join.left), right, &Scope::of(&join.right))?;
+            }
+            if matches!(*join.right, LogicalPlan::SubqueryAlias(ref alias) if matches!(*alias.input, LogicalPlan::Subquery(_))) {
+                check_query(&join.right, &[&[&*join.left], outer].concat())?;
             }
         }
+        node.apply_subqueries(|subquery| {
+            check_query(subquery, &[&scope.inputs[..], outer].concat()).map(|()| TreeNodeRecursion::Continue)
+        })?;
         node.apply_expressions(|expr| expr.apply(|expr| check(expr, &scope).map(|()| TreeNodeRecursion::Continue)))
     })?;
     Ok(())
@@ -39,27 +51,39 @@ fn check(expr: &Expr, scope: &Scope) -> Result<()> {
         Expr::BinaryExpr(test) if is_comparison(test.op) => check_comparison(&test.left, [&*test.right], scope),
         Expr::Between(test) => check_comparison(&test.expr, [&*test.low, &*test.high], scope),
         Expr::InList(test) => check_comparison(&test.expr, &test.list, scope),
+        Expr::InSubquery(test) => check_subquery(&test.expr, &test.subquery.subquery, scope),
+        Expr::SetComparison(test) => check_subquery(&test.expr, &test.subquery.subquery, scope),
+        Expr::Case(Case { expr: Some(subject), when_then_expr, .. }) => {
+            check_comparison(subject, when_then_expr.iter().map(|(value, _)| &**value), scope)
+        }
         Expr::ScalarFunction(call) => check_call(call, scope),
         _ => Ok(()),
     }
 }
 
+fn check_subquery(value: &Expr, subquery: &LogicalPlan, scope: &Scope) -> Result<()> {
+    let inner = Scope::of(subquery);
+    outputs_of(subquery).iter().try_for_each(|output| check_formats(value, scope, output, &inner))
+}
+
 fn check_comparison<'e>(value: &Expr, others: impl IntoIterator<Item = &'e Expr>, scope: &Scope) -> Result<()> {
-    let mut others = others.into_iter().filter(|other| other.as_literal().is_none() || is_date_text(other)).peekable();
-    let Some(format) = others.peek().and_then(|_| scope.known_format_of(value)) else { return Ok(()) };
-    for other in others {
-        let clashes = match scope.known_format_of(other) {
-            Some(own) => own.parsed != format.parsed && !(own.is_sql_text() && format.is_sql_text()),
-            None => is_date_text(other) && scope.type_of(value).is_string() && !format.text.contains("yyyy-MM-dd"),
-        };
-        if clashes {
-            return plan_err!(
-                "{} has the format {}, and {} has another: cast both to DATE or TIMESTAMP to compare them",
-                value.human_display(),
-                format.text,
-                other.human_display()
-            );
-        }
+    let mut others = others.into_iter().filter(|other| other.as_literal().is_none() || is_date_text(other));
+    others.try_for_each(|other| check_formats(value, scope, other, scope))
+}
+
+fn check_formats(value: &Expr, scope: &Scope, other: &Expr, other_scope: &Scope) -> Result<()> {
+    let Some(format) = scope.known_format_of(value) else { return Ok(()) };
+    let clashes = match other_scope.known_format_of(other) {
+        Some(own) => own.parsed != format.parsed && !(own.is_sql_text() && format.is_sql_text()),
+        None => is_date_text(other) && scope.type_of(value).is_string() && !format.text.contains("yyyy-MM-dd"),
+    };
+    if clashes {
+        return plan_err!(
+            "{} has the format {}, and {} has another: cast both to DATE or TIMESTAMP to compare them",
+            value.human_display(),
+            format.text,
+            other.human_display()
+        );
     }
     Ok(())
 }

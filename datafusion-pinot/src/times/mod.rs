@@ -13,7 +13,7 @@
 //! | `casts`, `calls` | `CAST` and `AT TIME ZONE`; functions |
 //! | `misreading` | Refuses calls and comparisons that would ignore a format |
 //! | `planning` | Gets such queries past the SQL planner, which checks types before any rule runs |
-//! | `statements` | `SET TIME ZONE`, `CREATE VIEW` and `EXECUTE` |
+//! | `statements` | `SET TIME ZONE`, `CREATE VIEW` and `CREATE TABLE … AS` |
 //!
 //! DataFusion analyzes some plans twice, so the rule must leave its own results meaning the same.
 
@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, internal_datafusion_err, plan_datafusion_err};
+use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, lit};
@@ -41,7 +41,7 @@ pub(crate) use planning::unwrapped;
 pub(crate) use scope::without_rows;
 pub(crate) use statements::{as_assignment, check_statement, is_zone_setting};
 
-use crate::functions::{ExpandFunctions, find_scalar};
+use crate::functions::{ExpandFunctions, own_call};
 
 const UTC: &str = "UTC";
 
@@ -99,12 +99,7 @@ fn is_local(data_type: &DataType) -> bool {
     is_time(data_type) && zone_of(data_type).is_none()
 }
 
-/// A call of one of the functions in `functions::time`.
-fn call(name: &str, arguments: Vec<Expr>) -> Result<Expr> {
-    Ok(find_scalar(name).ok_or_else(|| internal_datafusion_err!("there is no function {name}"))?.call(arguments))
-}
-
 /// A local time as the instant at which the clocks of `zone` show it, or an instant as it is. Its type has that zone.
 fn instant_of(time: Expr, zone: &str) -> Result<Expr> {
-    call("instantof", vec![time, lit(zone)])
+    own_call("instantof", vec![time, lit(zone)])
 }

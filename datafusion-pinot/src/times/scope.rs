@@ -5,8 +5,9 @@ use datafusion::common::{Column, ExprSchema, Result, plan_datafusion_err, plan_e
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, Operator, TableScan, lit};
 
-use super::{call, mixing};
+use super::mixing;
 use crate::PinotTable;
+use crate::functions::own_call;
 use crate::functions::time::{TimeFormat, own_name};
 
 /// The aggregate and window functions whose result is one of the values of their first argument.
@@ -67,7 +68,7 @@ impl Format {
 
     /// Calls `readtime`, `readdate` or one of their kin on a value of this format.
     pub(super) fn read(&self, function: &str, value: Expr, zone: &str) -> Result<Expr> {
-        call(function, vec![value, lit(&self.text), lit(zone)])
+        own_call(function, vec![value, lit(&self.text), lit(zone)])
     }
 
     /// The format of a value that comes from any of several places.
@@ -254,10 +255,28 @@ fn format_of_scanned(scan: &TableScan, at: usize) -> Result<Option<Format>> {
     if let Some(view) = scan.source.get_logical_plan() {
         return format_of_output(&view, at);
     }
+    if let Some(format) = scan.source.get_column_default(&format_key(scan.source.schema().field(at).name())) {
+        return format.as_literal().and_then(|text| text.try_as_str()?).map(Format::parse).transpose();
+    }
     let Ok(provider) = source_as_provider(&scan.source) else { return Ok(None) };
     let Some(table) = provider.downcast_ref::<PinotTable>() else { return Ok(None) };
     let column = &table.snapshot.columns[at];
     only_format(&column.name, column.time_formats.iter().map(String::as_str))
+}
+
+fn format_key(column: &str) -> String {
+    format!("{FORMATS_KEY} {column}")
+}
+
+/// The formats of a table that is made from `rows`, as the defaults of columns that it does not have. A table in memory
+/// keeps nothing else but its fields, whose metadata would spread into casts, unions and exported files.
+pub(super) fn formats_as_defaults(rows: &LogicalPlan) -> Vec<(String, Expr)> {
+    let scope = Scope::of(rows);
+    let as_default = |column: Column| {
+        let key = format_key(&column.name);
+        Some((key, lit(scope.known_format_of(&Expr::Column(column))?.text)))
+    };
+    rows.schema().columns().into_iter().filter_map(as_default).collect()
 }
 
 fn only_format<'a>(column: &str, texts: impl Iterator<Item = &'a str>) -> Result<Option<Format>> {

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement as PlannedStatement, cast};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as PlannedStatement};
 use datafusion::sql::parser::{ResetStatement, Statement};
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, Set};
 
 use super::misreading::refuse_misreading;
 use super::rule::mark_view;
-use super::scope::Scope;
-use super::{is_time, is_utc, known_zone, session_zone};
+use super::scope::formats_as_defaults;
+use super::{is_utc, known_zone, session_zone};
 use crate::Dialect;
 
 const SETTING: &str = "datafusion.execution.time_zone";
@@ -63,31 +62,15 @@ pub(crate) fn check_statement(plan: LogicalPlan, dialect: Dialect, options: &Con
     if dialect == Dialect::DataFusion {
         refuse_misreading(&plan)?;
     }
-    let zone = session_zone(options)?;
     match plan {
-        LogicalPlan::Statement(PlannedStatement::Prepare(mut prepare)) if !is_utc(zone) => {
-            // A parameter is cast to its field's type before any rule runs.
-            for field in &mut prepare.fields {
-                if let DataType::Timestamp(unit, Some(_)) = *field.data_type() {
-                    Arc::make_mut(field).set_data_type(DataType::Timestamp(unit, Some(zone.into())));
-                }
-            }
-            Ok(LogicalPlan::Statement(PlannedStatement::Prepare(prepare)))
-        }
         LogicalPlan::Ddl(DdlStatement::CreateView(mut view)) => {
             view.input = Arc::new(mark_view(Arc::unwrap_or_clone(view.input), options)?);
             Ok(LogicalPlan::Ddl(DdlStatement::CreateView(view)))
         }
-        LogicalPlan::Statement(PlannedStatement::Execute(mut execute)) => {
-            execute.parameters = execute.parameters.into_iter().map(time_as_text).collect();
-            Ok(LogicalPlan::Statement(PlannedStatement::Execute(execute)))
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(mut table)) => {
+            table.column_defaults.extend(formats_as_defaults(&table.input));
+            Ok(LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)))
         }
         other => Ok(other),
     }
-}
-
-/// A parameter is cast to the type of its placeholder. If that is a number, a date would become its count of days,
-/// whereas its text is an error.
-fn time_as_text(parameter: Expr) -> Expr {
-    if is_time(&Scope::default().type_of(&parameter)) { cast(parameter, DataType::Utf8) } else { parameter }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 use datafusion::optimizer::OptimizerConfig;
 
 use super::opaque::opaque;
@@ -17,19 +17,35 @@ fn has_dependencies(plan: &LogicalPlan) -> bool {
     has_distinct || !plan.schema().functional_dependencies().is_empty()
 }
 
+/// After a join, a key decides only its own side's columns. Groups above take it to decide all of theirs.
+fn has_partial_key(plan: &LogicalPlan) -> bool {
+    plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)))).unwrap_or(true) && has_dependencies(plan)
+}
+
 /// `UNIQUE` allows many nulls, which are equal to a `GROUP BY` (apache/datafusion#26220).
 fn has_unique_column(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::TableScan(_)) && plan.schema().functional_dependencies().iter().any(|key| key.nullable)
 }
 
+/// A cast has the name of its operand, and is taken for it (apache/datafusion#26150).
+fn is_cast(key: &Expr) -> bool {
+    matches!(key, Expr::Cast(_) | Expr::TryCast(_))
+}
+
+/// For the rule that computes one key from another above the groups, where the two would have one name.
+pub(super) fn groups_by_a_cast(plan: &LogicalPlan, _: &dyn OptimizerConfig) -> bool {
+    matches!(plan, LogicalPlan::Aggregate(groups) if groups.group_expr.iter().any(is_cast))
+}
+
 fn misreads_input(plan: &LogicalPlan) -> bool {
-    // A cast has the name of its operand, and is taken for it (apache/datafusion#26150).
-    let is_cast = |key: &Expr| matches!(key, Expr::Cast(_) | Expr::TryCast(_));
     match plan {
         // A key no longer decides a row that has become several (apache/datafusion#25892).
         LogicalPlan::Unnest(unnest) => has_dependencies(&unnest.input),
         LogicalPlan::Sort(sort) => sort.expr.iter().any(|key| is_cast(&key.expr)) && has_dependencies(&sort.input),
-        LogicalPlan::Aggregate(groups) => groups.group_expr.iter().any(is_cast) && has_dependencies(&groups.input),
+        LogicalPlan::Aggregate(groups) if groups.group_expr.iter().any(is_cast) => has_dependencies(&groups.input),
+        LogicalPlan::Aggregate(groups) => groups.group_expr.len() > 1 && has_partial_key(&groups.input),
+        LogicalPlan::Distinct(Distinct::All(input)) => input.schema().fields().len() > 1 && has_partial_key(input),
+        LogicalPlan::Distinct(Distinct::On(on)) => on.on_expr.len() > 1 && has_partial_key(&on.input),
         _ => false,
     }
 }

@@ -6,7 +6,7 @@ use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArguments, GroupByExpr, Ident, NamedWindowDefinition, NamedWindowExpr, Query, Select,
-    SetExpr, TableFactor, VisitorMut, WindowFrame, WindowSpec, WindowType,
+    SetExpr, VisitorMut, WindowFrame, WindowSpec, WindowType,
 };
 
 use crate::session::names::visit;
@@ -114,18 +114,6 @@ impl VisitorMut for Clauses {
     fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Self::Break> {
         self.windows.pop();
         ControlFlow::Continue(())
-    }
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
-        match factor {
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                refuse("TABLESAMPLE")
-            }
-            TableFactor::Table { version: Some(_), .. } => refuse("A table as of some time"),
-            TableFactor::Table { with_ordinality: true, .. } => refuse("WITH ORDINALITY"),
-            TableFactor::Table { partitions, .. } if !partitions.is_empty() => refuse("PARTITION after a table"),
-            _ => ControlFlow::Continue(()),
-        }
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {

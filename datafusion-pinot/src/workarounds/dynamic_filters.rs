@@ -85,10 +85,20 @@ fn push(plan: Plan, filters: Vec<PhysicalExprRef>, config: &ConfigOptions) -> Re
 /// the aggregate's other functions need.
 fn own_filters(plan: &Plan, config: &ConfigOptions) -> Result<Vec<Vec<PhysicalExprRef>>> {
     if plan.is::<HashJoinExec>() || plan.is::<SortExec>() {
-        Ok(plan.gather_filters_for_pushdown(FilterPushdownPhase::Post, Vec::new(), config)?.self_filters())
+        let mut own = plan.gather_filters_for_pushdown(FilterPushdownPhase::Post, Vec::new(), config)?.self_filters();
+        own.iter_mut().for_each(|filters| filters.retain(|filter| !has_key_inside_another(filter)));
+        Ok(own)
     } else {
         Ok(vec![Vec::new(); plan.children().len()])
     }
+}
+
+/// A filter that has moved rewrites its keys from the leaves up. With the keys `a + b` and `a`, it changes the `a` in
+/// the first, which it then no longer knows, and leaves `b` at its old position.
+fn has_key_inside_another(filter: &PhysicalExprRef) -> bool {
+    let keys = filter.children();
+    let mut parts = keys.iter().flat_map(|key| key.children());
+    parts.any(|part| part.exists(|node| Ok(keys.contains(&node))).unwrap_or(true))
 }
 
 fn hand_over(plan: Plan, filters: ChildPushdownResult, config: &ConfigOptions) -> Result<Plan> {

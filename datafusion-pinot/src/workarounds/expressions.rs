@@ -1,14 +1,12 @@
 //! One pass over a plan's expressions, for the workarounds that look at a single expression. It runs after type coercion.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::opaque::is_hidden;
-use super::{aggregates, integer_overflow, scalar_functions, signed_nan, signed_zero, simplifier};
-use crate::expr::{input_schema, is_subquery, map_keeping_names};
+use super::{aggregates, integer_overflow, precedence, scalar_functions, signed_nan, signed_zero, simplifier};
+use crate::expr::{input_schema, map_keeping_names};
 
 /// Where an expression stands.
 #[derive(Clone, Copy)]
@@ -17,44 +15,25 @@ pub(super) struct Place {
     pub(super) is_condition: bool,
     /// It is the argument of a function that hides or mends it, since a plan can be analyzed twice.
     pub(super) is_hidden: bool,
+    /// What stands above it does not care for the sign of a NaN, or clears it.
+    takes_any_nan: bool,
 }
 
 impl Place {
     fn in_node(plan: &LogicalPlan) -> Self {
-        Self { is_condition: matches!(plan, LogicalPlan::Filter(_)), is_hidden: false }
+        Self { is_condition: matches!(plan, LogicalPlan::Filter(_)), is_hidden: false, takes_any_nan: false }
     }
 
-    fn in_expression(self, parent: &Expr) -> Self {
+    fn in_expression(self, parent: &Expr, schema: &DFSchema) -> Result<Self> {
         let joins_conditions =
             matches!(parent, Expr::BinaryExpr(both) if matches!(both.op, Operator::And | Operator::Or));
-        Self {
+        let passes_sign_on = self.takes_any_nan && signed_nan::passes_sign_on(parent);
+        Ok(Self {
             is_condition: self.is_condition && joins_conditions,
-            is_hidden: is_hidden(parent) || signed_nan::replaces_nan(parent),
-        }
+            is_hidden: is_hidden(parent),
+            takes_any_nan: passes_sign_on || signed_nan::takes_any_nan(parent, schema)?,
+        })
     }
-}
-
-/// Whether it has one value for the whole query.
-pub(super) fn is_constant(expr: &Expr) -> bool {
-    let varies = |node: &Expr| {
-        let reads_rows = matches!(
-            node,
-            Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::LambdaVariable(_) | Expr::Placeholder(_)
-        );
-        Ok(reads_rows || is_subquery(node) || node.is_volatile_node())
-    };
-    !expr.exists(varies).unwrap_or(true)
-}
-
-/// `None` also for a value that is known only once the query starts.
-pub(super) fn constant_value(expr: &Expr) -> Option<ScalarValue> {
-    if let Some(value) = expr.as_literal() {
-        return Some(value.clone());
-    }
-    if !is_constant(expr) {
-        return None;
-    }
-    ExprSimplifier::new(SimplifyContext::default()).simplify(expr.clone()).ok()?.as_literal().cloned()
 }
 
 /// What takes the place of `expr`, if anything must.
@@ -64,18 +43,24 @@ fn replacement(expr: &Expr, place: Place, schema: &DFSchema) -> Result<Option<Ex
         Expr::ScalarFunction(call) => scalar_functions::mend(call, place, schema),
         Expr::AggregateFunction(call) => aggregates::mend_aggregate(call, schema),
         Expr::WindowFunction(call) => aggregates::mend_window(call, schema),
-        Expr::BinaryExpr(binary) if !place.is_hidden && signed_nan::can_give_nan(binary, schema)? => {
-            Ok(Some(signed_nan::with_positive_nan(expr.clone(), schema)?))
-        }
         Expr::Case(case) => signed_zero::mend_case(case, schema),
+        Expr::BinaryExpr(test) => {
+            precedence::refuse_unmended(test).and_then(|()| simplifier::mend(expr, place, schema))
+        }
         Expr::SimilarTo(_) => scalar_functions::refuse_similar_to(),
         other => simplifier::mend(other, place, schema),
     }
 }
 
+fn needs_sign_cleared(expr: &Expr, place: Place, schema: &DFSchema) -> Result<bool> {
+    Ok(!place.takes_any_nan && signed_nan::can_give_signed_nan(expr, schema)?)
+}
+
 fn needs_mending(expr: &Expr, place: Place, schema: &DFSchema) -> Result<bool> {
-    let inside = place.in_expression(expr);
-    let mut is_needed = integer_overflow::can_wrap(expr, schema)? || replacement(expr, place, schema)?.is_some();
+    let inside = place.in_expression(expr, schema)?;
+    let mut is_needed = integer_overflow::can_wrap(expr, schema)?
+        || needs_sign_cleared(expr, place, schema)?
+        || replacement(expr, place, schema)?.is_some();
     expr.apply_children(|child| {
         is_needed = is_needed || deeper(|| needs_mending(child, inside, schema))?;
         Ok(TreeNodeRecursion::Continue)
@@ -84,9 +69,11 @@ fn needs_mending(expr: &Expr, place: Place, schema: &DFSchema) -> Result<bool> {
 }
 
 fn mended(expr: Expr, place: Place, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let inside = place.in_expression(&expr);
+    let inside = place.in_expression(&expr, schema)?;
     let expr = expr.map_children(|child| deeper(|| mended(child, inside, schema)))?.data;
+    let clears_sign = needs_sign_cleared(&expr, place, schema)?;
     let expr = replacement(&expr, place, schema)?.unwrap_or(expr);
+    let expr = if clears_sign { signed_nan::with_positive_nan(expr, schema)? } else { expr };
     integer_overflow::checked(expr, schema).map(Transformed::yes)
 }
 

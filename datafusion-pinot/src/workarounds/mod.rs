@@ -6,8 +6,9 @@
 //! | File | Fault |
 //! |---|---|
 //! | `dynamic_filters` | Filters reach another column of the same name |
-//! | `null_equality` | `IS NOT DISTINCT FROM` changes the `=` beside it |
+//! | `null_equality`, `join_order` | `IS NOT DISTINCT FROM` changes the `=` beside it; a key is lost |
 //! | `merged_columns`, `dropped_syntax`, `precedence` | `USING` and `NATURAL`; clauses that are ignored; `IS DISTINCT FROM` |
+//! | `table_factors` | Clauses of a table that are ignored; arguments of a table function that wrap |
 //! | `set_operations` | `INTERSECT ALL` and `EXCEPT ALL` |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
@@ -17,9 +18,10 @@
 //! | `files`, `int96` | The statistics and schemas of Parquet and CSV files; far dates in Spark's files |
 //! | `copy`, `failed_writes` | A failed `COPY` leaves part of a file |
 //!
-//! `rules`, `expressions`, `opaque` and `planner` are the tools that these share, and this file puts each in its place.
+//! `rules`, `expressions`, `constants`, `opaque` and `planner` are the tools that these share, and this file puts each in its place.
 
 mod aggregates;
+pub(crate) mod constants;
 mod copy;
 mod correlation;
 mod dependencies;
@@ -32,6 +34,7 @@ mod float_extremes;
 mod in_subqueries;
 mod int96;
 mod integer_overflow;
+mod join_order;
 pub(crate) mod merged_columns;
 mod null_equality;
 mod opaque;
@@ -47,6 +50,7 @@ mod signed_zero;
 mod simplifier;
 mod spilling_joins;
 mod subquery_forms;
+mod table_factors;
 
 use std::sync::Arc;
 
@@ -57,6 +61,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
+use datafusion::optimizer::eliminate_group_by_constant::EliminateGroupByConstant;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::extract_leaf_expressions::{ExtractLeafExpressions, PushDownLeafProjections};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
@@ -78,8 +83,11 @@ pub(crate) use float_extremes::direction_of;
 use opaque::Identity;
 #[cfg(feature = "export")]
 pub(crate) use opaque::hidden_by;
+pub(crate) use orderings::sort_by_columns;
 pub(crate) use planner::writes;
 use rules::{Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, below, replace_nodes, unless};
+#[cfg(feature = "export")]
+pub(crate) use signed_nan::with_any_nan;
 pub(crate) use signed_zero::without_added_zero;
 
 const COUNT_DUPLICATES: Rewrite = Rewrite { name: "count_duplicates", rewrite: set_operations::count_duplicates };
@@ -154,7 +162,10 @@ pub(crate) fn install(
     analyzer: Vec<AnalysisRule>,
     mut builder: SessionStateBuilder,
 ) -> SessionStateBuilder {
-    int96::read_as_microseconds(builder.config().get_or_insert_default().options_mut());
+    let options = builder.config().get_or_insert_default().options_mut();
+    int96::read_as_microseconds(options);
+    // It rejects its own plans where the logical and the physical `CASE` disagree on whether NULL can come out.
+    options.execution.skip_physical_aggregate_schema_check = true;
     // Another machine finds a plan's functions by name.
     let identities =
         [Identity::Opaque, Identity::Nullable, Identity::Barrier].map(|function| Arc::new(function.into()));
@@ -164,6 +175,7 @@ pub(crate) fn install(
             builder.aggregate_functions().get_or_insert_default().push(mended);
         }
     }
+    builder.relation_planners().get_or_insert_default().push(Arc::new(table_factors::CheckTableFactors));
     builder
         .with_analyzer_rules(analyzer_rules(analyzer))
         .with_optimizer_rules(logical_rules(state.optimizers()))
@@ -191,9 +203,11 @@ fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
         } else if is(&ExtractEquijoinPredicate::new()) {
             rules.extend([Arc::new(KEEP_KEYS_APART), rule]);
         } else if is(&EliminateCrossJoin::new()) {
-            rules.push(unless(rule, null_equality::has_inner_join_that_matches_nulls));
+            rules.push(unless(rule, join_order::would_change_rows));
         } else if is(&PushDownFilter::new()) {
-            rules.push(unless(rule, simplifier::filters_volatile_keys));
+            rules.push(unless(rule, simplifier::must_stay_above_groups));
+        } else if is(&EliminateGroupByConstant::new()) {
+            rules.push(unless(rule, dependencies::groups_by_a_cast));
         } else if is(&PushDownLimit::new()) {
             rules.push(unless(rule, orderings::limits_sort_of_lists));
         } else if is(&OptimizeProjections::new()) {
@@ -240,6 +254,8 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
         name: "hide_false_properties",
         run: |plan| {
             let plan = replace_nodes(plan, files::distrust_statistics)?;
+            let plan = replace_nodes(plan, signed_nan::clear_in_scan)?;
+            let plan = replace_nodes(plan, operators::with_comparable_keys)?;
             let plan = orderings::shield_offsets(&plan, false)?;
             replace_nodes(plan, orderings::hide_false_properties)
         },
@@ -249,7 +265,12 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
         let is = |other: &dyn PhysicalOptimizerRule| rule.name() == other.name();
         let rule = Arc::clone(rule);
         if is(&FilterPushdown::new_post_optimization()) {
-            let operators = Pass { name: "mend_operators", run: |plan| replace_nodes(plan, operators::mend_operator) };
+            let operators = Pass {
+                name: "mend_operators",
+                run: |plan| {
+                    replace_nodes(replace_nodes(plan, operators::mend_operator)?, signed_nan::clear_in_aggregates)
+                },
+            };
             rules.push(Arc::new(operators));
             rules.push(Arc::new(dynamic_filters::PushDynamicFilters));
         } else if is(&FilterPushdown::new()) {

@@ -2,21 +2,13 @@
 //! `IS NOT DISTINCT FROM`, and the reverse. No report of this is known upstream.
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, binary_expr};
 use datafusion::optimizer::OptimizerConfig;
 
-use super::rules::has_node;
-
 fn matches_nulls(join: &Join) -> bool {
     join.null_equality == NullEquality::NullEqualsNull
-}
-
-/// For `eliminate_cross_join`, which gives all the inner joins that it reorders the setting of the top one.
-pub(super) fn has_inner_join_that_matches_nulls(plan: &LogicalPlan, _: &dyn OptimizerConfig) -> bool {
-    let is_one = |join: &Join| join.join_type == JoinType::Inner && matches_nulls(join);
-    has_node(plan, |node| Ok(matches!(node, LogicalPlan::Join(join) if is_one(join)))).unwrap_or(true)
 }
 
 /// Turns the keys that match nulls back into conditions once an `=` has come to stand beside them. The next rule then

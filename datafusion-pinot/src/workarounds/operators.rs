@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{JoinSide, Result};
-use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
+use datafusion::common::{JoinSide, Result, ScalarValue};
+use datafusion::logical_expr::{Operator, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, binary, cast, lit};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, JoinOn};
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode, WindowExpr};
@@ -44,6 +44,38 @@ pub(super) fn mend_operator(node: &Plan) -> Result<Option<Plan>> {
     Ok(None)
 }
 
+/// A sort-merge join takes `-0.0` for `0.0`, but has its rows sorted with the two apart. And some of its forms cannot
+/// compare timestamps that have a zone. This runs before the plan has its sorts.
+pub(super) fn with_comparable_keys(node: &Plan) -> Result<Option<Plan>> {
+    let Some(join) = node.downcast_ref::<SortMergeJoinExec>() else { return Ok(None) };
+    let mut keys = Vec::new();
+    for (left, right) in join.on() {
+        keys.push((comparable(left, &join.left().schema())?, comparable(right, &join.right().schema())?));
+    }
+    if keys == join.on() { Ok(None) } else { rebuilt(join, keys, join.filter().clone()).map(Some) }
+}
+
+fn comparable(key: &PhysicalExprRef, schema: &Schema) -> Result<PhysicalExprRef> {
+    let key = Arc::clone(key);
+    match key.data_type(schema)? {
+        DataType::Timestamp(_, Some(_)) => cast(key, schema, DataType::Int64),
+        float if float.is_floating() => binary(key, Operator::Plus, lit(ScalarValue::new_zero(&float)?), schema),
+        _ => Ok(key),
+    }
+}
+
+fn rebuilt(join: &SortMergeJoinExec, keys: JoinOn, filter: Option<JoinFilter>) -> Result<Plan> {
+    Ok(Arc::new(SortMergeJoinExec::try_new(
+        Arc::clone(join.left()),
+        Arc::clone(join.right()),
+        keys,
+        filter,
+        join.join_type(),
+        join.sort_options().to_vec(),
+        join.null_equality(),
+    )?))
+}
+
 /// For rows with a null key, the streaming operator ends such a frame with the batch (apache/datafusion#25860).
 fn ends_before_its_row(function: &dyn WindowExpr) -> bool {
     let frame = function.get_window_frame();
@@ -74,15 +106,7 @@ fn with_ordered_filter(join: &SortMergeJoinExec) -> Result<Option<Plan>> {
         Arc::new(Column::new(schema.field(new).name(), new)) as PhysicalExprRef
     };
     let filter = JoinFilter::new(substitute(filter.expression(), moved)?, columns.clone(), Arc::new(schema.clone()));
-    Ok(Some(Arc::new(SortMergeJoinExec::try_new(
-        Arc::clone(join.left()),
-        Arc::clone(join.right()),
-        join.on().to_vec(),
-        Some(filter),
-        join.join_type(),
-        join.sort_options().to_vec(),
-        join.null_equality(),
-    )?)))
+    rebuilt(join, join.on().to_vec(), Some(filter)).map(Some)
 }
 
 /// A limit below two windows allows for the rows that only one of them looks ahead (apache/datafusion#26773).

@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, Result};
-use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan, Projection, ident};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
@@ -21,6 +22,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::opaque::physical_barrier;
 use super::rules::Plan;
+use crate::expr::lineage::{new_column_name, outputs_of};
 
 /// More rows than any input has, with room to add an offset.
 const ALL_ROWS: usize = usize::MAX / 4;
@@ -139,4 +141,23 @@ pub(super) fn limits_sort_of_lists(plan: &LogicalPlan, _: &dyn OptimizerConfig) 
 pub(super) fn sorts_lists(node: &Plan) -> bool {
     let Some(sort) = node.downcast_ref::<SortExec>() else { return false };
     sort.expr().iter().any(|key| key.expr.data_type(&node.schema()).is_ok_and(|data_type| data_type.is_nested()))
+}
+
+/// Computes the keys of a sort below it. DataFusion cannot tell that its own sort gives the order of some expressions,
+/// such as two comparisons of a function under `AND`, and then refuses the plan.
+pub(crate) fn sort_by_columns(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let mut sort = match plan {
+        LogicalPlan::Sort(sort) if sort.expr.iter().any(|key| key.expr.try_as_col().is_none()) => sort,
+        other => return Ok(Transformed::no(other)),
+    };
+    let columns = outputs_of(&sort.input);
+    let mut with_keys = columns.clone();
+    for key in sort.expr.iter_mut().filter(|key| key.expr.try_as_col().is_none()) {
+        let name = new_column_name();
+        let computed = std::mem::replace(&mut key.expr, ident(&name));
+        with_keys.push(computed.unalias().alias(name));
+    }
+    sort.input = Arc::new(LogicalPlan::Projection(Projection::try_new(with_keys, sort.input)?));
+    let sorted = Projection::try_new(columns, Arc::new(LogicalPlan::Sort(sort)))?;
+    Ok(Transformed::yes(LogicalPlan::Projection(sorted)))
 }

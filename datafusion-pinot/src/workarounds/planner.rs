@@ -14,10 +14,12 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
+use super::constants::check_limits;
 use super::copy::Replacement;
 use super::correlation::explain_failure;
 use super::failed_writes::guarded;
 use super::files::check_csv_tables;
+use super::orderings::sort_by_columns;
 use super::rules::Plan;
 use super::spilling_joins::keep_loops_in_memory;
 
@@ -44,7 +46,8 @@ fn runs_here(plan: &Plan) -> bool {
 
 impl GuardedPlanner {
     /// A sort leaves out a key that is constant or equals another, and the merge of its partitions can still demand it.
-    /// DataFusion then rejects its own plan. With one partition there is nothing to merge.
+    /// DataFusion then rejects its own plan. With one partition there is nothing to merge. The same fails for some keys
+    /// that are expressions, but not once they are columns.
     async fn plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let planned = self.0.create_physical_plan(logical, session).await;
         let is_rejected =
@@ -55,7 +58,8 @@ impl GuardedPlanner {
         if let Some(state) = session.as_any().downcast_ref::<SessionState>() {
             let mut state = state.clone();
             state.config_mut().options_mut().execution.target_partitions = 1;
-            if let Ok(plan) = self.0.create_physical_plan(logical, &state).await {
+            let by_columns = logical.clone().transform_up_with_subqueries(sort_by_columns)?.data;
+            if let Ok(plan) = self.0.create_physical_plan(&by_columns, &state).await {
                 return Ok(plan);
             }
         }
@@ -69,7 +73,8 @@ impl QueryPlanner for GuardedPlanner {
         check_csv_tables(logical, session).await?;
         let (redirected, mut replacement) = Replacement::redirect(logical)?.unzip();
         let planned = self.plan(redirected.as_ref().unwrap_or(logical), session).await;
-        let mut plan = planned.map_err(|error| explain_failure(error, logical))?;
+        let mut plan =
+            planned.map_err(|error| check_limits(logical).err().unwrap_or_else(|| explain_failure(error, logical)))?;
         if matches!(session.runtime_env().memory_pool.memory_limit(), MemoryLimit::Finite(_)) && runs_here(&plan) {
             plan = keep_loops_in_memory(plan, session.runtime_env())?;
         }

@@ -19,7 +19,8 @@ use datafusion::functions_nested::array_has::{ArrayHas, ArrayHasAll, ArrayHasAny
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, cast, when};
 
-use super::expressions::{Place, constant_value, is_constant};
+use super::constants::{constant_value, is_constant};
+use super::expressions::Place;
 use super::opaque::{barrier, is_hidden, opaque};
 use super::signed_zero::with_one_zero;
 use super::simplifier::is_in_nanoseconds;

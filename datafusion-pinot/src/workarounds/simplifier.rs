@@ -8,7 +8,8 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit, not};
 use datafusion::optimizer::OptimizerConfig;
 
-use super::expressions::{Place, constant_value, is_constant};
+use super::constants::{constant_value, is_constant};
+use super::expressions::Place;
 use super::opaque::{barrier, is_hidden, opaque};
 
 /// What takes the place of `expr`, if anything must.
@@ -186,8 +187,13 @@ pub(super) fn is_in_nanoseconds(expr: &Expr, schema: &DFSchema) -> Result<bool> 
     Ok(matches!(expr.get_type(schema)?, DataType::Timestamp(TimeUnit::Nanosecond, _)))
 }
 
-/// For `push_down_filter`, which would compute a random key again below its aggregate (apache/datafusion#25416).
-pub(super) fn filters_volatile_keys(plan: &LogicalPlan, _: &dyn OptimizerConfig) -> bool {
+/// For `push_down_filter`, which would compute a random key again below its aggregate (apache/datafusion#25416). It also
+/// moves a condition with no columns below a total, which has a row even if no rows pass.
+pub(super) fn must_stay_above_groups(plan: &LogicalPlan, config: &dyn OptimizerConfig) -> bool {
     let LogicalPlan::Filter(filter) = plan else { return false };
-    matches!(&*filter.input, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.iter().any(Expr::is_volatile))
+    let LogicalPlan::Aggregate(aggregate) = &*filter.input else {
+        return must_stay_above_groups(&filter.input, config);
+    };
+    let may_have_total = matches!(aggregate.group_expr.first(), None | Some(Expr::GroupingSet(_)));
+    may_have_total || aggregate.group_expr.iter().any(Expr::is_volatile)
 }

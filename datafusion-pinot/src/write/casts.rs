@@ -1,19 +1,33 @@
 //! Makes the casts that DataFusion adds to an `INSERT` fail where they would round or cut a value.
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result, internal_datafusion_err};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 
 use crate::expr::map_keeping_names;
-use crate::workarounds::rules::Analysis;
+use crate::functions::own_call;
+use crate::workarounds::rules::{Analysis, Rewrite};
 use crate::{Dialect, PinotTable};
 
 pub(crate) const GUARD_INSERTS: Analysis = Analysis {
     name: "guard_pinot_inserts",
     is_needed_for: |plan| Ok(is_insert(plan)),
     rewrite: |plan| guard_insert(plan, Dialect::DataFusion),
+};
+
+/// The context's own `EXECUTE` casts each argument to its column's type before any rule sees it. Only its `PREPARE`
+/// optimizes a plan with no start time.
+pub(crate) const GUARD_PREPARED_INSERTS: Rewrite = Rewrite {
+    name: "guard_prepared_pinot_inserts",
+    rewrite: |plan, config| {
+        if config.query_execution_start_time().is_none() && is_insert(&plan) && !plan.get_parameter_names()?.is_empty()
+        {
+            return plan_err!("the context's EXECUTE could cut a value: prepare an INSERT with PinotSession");
+        }
+        Ok(Transformed::new(plan, false, TreeNodeRecursion::Stop))
+    },
 };
 
 pub(crate) fn guards_inserts(state: &SessionState) -> bool {
@@ -52,6 +66,5 @@ fn guard(expr: Expr, schema: &DFSchema, dialect: Dialect) -> Result<Transformed<
     let target = cast.field.data_type();
     // Pinot reads text as the hex digits of BYTES.
     let name = if dialect == Dialect::Pinot && target.is_binary() { "convert" } else { "exactcast" };
-    let function = crate::functions::find_scalar(name).ok_or_else(|| internal_datafusion_err!("there is no {name}"))?;
-    Ok(Transformed::yes(function.call(vec![*cast.expr, lit(target.to_string())])))
+    own_call(name, vec![*cast.expr, lit(target.to_string())]).map(Transformed::yes)
 }

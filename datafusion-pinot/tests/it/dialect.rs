@@ -105,6 +105,7 @@ async fn what_cannot_be_answered_is_an_error_that_names_it() {
         ("SELECT id FROM t WHERE REGEXP_LIKE(s, '(?U)a')", "(?U"),
         ("SELECT MINMAXRANGE(sqrt(d)) FROM t GROUP BY grp", "order of its rows"),
         ("SET enableNullHandling=true; SELECT MAX(i / i) FROM t GROUP BY grp", "order of its rows"),
+        ("SELECT CAST(least(i, f) AS STRING) FROM t", "as text"),
         ("SELECT FLOOR(ms TO DAY) FROM t", "takes no unit"),
         ("SELECT CEIL(d, 1) FROM t", "takes no scale"),
         ("SELECT CASE WHEN b THEN i ELSE '1.5' END FROM t", "1.5"),
@@ -256,8 +257,14 @@ async fn json_match_gives_the_indexs_answer_wherever_it_stands() {
         for (sql, expected) in &cases {
             assert_rows(&session, sql, expected).await;
         }
-        let sql = format!("SELECT {matches} FROM (SELECT doc FROM t GROUP BY ROLLUP (doc))");
-        assert_mentions(&error(&session, &sql).await, &["JSON index"]);
+        for documents in [
+            "doc FROM t GROUP BY ROLLUP (doc)",
+            "LASTWITHTIME(doc, id, 'STRING') AS doc FROM t",
+            "lag(doc) OVER (ORDER BY id) AS doc FROM t",
+        ] {
+            let sql = format!("SELECT {matches} FROM (SELECT {documents})");
+            assert_mentions(&error(&session, &sql).await, &["JSON index"]);
+        }
     }
 }
 
@@ -364,4 +371,17 @@ async fn an_alias_shadows_no_column_of_distinct_or_in_a_views_aggregate() {
     batches(&session, "CREATE VIEW v AS SELECT id FROM t").await.unwrap();
     let sql = "SELECT id % 2 AS id, COUNT(*) FROM v GROUP BY 1 HAVING MAX(id) > 1";
     assert_eq!(rows(&session, sql).await.unwrap().len(), 2);
+}
+
+/// The rows are Pinot's. It gives the NaN for `d > 0.5` but not for `d > 5`.
+#[tokio::test]
+async fn a_stored_nan_is_refused_where_pinot_has_no_one_rule_for_it() {
+    let folder = crate::support::case("12-special-floats-0.12.1");
+    let session = open(folder.path(), Dialect::Pinot, Nulls::Null, true);
+    for sql in ["SELECT id FROM sample WHERE d > 0.5", "SELECT MIN(d_raw) FROM sample"] {
+        assert_mentions(&error(&session, sql).await, &["holds NaN"]);
+    }
+    for test in ["d + 0 > 0.5", "d_raw > 0.5"] {
+        assert_rows(&session, &format!("SELECT id FROM sample WHERE {test}"), &json!([[3]])).await;
+    }
 }

@@ -40,6 +40,7 @@ async fn no_route_lets_an_insert_cut_a_value() {
     let session = datafusion_pinot::install(&context);
     let before = value(&session, "SELECT COUNT(*) FROM t").await;
     context.sql(&format!("PREPARE cut AS {insert}")).await.unwrap();
+    rows(&session, &format!("PREPARE cut AS {insert}")).await.unwrap();
     for sql in [
         insert,
         &format!("EXPLAIN ANALYZE {insert}"),
@@ -55,7 +56,45 @@ async fn no_route_lets_an_insert_cut_a_value() {
         datafusion::physical_plan::common::collect(prepared.execute()?).await
     };
     assert!(bound.await.is_err());
+    for (name, types) in [("guessed", ""), ("declared", "(INT)")] {
+        let prepare = format!("PREPARE {name}{types} AS INSERT INTO t (i) VALUES ($1)");
+        assert_mentions(&context_rows(&context, &prepare).await.unwrap_err().to_string(), &["PinotSession"]);
+        rows(&session, &prepare).await.unwrap();
+        assert_mentions(&error(&session, &format!("EXECUTE {name}(1.5)")).await, &["1.5"]);
+    }
     assert_eq!(value(&session, "SELECT COUNT(*) FROM t").await, before);
+    for sql in ["EXECUTE guessed(1234)", "EXECUTE declared(1234.0)"] {
+        rows(&session, sql).await.unwrap();
+    }
+    assert_eq!(value(&session, "SELECT COUNT(*) FROM t WHERE i = 1234").await, json!(2));
+}
+
+#[tokio::test]
+async fn a_prepared_statement_has_one_name_and_takes_its_number_of_constants() {
+    let session = datafusion_pinot::install(&bare_context(&writable()));
+    rows(&session, "PREPARE p(BIGINT) AS SELECT $1 + 1").await.unwrap();
+    assert_eq!(value(&session, "EXECUTE p('2')").await, json!(3));
+    for (sql, cause) in [
+        ("PREPARE p AS SELECT 1", "already exists"),
+        ("EXECUTE p(1, 2)", "takes 1 arguments, not 2"),
+        ("EXECUTE p(random())", "must be a constant"),
+    ] {
+        assert_mentions(&error(&session, sql).await, &[cause]);
+    }
+    rows(&session, "DEALLOCATE p").await.unwrap();
+    assert_mentions(&error(&session, "EXECUTE p(1)").await, &["no prepared statement p"]);
+}
+
+#[tokio::test]
+async fn a_sort_key_inside_another_sends_no_filter_to_a_scan() {
+    let folder = writable();
+    let session = datafusion_pinot::install(&bare_context(&folder));
+    let plan = async |keys: &str| {
+        let sql = format!("EXPLAIN SELECT a.l, a.i FROM t a JOIN t b ON a.grp = b.grp ORDER BY {keys} LIMIT 2");
+        Value::from(rows(&session, &sql).await.unwrap()).to_string()
+    };
+    let filters = |plan: String| plan.matches("DynamicFilter").count();
+    assert_eq!(filters(plan("a.l % a.i, a.id").await), filters(plan("a.l % a.i, a.i").await) + 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -134,16 +134,13 @@ async fn every_format_compares_as_its_instant() {
 #[tokio::test]
 async fn a_comparison_with_a_constant_prunes_segments() {
     let (_folder, session) = sample();
-    for column in ["ms", "ns", "secs", "fives", "days", "ymd", "iso", "east"] {
+    for column in ["ms", "ns", "secs", "fives", "days", "ymd", "east"] {
         for test in [
             format!("{column} >= DATE '2024-06-01'"),
             format!("TIMESTAMP '2024-06-01 10:00:00' < {column}"),
             format!("{column} BETWEEN DATE '2024-06-01' AND now() - INTERVAL '1 day'"),
             format!("CAST({column} AS DATE) IN (DATE '2024-07-01', current_date - 7)"),
         ] {
-            if test.starts_with("CAST(iso") {
-                continue;
-            }
             let plan = explain_analyze(&session, &format!("SELECT id FROM t WHERE {test}")).await;
             assert_mentions(&format!("{test}: {plan}"), &["2 total → 1 matched"]);
         }
@@ -196,10 +193,11 @@ async fn a_time_column_is_a_time_wherever_it_stands() {
         ("PREPARE p(DATE) AS SELECT id FROM t WHERE CAST(secs AS DATE) = $1 AND ms > $1", ""),
         ("EXECUTE p(DATE '2024-01-01')", "1"),
         ("PREPARE untyped AS SELECT id FROM t WHERE ms > $1", ""),
+        ("EXECUTE untyped(DATE '2024-06-01')", "3"),
         ("SELECT * FROM copied", "2024-01-01T20:00:00"),
+        ("CREATE TABLE whole AS SELECT id, ymd AS day, secs FROM t", ""),
+        ("SELECT CAST(day AS DATE) FROM whole WHERE secs > DATE '2024-06-01'", "2024-07-01"),
     ]).await;
-
-    assert_mentions(&error(&session, "EXECUTE untyped(DATE '2024-01-01')").await, &["'2024-01-01'", "Int64"]);
 
     let context = session.context().clone();
     context.sql("PREPARE own(DATE) AS SELECT id FROM t WHERE ms <= $1").await.unwrap();
@@ -419,7 +417,7 @@ async fn the_session_zone_reaches_parameters_differences_and_text() {
 }
 
 #[tokio::test]
-async fn a_cast_parses_text_that_is_not_written_in_full() {
+async fn text_is_parsed_whether_or_not_it_is_written_in_full() {
     let folder = TempDir::new().unwrap();
     let fields = [("d", "yyyy-MM-dd"), ("s", "yyyy/MM/dd"), ("z", "yyyy-MM-dd HH:mm:ss z")].map(|(name, pattern)| {
         let format = format!("SIMPLE_DATE_FORMAT|{pattern}");
@@ -436,6 +434,8 @@ async fn a_cast_parses_text_that_is_not_written_in_full() {
             ("SELECT d FROM t WHERE CAST(d AS DATE) < DATE '2024-01-15'", "2024-1-5"),
             ("SELECT s FROM t WHERE CAST(d AS DATE) = DATE '2024-02-01'", "2024/02/01"),
             ("SELECT s FROM t WHERE CAST(s AS DATE) < DATE '2024-01-15'", "2024/1/5"),
+            ("SELECT s FROM t WHERE s < DATE '2024-01-15'", "2024/1/5"),
+            ("SELECT s FROM t WHERE s >= TIMESTAMP '2024-01-15 00:00:00'", "2024/02/01"),
             ("SELECT DISTINCT CAST(z AS TIMESTAMP) FROM t", "2024-01-05T10:00:00"),
         ],
     )
@@ -620,4 +620,36 @@ async fn far_int96_dates_are_read_and_imported() {
         ],
     )
     .await;
+}
+
+#[tokio::test]
+async fn two_formats_never_compare_as_they_are_stored() {
+    let (_folder, session) = sample();
+    for test in [
+        "ymd IN (SELECT days FROM t)",
+        "ms > ALL (SELECT secs FROM t)",
+        "EXISTS (SELECT 1 FROM t u WHERE u.ymd = t.days)",
+        "CASE ymd WHEN days THEN true END",
+    ] {
+        assert_mentions(&error(&session, &format!("SELECT id FROM t WHERE {test}")).await, &["cast both"]);
+    }
+    rows(&session, "PREPARE p AS SELECT id FROM t WHERE us > $1").await.unwrap();
+    assert_mentions(&error(&session, "EXECUTE p('2024-06-01')").await, &["cast both"]);
+}
+
+#[tokio::test]
+async fn a_prepared_statement_follows_the_zone_of_its_execution() {
+    let (_folder, session) = sample();
+    check(
+        &session,
+        &[
+            ("SET TIME ZONE 'Asia/Tokyo'", ""),
+            ("PREPARE p(TIMESTAMPTZ) AS SELECT id FROM t WHERE seen = $1", ""),
+            ("EXECUTE p('2024-01-01 09:00:00')", "0"),
+            ("SET TIME ZONE 'America/New_York'", ""),
+            ("EXECUTE p('2024-01-01 15:00:00')", "1"),
+        ],
+    )
+    .await;
+    assert_mentions(&error(&session, "SELECT TIMESTAMP '2024-01-01 00:00:00+02'").await, &["TIMESTAMPTZ"]);
 }

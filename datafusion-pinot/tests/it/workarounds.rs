@@ -47,6 +47,7 @@ fn write_files() -> TempDir {
             ("id", numbers(&[100, 101, 102])),
             ("user_id", numbers(&[1, 2, 1])),
             ("x", Arc::new(Float64Array::from(vec![1.0, f64::NAN, 1.0]))),
+            ("signed", Arc::new(Float64Array::from(vec![1.0, -f64::NAN, 1.0]))),
             ("s", Arc::new(StringArray::from(vec!["9", "10", "100"]))),
         ],
     );
@@ -182,4 +183,14 @@ async fn a_nested_loop_join_that_is_short_of_memory_fails() {
     let alone = run(script, context(), Route::DataFusionAlone).await.unwrap();
     assert_ne!(alone.len(), 1041);
     assert_mentions(&run(script, context(), Route::Execute).await.unwrap_err().to_string(), &["Resources exhausted"]);
+}
+
+#[tokio::test]
+async fn the_contexts_own_sql_refuses_an_unclear_is_distinct_from() {
+    let unclear = "SELECT true IS DISTINCT FROM true AND false";
+    let refusal = run(unclear, SessionContext::new(), Route::ContextSql).await.unwrap_err();
+    assert_mentions(&refusal.to_string(), &["parentheses"]);
+    for (sql, expected) in [(unclear, "false"), ("SELECT true IS DISTINCT FROM (true AND false)", "true")] {
+        assert_eq!(run(sql, SessionContext::new(), Route::Execute).await.unwrap(), [expected]);
+    }
 }

@@ -49,6 +49,7 @@ pub struct ColumnMetadata {
     /// The names and sizes of the indexes in `columns.psf` that this reader passes over.
     pub(crate) other_indexes: Vec<(String, u64)>,
     bounds: Option<RangeInclusive<i64>>,
+    has_nan_maximum: bool,
     partitions: Option<Partitions>,
 }
 
@@ -101,6 +102,7 @@ impl ColumnMetadata {
             indexes: Vec::new(),
             other_indexes: Vec::new(),
             bounds: None,
+            has_nan_maximum: false,
             role: ColumnRole::Dimension,
             default: None,
             partition_ids: Vec::new(),
@@ -165,6 +167,7 @@ impl ColumnMetadata {
         }
         let Some(number) = self.data_type.number() else { return Ok(()) };
         let (min, max) = (keys.get::<String>(".minValue")?, keys.get::<String>(".maxValue")?);
+        self.has_nan_maximum = max.as_deref() == Some("NaN");
         let parse_float = |text: String| match number {
             Number::Float => text.parse::<f32>().ok().map(f64::from),
             _ => text.parse().ok(),
@@ -221,6 +224,11 @@ impl ColumnMetadata {
     /// The keys that stored numbers lie between, as far as the metadata can be trusted.
     pub fn key_bounds(&self) -> Option<(Key, Key)> {
         self.bounds.as_ref().map(|bounds| (Key::from(*bounds.start()), Key::from(*bounds.end())))
+    }
+
+    /// True if the metadata says that a value is NaN. That of a segment from a stream may not.
+    pub fn is_known_to_hold_nan(&self) -> bool {
+        self.has_nan_maximum
     }
 
     /// False if the bounds or the partition metadata prove that no stored value is in `set`.

@@ -3,6 +3,7 @@
 use datafusion::arrow::array::Float64Array;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::functions::core::expr_fn::nullif;
 use datafusion::functions::math::expr_fn::{isnan, nanvl};
 use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::functions_nested::min_max::{array_max, array_min};
@@ -107,5 +108,10 @@ pub(super) fn greatest_or_nan(call: &Call, rows: Rows) -> Fallible<Expr> {
 }
 
 pub(super) fn range(call: &Call, rows: Rows) -> Fallible<Expr> {
-    from_first_value(GREATEST.of_numbers(call, rows)? - LEAST.of_numbers(call, rows)?, call, rows)
+    let mut range = GREATEST.of_numbers(call, rows)? - LEAST.of_numbers(call, rows)?;
+    if !rows.are_grouped && can_be_nan(call, rows)? {
+        // Rows that are all NaN count as none.
+        range = nullif(range, lit(f64::NEG_INFINITY));
+    }
+    from_first_value(range, call, rows)
 }

@@ -24,12 +24,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use crate::PinotTable;
 use crate::expr::is_subquery;
 use crate::expr::lineage::{Carried, Inputs, Reading, map_with_readings, new_column_name};
-use crate::functions::scalar::PinotScalar;
+use crate::functions::time::own_name;
 
 fn as_match(expr: &Expr) -> Option<&ScalarFunction> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    let function = call.func.inner().downcast_ref::<PinotScalar>()?;
-    (function.own_name == "json_match" && call.args.len() == 2).then_some(call)
+    (own_name(&call.func) == Some("json_match") && call.args.len() == 2).then_some(call)
 }
 
 fn as_coalesce(expr: &Expr) -> Option<&ScalarFunction> {
@@ -131,6 +130,22 @@ impl Reading for Matches<'_> {
         if !matches!(plan, LogicalPlan::TableScan(_)) && plan.exists(has_index)? {
             return plan_err!(
                 "JSON_MATCH cannot reach the JSON index through grouping sets or a recursive query: call it below them"
+            );
+        }
+        Ok(())
+    }
+
+    fn stopped_by_call(&self, value: &Expr, inputs: &mut Inputs) -> Result<()> {
+        // `LASTWITHTIME` casts its value to the type that it is given.
+        let value = match value {
+            Expr::ScalarFunction(call) if own_name(&call.func) == Some("cast") => &call.args[0],
+            other => other,
+        };
+        if self.of_expr(value, inputs)?.is_some() {
+            return plan_err!(
+                "JSON_MATCH cannot reach the JSON index of {} through an aggregate or a window function: call it below \
+                 them, or add || '' to the document to parse it",
+                value.human_display()
             );
         }
         Ok(())

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Date32Array, Int64Array, StringViewArray};
+use datafusion::arrow::array::{ArrayRef, Date32Array, Int64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 
@@ -63,7 +63,10 @@ fn out_of_range(value: i64) -> Box<dyn std::error::Error + Send + Sync> {
 /// The instants, in the [unit of the format](unit_of).
 fn instants(arguments: &Arguments, format: &TimeFormat) -> Fallible<Int64Array> {
     let TimeFormat::Epoch { unit, size } = format else {
-        return map_each(arguments, arguments.texts(0)?.iter(), |text| format.instant(text));
+        // Pinot's placeholder for missing text is no time.
+        let texts = arguments.texts(0)?;
+        let times = texts.iter().map(|text| text.filter(|text| *text != "null"));
+        return map_each(arguments, times, |text| format.instant(text));
     };
     let values = arguments.longs(0)?;
     match unit.nanos() / nanos_in(unit_of(format)) * size {
@@ -106,11 +109,6 @@ pub(super) fn read_date(arguments: &Arguments) -> Fallible<ArrayRef> {
     Ok(Arc::new(dates))
 }
 
-/// The fourth argument says whether the column holds text.
-pub(super) fn bound_type(call: &Call) -> Fallible<DataType> {
-    Ok(if call.fixed(3)? == "true" { DataType::Utf8View } else { DataType::Int64 })
-}
-
 /// Midnight in UTC of the first day that starts in `zone` from an instant on, or of the last that starts up to it.
 fn nearest_day(nanos: i128, zone: &Zone, is_first: bool) -> Fallible<i128> {
     let millis = i64::try_from(nanos.div_euclid(MILLI))?;
@@ -148,44 +146,21 @@ pub(super) fn bound(arguments: &Arguments) -> Fallible<ArrayRef> {
         let saturated = |nanos| steps(nanos).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         return Ok(Arc::new(nanos.map(|nanos| nanos.map(saturated)).collect::<Int64Array>()));
     }
-    let printed = nanos.map(|nanos| nanos.map(|nanos| Printed::at(nanos, &format)).transpose());
-    if arguments.returns.data_type().is_string() {
-        let texts = printed.map(|printed| Ok(printed?.map(|printed| printed.text_bound(is_first))));
-        Ok(Arc::new(texts.collect::<Fallible<StringViewArray>>()?))
-    } else {
-        let numbers = printed.map(|printed| printed?.map(|printed| printed.number_bound(is_first)).transpose());
-        Ok(Arc::new(numbers.collect::<Fallible<Int64Array>>()?))
-    }
+    let numbers = nanos.map(|nanos| nanos.map(|nanos| printed_bound(nanos, &format, is_first)).transpose());
+    Ok(Arc::new(numbers.collect::<Fallible<Int64Array>>()?))
 }
 
-/// The last value of a pattern that is not after some instant.
-struct Printed {
-    text: String,
-    /// Whether it is that very instant.
-    is_exact: bool,
-}
-
-impl Printed {
-    fn at(nanos: i128, format: &TimeFormat) -> Fallible<Self> {
-        let offset = match format {
-            TimeFormat::Text { zone, .. } => zone.offset_at(0)?,
-            TimeFormat::Epoch { .. } => 0,
-        };
-        let millis = nanos.div_euclid(MILLI).min((END_OF_9999 - offset).into());
-        if millis < i128::from(YEAR_0 - offset) {
-            // As text and as a number, this is below every time.
-            return Ok(Self { text: "-1".to_owned(), is_exact: false });
-        }
-        let text = format.format(millis.try_into()?)?;
-        Ok(Self { is_exact: i128::from(format.instant(&text)?) * MILLI == nanos, text })
+/// The first number of a pattern from an instant on, or the last up to it.
+fn printed_bound(nanos: i128, format: &TimeFormat, is_first: bool) -> Fallible<i64> {
+    let offset = match format {
+        TimeFormat::Text { zone, .. } => zone.offset_at(0)?,
+        TimeFormat::Epoch { .. } => 0,
+    };
+    let millis = nanos.div_euclid(MILLI).min((END_OF_9999 - offset).into());
+    if millis < i128::from(YEAR_0 - offset) {
+        return Ok(if is_first { 0 } else { -1 });
     }
-
-    fn text_bound(self, is_first: bool) -> String {
-        // All values have one width, so the next is the first that sorts after this longer text.
-        if is_first && !self.is_exact { self.text + "+" } else { self.text }
-    }
-
-    fn number_bound(self, is_first: bool) -> Fallible<i64> {
-        Ok(self.text.parse::<i64>()? + i64::from(is_first && !self.is_exact))
-    }
+    let text = format.format(millis.try_into()?)?;
+    let is_exact = i128::from(format.instant(&text)?) * MILLI == nanos;
+    Ok(text.parse::<i64>()? + i64::from(is_first && !is_exact))
 }

@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 
 use chrono::{NaiveDate, NaiveDateTime};
-use datafusion::arrow::datatypes::DataType;
 
 use super::DAY;
 use super::joda::Pattern;
@@ -77,13 +76,11 @@ impl TimeFormat {
         self.has_whole_days() && !names_zone
     }
 
-    /// Whether values that are stored as `data_type` are in the order of their times.
-    pub(crate) fn is_in_order(&self, data_type: &DataType) -> bool {
+    /// Whether values that are stored as integers are in the order of their times.
+    pub(crate) fn is_in_order(&self) -> bool {
         match self {
-            Self::Epoch { .. } => data_type.is_integer(),
-            Self::Text { pattern: None, .. } => false,
-            Self::Text { pattern: Some(pattern), .. } if data_type.is_string() => pattern.sorts_as_text(),
-            Self::Text { pattern: Some(pattern), .. } => data_type.is_integer() && pattern.sorts_as_number(),
+            Self::Epoch { .. } => true,
+            Self::Text { pattern, .. } => pattern.as_ref().is_some_and(|pattern| pattern.sorts_as_number()),
         }
     }
 
@@ -133,7 +130,7 @@ impl TimeFormat {
         };
         let is_rounded_down = matches!(self, Self::Epoch { unit, .. } if *unit < Unit::MILLIS);
         let bounds = value(start)?..=value(end.checked_add(is_rounded_down.into())?)?;
-        (start > MADE_UP_START_MILLIS && !bounds.is_empty() && self.is_in_order(&DataType::Int64)).then_some(bounds)
+        (start > MADE_UP_START_MILLIS && !bounds.is_empty() && self.is_in_order()).then_some(bounds)
     }
 }
 

@@ -191,18 +191,15 @@ impl Pattern {
         has_full_year && splits_one_way && !self.has("xweEDaKhk") && present.is_sorted_by(|coarse, fine| coarse >= fine)
     }
 
-    /// Whether it has fields of fixed width from the year down, so that texts of years 0 to 9999 sort as their times.
-    pub(super) fn sorts_as_text(&self) -> bool {
+    /// Whether it has only digits, in fields of fixed width from the year down, so that its numbers sort as their times.
+    pub(super) fn sorts_as_number(&self) -> bool {
         let order = [('y', 4), ('M', 2), ('d', 2), ('H', 2), ('m', 2), ('s', 2), ('S', 3)];
         let fields = self.0.iter().filter_map(|item| match *item {
             Item::Field(letter, count) => Some((letter, count)),
             Item::Text(_) => None,
         });
-        matches!(self.0.first(), Some(Item::Field(..))) && order.starts_with(&fields.collect::<Vec<_>>())
-    }
-
-    pub(super) fn sorts_as_number(&self) -> bool {
-        self.sorts_as_text() && self.0.iter().all(Item::is_number)
+        let starts_with_field = matches!(self.0.first(), Some(Item::Field(..)));
+        starts_with_field && order.starts_with(&fields.collect::<Vec<_>>()) && self.0.iter().all(Item::is_number)
     }
 
     /// The stretch of local time within which its text cannot change.

@@ -120,7 +120,7 @@ pub(super) const RESERVED: &[Function] = &[
     Function::kernel(&["readdate"], 3..=3, columns::DATE, columns::read_date).ordered_in(columns::is_ordered),
     Function::kernel(&["tryreadtime"], 3..=3, columns::time_type, columns::read_time),
     Function::kernel(&["tryreaddate"], 3..=3, columns::DATE, columns::read_date),
-    Function::kernel(&["firstat", "lastat", "firston", "laston"], 4..=4, columns::bound_type, columns::bound),
+    Function::kernel(&["firstat", "lastat", "firston", "laston"], 3..=3, LONG, columns::bound),
     Function::kernel(&["instantof"], 2..=2, zoned::instant_type, zoned::instant_of),
 ];
 

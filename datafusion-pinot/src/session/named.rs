@@ -1,0 +1,91 @@
+//! `PREPARE`, `EXECUTE` and `DEALLOCATE`.
+//!
+//! DataFusion stores a plan, and casts each argument to the type that it has guessed for the parameter, before any rule
+//! sees it. Here the statement is kept and planned again, so an argument means what it would if it stood in the text.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::{Result, ScalarValue, internal_err, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{
+    Execute, Expr, LogicalPlan, LogicalPlanBuilder, Statement as PlannedStatement, cast, lit,
+};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+
+use super::statement;
+use crate::Dialect;
+use crate::functions::own_call;
+use crate::workarounds::constants::{evaluate, is_constant};
+
+/// Each `PREPARE` statement of a session, by the name that it gives.
+#[derive(Default)]
+pub(super) struct NamedStatements(Mutex<HashMap<String, Statement>>);
+
+/// The types that `statement` lists for its parameters, if it is a `PREPARE`.
+pub(super) fn declared_types(statement: &Statement) -> Option<&[ast::DataType]> {
+    let Statement::Statement(inner) = statement else { return None };
+    let ast::Statement::Prepare { data_types, .. } = &**inner else { return None };
+    Some(data_types)
+}
+
+fn unknown<T>(name: &str) -> Result<T> {
+    plan_err!("the session has no prepared statement {name}")
+}
+
+impl NamedStatements {
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Statement>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn add(&self, name: &str, prepare: Statement) -> Result<()> {
+        let mut all = self.all();
+        if all.contains_key(name) {
+            return plan_err!("the prepared statement {name} already exists");
+        }
+        all.insert(name.to_owned(), prepare);
+        Ok(())
+    }
+
+    pub(super) fn remove(&self, name: &str) -> Result<()> {
+        self.all().remove(name).map_or_else(|| unknown(name), |_| Ok(()))
+    }
+
+    /// The plan of the statement that `call` names, with its arguments in place.
+    pub(super) async fn plan(&self, call: Execute, state: &SessionState, dialect: Dialect) -> Result<LogicalPlan> {
+        let Some(source) = self.all().get(&call.name).cloned() else { return unknown(&call.name) };
+        let declares_types = declared_types(&source).is_some_and(|types| !types.is_empty());
+        let LogicalPlan::Statement(PlannedStatement::Prepare(prepare)) =
+            statement::plan_unbound(state, source, dialect).await?
+        else {
+            return internal_err!("{} is no prepared statement", call.name);
+        };
+        let count = if declares_types { prepare.fields.len() } else { prepare.input.get_parameter_names()?.len() };
+        if call.parameters.len() != count {
+            return plan_err!("{} takes {count} arguments, not {}", call.name, call.parameters.len());
+        }
+        let mut values = Vec::new();
+        for (at, argument) in call.parameters.into_iter().enumerate() {
+            let declared = prepare.fields.get(at).filter(|_| declares_types);
+            values.push(value_of(argument, declared, state)?);
+        }
+        let plan = LogicalPlan::clone(&prepare.input);
+        statement::bind(plan, Some(values.into()), state, dialect)
+    }
+}
+
+fn value_of(argument: Expr, declared: Option<&FieldRef>, state: &SessionState) -> Result<ScalarValue> {
+    if !is_constant(&argument) {
+        return plan_err!("an argument of EXECUTE must be a constant, and {} is not", argument.human_display());
+    }
+    let argument = match declared.map(|field| field.data_type()) {
+        Some(target) if target.is_numeric() => own_call("exactcast", vec![argument, lit(target.to_string())])?,
+        Some(target) => cast(argument, DataType::clone(target)),
+        None => argument,
+    };
+    let plan = LogicalPlanBuilder::empty(true).project([argument])?.build()?;
+    let outputs = state.optimize(&plan)?.expressions();
+    evaluate(outputs.first().ok_or_else(|| plan_datafusion_err!("an argument of EXECUTE has no value"))?)
+}
