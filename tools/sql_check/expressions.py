@@ -135,11 +135,19 @@ class Expressions:
             path = self.pick(["$.k", "$.in.k"])
             return Value.resembling("k", f"jsonpathlong({self.pick(documents).sql}, '{path}', -1)")
         column = self.column(columns, kinds)
+        if column.kind == Kind.QUARTERS and Kind.FRACTION in kinds and self.embellish(0.15):
+            return self.infinite(column)
         if column.kind == Kind.RANK or not self.embellish(0.3):
             return column
         if self.chance(0.35):
             return self.conditional(column, columns)
         return self.computed(column, columns)
+
+    def infinite(self, value: Value) -> Value:
+        """Zeros are common, so this is often NaN."""
+        self.features.add("NaN and infinities")
+        x = f"({value.sql} * CAST('inf' AS DOUBLE))"
+        return Value.resembling("r", self.pick([x, x, f"(-{x})", f"({x} - {x})", f"({x} * 0e0)"]))
 
     def conditional(self, value: Value, columns: Sequence[Value]) -> Value:
         self.features.add("conditional")

@@ -29,17 +29,26 @@ SECOND_OPINION_SECONDS = 5
 
 class Judge:
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.connect()
+
+    def connect(self) -> None:
         self.database = duckdb.connect(config={"autoinstall_known_extensions": False})
         self.database.execute(SET_UP)
         for table in TABLES:
             columns = ", ".join("ts::TIMESTAMP AS ts" if name == "ts" else name for name in table.types)
             visible = "QUALIFY version = max(version) OVER (PARTITION BY id)" if table.has_upserts else ""
             rows = f"SELECT {columns} FROM read_parquet(?) {visible}"
-            self.database.execute(f'CREATE TABLE "{table.name}" AS {rows}', [str(folder / source_file(table))])
+            self.database.execute(f'CREATE TABLE "{table.name}" AS {rows}', [str(self.folder / source_file(table))])
 
     def answer(self, sql: str) -> pa.Table:
         spelled = sql.replace("LEFT SEMI JOIN", "SEMI JOIN").replace("LEFT ANTI JOIN", "ANTI JOIN")
-        return self.database.sql(spelled).to_arrow_table()
+        try:
+            return self.database.sql(spelled).to_arrow_table()
+        except (duckdb.FatalException, duckdb.InternalException):
+            # It would refuse every later query.
+            self.connect()
+            raise
 
     def second_opinion(self, sql: str) -> pa.Table | None:
         """The answer without DuckDB's optimizer, which has faults of its own, unless that takes long."""

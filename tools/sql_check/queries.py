@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
 from random import Random
 
 from expressions import COMPARABLE, COMPARISONS, KINDS, Expressions, Kind, Value, of_kinds
@@ -92,7 +93,23 @@ class Generator(Expressions):
             self.features.add("derived table")
             select = self.select(depth + 1)
             return self.aliased(f"({select.sql})", select)
+        if self.embellish(0.12):
+            summary = self.summary()
+            return self.aliased(f"({summary.sql})", summary)
         return self.table()
+
+    def summary(self) -> Relation:
+        """One row for each key, or one in all. DataFusion draws conclusions from that."""
+        self.features.add("summary table")
+        table = self.table()
+        keys = self.some(of_kinds(table.columns, COMPARABLE), 2) if self.chance(0.85) else []
+        rows = min(table.rows, prod(key.distinct for key in keys))
+        if keys and self.chance(0.3):
+            outputs, columns = self.outputs(keys, depth=1)
+            return Relation(f"SELECT DISTINCT {outputs} FROM {table.sql}", columns, rows)
+        outputs, columns = self.outputs([*keys, self.aggregate(table.columns)], depth=1)
+        groups = f" GROUP BY {listed(keys)}" if keys else ""
+        return Relation(f"SELECT {outputs} FROM {table.sql}{groups}", columns, rows)
 
     # Joins
 
@@ -132,6 +149,12 @@ class Generator(Expressions):
         terms = [self.equality(first, second)]
         if self.embellish(0.15):
             terms.append(self.equality(*self.matching(left.columns, right.columns)))
+        if self.embellish(0.1) and len(integers := of_kinds(left.columns, [Kind.INTEGER])) > 1:
+            self.features.add("key of several columns")
+            parts = " + ".join(f"{column.sql} % 2" for column in self.random.sample(integers, 2))
+            terms.append(f"{parts} = {self.column(right.columns, [Kind.INTEGER]).sql} % 3")
+        if self.embellish(0.03):
+            terms.append(self.test_without_columns())
         if self.chance(0.3):
             self.features.add("extra join condition")
             on_both = self.chance(0.6)
@@ -249,8 +272,19 @@ class Generator(Expressions):
         where = self.subquery_filter(outer, inner, 0.15, only_equal=False)
         return f"{first.sql} {operator} (SELECT {second.sql} FROM {inner.sql}{where})"
 
+    def test_without_columns(self) -> str:
+        """An optimizer can move it anywhere, as far as its columns go."""
+        self.features.add("condition without columns")
+        if self.chance(0.25):
+            return self.pick(["1 = 0", "1 = 1", "NULL = 1"])
+        table = self.table(SMALL_TABLES)
+        call = self.aggregate(table.columns)
+        return self.comparison(call.derive(f"(SELECT {call.sql} FROM {table.sql})"))
+
     def where(self, source: Relation, depth: int) -> str:
         terms = [self.condition(source.columns)] if self.chance(0.45) else []
+        if self.embellish(0.05):
+            terms.append(self.test_without_columns())
         while depth < MAX_DEPTH and len(terms) < 3 and self.chance(0.22 if depth == 0 else 0.06):
             test = self.subquery_test(source, depth)
             if self.chance(0.25):
@@ -303,7 +337,11 @@ class Generator(Expressions):
                 values.append(Value.resembling("b", f"({self.subquery_test(source, depth)})"))
         distinct = self.feature({"SELECT": 8, "SELECT DISTINCT": 1})
         outputs, columns = self.outputs(values, depth)
-        return Relation(f"{distinct} {outputs} FROM {source.sql}{self.where(source, depth)}", columns, source.rows)
+        sql = f"{distinct} {outputs} FROM {source.sql}{self.where(source, depth)}"
+        if source.rows <= MAX_RESULT_ROWS and self.embellish(0.08):
+            self.features.add("QUALIFY")
+            sql += f" QUALIFY {self.comparison(self.window(source.columns, source.key))}"
+        return Relation(sql, columns, source.rows)
 
     def grouped(self, source: Relation, depth: int) -> Relation:
         self.features.add("aggregate")
@@ -322,7 +360,10 @@ class Generator(Expressions):
                 calls.append(Value.resembling("k", f"GROUPING({keys[0].sql})"))
         if self.chance(0.2):
             self.features.add("HAVING")
-            groups += f" HAVING {self.comparison(self.pick([self.aggregate(source.columns), *calls]))}"
+            columns = [key for key in keys if key.name]
+            groups += f" HAVING {self.comparison(self.pick([self.aggregate(source.columns), *calls, *columns]))}"
+            if self.chance(0.25):
+                groups += f" {self.pick(['AND', 'AND', 'OR'])} {self.test_without_columns()}"
         outputs, columns = self.outputs(keys + calls, depth)
         sql = f"SELECT {outputs} FROM {source.sql}{self.where(source, depth)}{groups}"
         return Relation(sql, columns, min(rows, source.rows))
@@ -370,6 +411,9 @@ class Generator(Expressions):
         outputs, columns = self.outputs(values, depth, keys)
         limit, rows = self.limit()
         order = self.order([key.sql for key in keys])
+        if keys[0].name and self.chance(0.15):
+            self.features.add("DISTINCT ON")
+            outputs = f"DISTINCT ON ({keys[0].sql}) {outputs}"
         sql = f"SELECT {outputs} FROM {source.sql}{self.where(source, depth)} ORDER BY {order}{limit}"
         return Relation(sql, columns, rows, is_ordered=True)
 
@@ -385,7 +429,7 @@ class Generator(Expressions):
             select = self.plain(self.joined(depth), depth)
         if self.chance(0.15) or (depth == 0 and select.rows > MAX_RESULT_ROWS):
             return self.sorted_by_all(select, is_limited=True)
-        if depth == 0 and self.chance(0.1):
+        if depth == 0 and self.chance(0.25):
             return self.sorted_by_all(select, is_limited=False)
         return select
 

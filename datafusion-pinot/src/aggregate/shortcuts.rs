@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use pinot_segment::{ColumnCursor, ColumnMetadata, DimensionUse, IndexKind, Rows, StarTreeFunction, StarTreeMetadata};
@@ -72,7 +72,9 @@ impl TreeColumns {
             if let (Some(cursor), [argument]) = (cursor, measure.arguments.as_slice()) {
                 let mut values = cursor.read(records, &DataType::Float64).in_query()?;
                 if !argument.data_type.is_floating() {
-                    values = cast(&cast(&values, &DataType::Int64)?, &argument.data_type)?;
+                    // Only exact totals are read from a tree.
+                    let whole: Int64Array = values.as_primitive::<Float64Type>().unary(|total| total as i64);
+                    values = cast(&whole, &argument.data_type)?;
                 }
                 inputs[argument.output] = Some(values);
             }

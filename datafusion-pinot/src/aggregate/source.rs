@@ -16,6 +16,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -74,6 +75,13 @@ impl PinotAggregate {
         })
     }
 
+    /// The same groups under the names of `projection`, if that is all that it changes.
+    pub(crate) fn renamed(&self, projection: &ProjectionExec) -> Option<Self> {
+        let columns = projection.expr().iter().map(|output| as_column(&output.expr));
+        let keeps_columns = columns.eq((0..self.schema.fields().len()).map(Some));
+        keeps_columns.then(|| Self { schema: projection.schema(), ..self.clone() })
+    }
+
     /// A dynamic filter on the keys removes whole groups, so it can run before they are formed.
     pub(crate) fn with_dynamic_filters(&self, filters: Vec<PhysicalExprRef>) -> Self {
         // A sort's own filter says nothing until the sort has seen the groups.
@@ -114,7 +122,12 @@ impl PinotAggregate {
         let (keys, functions, filters) =
             (self.partial.group_expr().clone(), self.partial.aggr_expr().to_vec(), self.partial.filter_expr().to_vec());
         let mode = if self.plan.gives_states { AggregateMode::Partial } else { AggregateMode::Single };
-        AggregateExec::try_new(mode, keys, functions, filters, input, self.partial.input_schema())?.execute(0, context)
+        let aggregate = AggregateExec::try_new(mode, keys, functions, filters, input, self.partial.input_schema())?;
+        let schema = Arc::clone(&self.schema);
+        let with_own_names =
+            move |batch: Result<RecordBatch>| Ok(RecordBatch::try_new(Arc::clone(&schema), batch?.columns().to_vec())?);
+        let batches = aggregate.execute(0, context)?.map(with_own_names);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches)))
     }
 
     async fn aggregate(&self, context: &TaskContext) -> Result<(Vec<RecordBatch>, Arc<MemoryReservation>)> {

@@ -29,8 +29,24 @@ pub(crate) struct Leaf {
     /// The column that the expression reads, if there is exactly one.
     pub(super) column: Option<usize>,
     pub(super) shape: Option<Shape>,
+    pub(super) listing: Option<Listing>,
     pub(super) can_fail: bool,
     program: OnceLock<Arc<Program>>,
+}
+
+/// The number of values that pass a test, or that fail it, if they are few enough to list.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Listing {
+    Only(usize),
+    AllBut(usize),
+}
+
+impl Listing {
+    fn of(shape: &Shape) -> Option<Self> {
+        let Test::In(set) = &shape.test else { return None };
+        let only = set.points().map(|points| Self::Only(points.len()));
+        only.or_else(|| set.clone().complement().points().map(|points| Self::AllBut(points.len())))
+    }
 }
 
 /// A test of one column that runs on stored ids or bytes.
@@ -161,7 +177,8 @@ fn leaf_of(expr: &PhysicalExprRef, snapshot: &Snapshot) -> Arc<Leaf> {
         Shaper { data_type, has_keys: snapshot.columns[column].data_type.has_keys() }.shape(expr)
     });
     let can_fail = shape.is_none() && can_fail(expr, &snapshot.schema);
-    Arc::new(Leaf { expr: Arc::clone(expr), column, shape, can_fail, program: OnceLock::new() })
+    let listing = shape.as_ref().and_then(Listing::of);
+    Arc::new(Leaf { expr: Arc::clone(expr), column, shape, listing, can_fail, program: OnceLock::new() })
 }
 
 /// Recognises the tests of one column.

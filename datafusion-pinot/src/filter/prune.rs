@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 use pinot_segment::{ColumnMetadata, IndexKind, Key, PinotType, ValueSet};
 
-use super::predicate::{Leaf, Predicate, Shape, Test};
+use super::predicate::{Leaf, Listing, Predicate, Shape, Test};
 use crate::block::SegmentColumns;
 use crate::error::IntoQueryResult;
 use crate::metrics::ScanMetrics;
@@ -80,7 +80,7 @@ impl Predicate {
     pub(crate) fn demanded_values(&self) -> impl Iterator<Item = (usize, &ValueSet)> {
         self.conjuncts().iter().filter_map(|conjunct| match conjunct {
             Self::Leaf(leaf) if leaf.shape.as_ref()?.on_null != Some(true) => {
-                conjunct.as_set().filter(|(_, set)| set.points().is_some())
+                conjunct.as_set().filter(|_| matches!(leaf.listing, Some(Listing::Only(_))))
             }
             _ => None,
         })
@@ -97,7 +97,7 @@ impl Leaf {
                 segment.segment.time_bounds.as_ref().filter(|_| column.is_time && segment.segment.metadata().is_none());
             return times.map_or(Verdict::Some(UNKNOWN_SELECTIVITY), |times| shape.judge_times(times, column));
         };
-        let values = shape.judge_values(metadata);
+        let values = shape.judge_values(self.listing, metadata);
         let nulls = if shape.on_null == Some(true) { Verdict::All } else { Verdict::None };
         if values == nulls || !(column.shows_nulls && metadata.has_index(IndexKind::NullVector)) {
             return values;
@@ -122,26 +122,25 @@ impl Shape {
         }
     }
 
-    fn judge_values(&self, column: &ColumnMetadata) -> Verdict {
+    fn judge_values(&self, listing: Option<Listing>, column: &ColumnMetadata) -> Verdict {
         let verdict = match &self.test {
             Test::IsNull => Verdict::None,
             Test::Matches(_) => Verdict::Some(UNKNOWN_SELECTIVITY / 2.0),
             Test::In(set) if !column.may_hold(set) => Verdict::None,
             Test::In(set) if column.is_single_value && column.holds_only(set) => Verdict::All,
-            Test::In(set) => Verdict::Some(estimate(set, column)),
+            Test::In(set) => Verdict::Some(estimate(set, listing, column)),
         };
         if self.negated { verdict.not() } else { verdict }
     }
 }
 
 /// The share of rows in `set`, if values are spread evenly.
-fn estimate(set: &ValueSet, column: &ColumnMetadata) -> f64 {
-    let of_points = |points: Vec<Key>| (points.len() as f64 / f64::from(column.cardinality.max(2))).min(0.9);
-    if let Some(points) = set.points() {
-        return of_points(points);
-    }
-    if let Some(points) = set.clone().complement().points() {
-        return 1.0 - of_points(points);
+fn estimate(set: &ValueSet, listing: Option<Listing>, column: &ColumnMetadata) -> f64 {
+    let share_of = |values: usize| (values as f64 / f64::from(column.cardinality.max(2))).min(0.9);
+    match listing {
+        Some(Listing::Only(values)) => return share_of(values),
+        Some(Listing::AllBut(values)) => return 1.0 - share_of(values),
+        None => {}
     }
     column.integer_bounds().map_or(1.5 * UNKNOWN_SELECTIVITY, |bounds| {
         let overlap = |range: &std::ops::RangeInclusive<i64>| {

@@ -121,6 +121,11 @@ impl PhysicalOptimizerRule for PinotPushdown {
             let mut rewritten = None;
             if let Some(aggregate) = plan.downcast_ref::<AggregateExec>().filter(|_| self.moves_aggregates) {
                 rewritten = with_aggregate(aggregate)?;
+            } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>()
+                && let Some(aggregate) = source::<PinotAggregate>(projection.input())
+            {
+                // Each later rule would work out the projection's properties again, which a small query notices.
+                rewritten = aggregate.renamed(projection).map(|renamed| DataSourceExec::from_data_source(renamed) as _);
             } else if let Some(sort) = plan.downcast_ref::<SortExec>()
                 && let Some(limit) = sort.fetch()
                 && let Some(input) =

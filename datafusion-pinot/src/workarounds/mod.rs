@@ -85,7 +85,7 @@ use opaque::Identity;
 pub(crate) use opaque::hidden_by;
 pub(crate) use orderings::sort_by_columns;
 pub(crate) use planner::writes;
-use rules::{Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, below, replace_nodes, unless};
+use rules::{Analyses, Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, below, replace_nodes, unless};
 #[cfg(feature = "export")]
 pub(crate) use signed_nan::with_any_nan;
 pub(crate) use signed_zero::without_added_zero;
@@ -104,57 +104,67 @@ const PROJECTIONS_APART: Rewrite =
 pub(crate) const RULES_FOR_JOINS: [&str; 4] =
     [COUNT_DUPLICATES.name, MARK_OTHER_JOINS.name, KEEP_KEYS_APART.name, PREDICATE_SUBQUERIES.name];
 
-const BEFORE_COERCION: [Analysis; 6] = [
-    Analysis {
-        name: "sign_differences",
-        is_needed_for: integer_overflow::has_unsigned_difference,
-        rewrite: integer_overflow::sign_differences,
-    },
-    Analysis { name: "replace_nvl", is_needed_for: scalar_functions::has_nvl, rewrite: scalar_functions::replace_nvl },
-    Analysis {
-        name: "allow_missing_columns",
-        is_needed_for: |node| Ok(files::requires_a_column(node)),
-        rewrite: files::allow_missing_columns,
-    },
-    Analysis {
-        name: "drop_false_dependencies",
-        is_needed_for: |node| Ok(dependencies::has_false_dependency(node)),
-        rewrite: dependencies::drop_false_dependencies,
-    },
-    Analysis {
-        name: "refuse_wrong_merges",
-        is_needed_for: |node| Ok(merged_columns::is_merging_join(node)),
-        rewrite: merged_columns::refuse_wrong_merges,
-    },
-    Analysis {
-        name: "mend_subqueries",
-        is_needed_for: correlation::has_subquery,
-        rewrite: subquery_forms::mend_subqueries,
-    },
-];
+const BEFORE_COERCION: Analyses = Analyses {
+    name: "mend_before_coercion",
+    steps: &[
+        Analysis {
+            name: "sign_differences",
+            is_needed_for: integer_overflow::has_unsigned_difference,
+            rewrite: integer_overflow::sign_differences,
+        },
+        Analysis {
+            name: "replace_nvl",
+            is_needed_for: scalar_functions::has_nvl,
+            rewrite: scalar_functions::replace_nvl,
+        },
+        Analysis {
+            name: "allow_missing_columns",
+            is_needed_for: |node| Ok(files::requires_a_column(node)),
+            rewrite: files::allow_missing_columns,
+        },
+        Analysis {
+            name: "drop_false_dependencies",
+            is_needed_for: |node| Ok(dependencies::has_false_dependency(node)),
+            rewrite: dependencies::drop_false_dependencies,
+        },
+        Analysis {
+            name: "refuse_wrong_merges",
+            is_needed_for: |node| Ok(merged_columns::is_merging_join(node)),
+            rewrite: merged_columns::refuse_wrong_merges,
+        },
+        Analysis {
+            name: "mend_subqueries",
+            is_needed_for: correlation::has_subquery,
+            rewrite: subquery_forms::mend_subqueries,
+        },
+    ],
+};
 
-const AFTER_COERCION: [Analysis; 4] = [
-    Analysis {
-        name: "name_subquery_values",
-        is_needed_for: correlation::has_subquery,
-        rewrite: subquery_forms::name_values,
-    },
-    Analysis {
-        name: "tie_zeros_in_sort",
-        is_needed_for: signed_zero::has_float_key_before_another,
-        rewrite: signed_zero::tie_zeros_in_sort,
-    },
-    Analysis {
-        name: "check_subqueries",
-        is_needed_for: correlation::has_subquery,
-        rewrite: correlation::check_subqueries,
-    },
-    Analysis {
-        name: "mend_expressions",
-        is_needed_for: expressions::has_faulty_expression,
-        rewrite: expressions::mend_expressions,
-    },
-];
+const AFTER_COERCION: Analyses = Analyses {
+    name: "mend_after_coercion",
+    steps: &[
+        Analysis {
+            name: "name_subquery_values",
+            is_needed_for: correlation::has_subquery,
+            rewrite: subquery_forms::name_values,
+        },
+        Analysis {
+            name: "tie_zeros_in_sort",
+            is_needed_for: signed_zero::has_float_key_before_another,
+            rewrite: signed_zero::tie_zeros_in_sort,
+        },
+        Analysis {
+            name: "check_subqueries",
+            is_needed_for: correlation::has_subquery,
+            rewrite: correlation::check_subqueries,
+        },
+        Analysis {
+            name: "mend_expressions",
+            is_needed_for: expressions::has_faulty_expression,
+            rewrite: expressions::mend_expressions,
+        },
+    ],
+};
 
 /// Adds every workaround to `builder`, which was made from `state` and is to have the rules of `analyzer`.
 pub(crate) fn install(
@@ -184,10 +194,9 @@ pub(crate) fn install(
 }
 
 fn analyzer_rules(mut rules: Vec<AnalysisRule>) -> Vec<AnalysisRule> {
-    let as_rule = |analysis: Analysis| Arc::new(analysis) as AnalysisRule;
     let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
-    rules.splice(coercion..coercion, BEFORE_COERCION.map(as_rule));
-    rules.extend(AFTER_COERCION.map(as_rule));
+    rules.insert(coercion, Arc::new(BEFORE_COERCION));
+    rules.push(Arc::new(AFTER_COERCION));
     rules
 }
 
@@ -234,7 +243,7 @@ pub(crate) fn mend_syntax(statement: &mut Statement) -> Result<()> {
 
 /// For the plan of a new view, whose types DataFusion coerces before any rule sees it.
 pub(crate) fn before_coercion(plan: LogicalPlan) -> Result<LogicalPlan> {
-    BEFORE_COERCION.iter().try_fold(plan, |plan, analysis| analysis.analyze(plan, &ConfigOptions::default()))
+    BEFORE_COERCION.analyze(plan, &ConfigOptions::default())
 }
 
 /// DataFusion's rule, where it is right.

@@ -49,6 +49,29 @@ impl AnalyzerRule for Analysis {
     }
 }
 
+/// Several analyses in their order. Most plans need none, which one visit then shows.
+#[derive(Debug)]
+pub(super) struct Analyses {
+    pub(super) name: &'static str,
+    pub(super) steps: &'static [Analysis],
+}
+
+impl AnalyzerRule for Analyses {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        // A step reports its own failure, in its turn.
+        let needs_any =
+            |node: &LogicalPlan| Ok(self.steps.iter().any(|step| (step.is_needed_for)(node).unwrap_or(true)));
+        if !has_node(&plan, needs_any)? {
+            return Ok(plan);
+        }
+        self.steps.iter().try_fold(plan, |plan, step| step.analyze(plan, options))
+    }
+}
+
 /// A function of one node, as an optimizer rule that visits every node from the top.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Rewrite {

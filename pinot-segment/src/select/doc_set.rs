@@ -154,11 +154,12 @@ impl DocSet {
     pub fn next_within(&self, docs: Range<u32>) -> Option<u32> {
         let from = docs.start.max(self.base()) - self.base();
         let (first, end) = ((from / 64) as usize, docs.end.saturating_sub(self.base()).div_ceil(64) as usize);
-        let found = self.words.iter().enumerate().take(end).skip(first).find_map(|(index, &word)| {
-            let word = if index == first { word & u64::MAX << (from % 64) } else { word };
-            (word != 0).then(|| self.base() + 64 * index as u32 + word.trailing_zeros())
-        });
-        found.filter(|doc| docs.contains(doc))
+        let (head, rest) = self.words.get(first..end.min(self.words.len()))?.split_first()?;
+        let (index, word) = match head & u64::MAX << (from % 64) {
+            0 => rest.iter().position(|word| *word != 0).map(|at| (first + 1 + at, rest[at]))?,
+            word => (first, word),
+        };
+        Some(self.base() + 64 * index as u32 + word.trailing_zeros()).filter(|doc| docs.contains(doc))
     }
 
     /// Appends the doc ids to `out`, in order.
