@@ -59,7 +59,7 @@ pub(super) struct Stamps {
 impl Stamps {
     fn add(&mut self, folder: &Place) {
         let modified = folder.modified();
-        self.is_recent |= modified.is_none() || folder.has_just_changed();
+        self.is_recent |= modified.is_none_or(|time| time > SystemTime::now()) || folder.has_just_changed();
         self.folders.push((folder.clone(), modified));
     }
 

@@ -179,7 +179,8 @@ impl Place {
 
     /// Whether the folder's entries have changed within the coarsest step of file times.
     pub(super) fn has_just_changed(&self) -> bool {
-        self.modified().is_some_and(|time| !time.elapsed().is_ok_and(|age| age > Duration::from_secs(1)))
+        let distance = |time: SystemTime| time.elapsed().unwrap_or_else(|ahead| ahead.duration());
+        self.modified().is_some_and(|time| distance(time) <= Duration::from_secs(1))
     }
 
     /// The contents of the file that `entry` described.

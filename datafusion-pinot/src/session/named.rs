@@ -4,13 +4,15 @@
 //! sees it. Here the statement is kept and planned again, so an argument means what it would if it stood in the text.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{Result, ScalarValue, internal_err, plan_datafusion_err, plan_err};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_err, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
-    Execute, Expr, LogicalPlan, LogicalPlanBuilder, Statement as PlannedStatement, cast, lit,
+    Execute, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Statement as PlannedStatement, cast, lit,
 };
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
@@ -57,17 +59,21 @@ impl NamedStatements {
     pub(super) async fn plan(&self, call: Execute, state: &SessionState, dialect: Dialect) -> Result<LogicalPlan> {
         let Some(source) = self.all().get(&call.name).cloned() else { return unknown(&call.name) };
         let declares_types = declared_types(&source).is_some_and(|types| !types.is_empty());
+        let used = highest_placeholder(&source);
         let LogicalPlan::Statement(PlannedStatement::Prepare(prepare)) =
             statement::plan_unbound(state, source, dialect).await?
         else {
             return internal_err!("{} is no prepared statement", call.name);
         };
-        let count = if declares_types { prepare.fields.len() } else { prepare.input.get_parameter_names()?.len() };
+        let count = if declares_types { prepare.fields.len().max(used) } else { used };
         if call.parameters.len() != count {
             return plan_err!("{} takes {count} arguments, not {}", call.name, call.parameters.len());
         }
         let mut values = Vec::new();
         for (at, argument) in call.parameters.into_iter().enumerate() {
+            if dialect == Dialect::Pinot && argument.exists(|part| Ok(matches!(part, Expr::BinaryExpr(_))))? {
+                return plan_err!("in Pinot's SQL, an argument of EXECUTE takes no operators");
+            }
             let declared = prepare.fields.get(at).filter(|_| declares_types);
             values.push(value_of(argument, declared, state)?);
         }
@@ -76,13 +82,38 @@ impl NamedStatements {
     }
 }
 
+/// The n of its last `$n`. A plan may have lost that, as with an `OFFSET` that Pinot ignores.
+fn highest_placeholder(statement: &Statement) -> usize {
+    let Statement::Statement(inner) = statement else { return 0 };
+    let mut highest = 0;
+    let _ = ast::visit_expressions(inner, |expr| {
+        if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr {
+            highest = highest.max(name.trim_start_matches('$').parse().unwrap_or(0));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    highest
+}
+
+/// Converts an argument, unless that would change its value.
+fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
+    let own = argument.get_type(&DFSchema::empty())?;
+    if own.is_numeric() && !target.is_numeric() && !target.is_string() {
+        return plan_err!("the number {} is no {target}: convert it first", argument.human_display());
+    }
+    // Only a cast follows the session's zone.
+    if own.is_null() || matches!(target, DataType::Timestamp(..)) {
+        return Ok(cast(argument, target.clone()));
+    }
+    own_call("exactcast", vec![argument, lit(target.to_string())])
+}
+
 fn value_of(argument: Expr, declared: Option<&FieldRef>, state: &SessionState) -> Result<ScalarValue> {
     if !is_constant(&argument) {
         return plan_err!("an argument of EXECUTE must be a constant, and {} is not", argument.human_display());
     }
-    let argument = match declared.map(|field| field.data_type()) {
-        Some(target) if target.is_numeric() => own_call("exactcast", vec![argument, lit(target.to_string())])?,
-        Some(target) => cast(argument, DataType::clone(target)),
+    let argument = match declared {
+        Some(field) => as_declared(argument, field.data_type())?,
         None => argument,
     };
     let plan = LogicalPlanBuilder::empty(true).project([argument])?.build()?;

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast;
 use super::{catalogs, is_definition};
 use crate::dialect::with_hint;
 use crate::workarounds::{before_coercion, mend_syntax, writes};
+use crate::write::guard_parameters;
 use crate::{Dialect, PinotError, PinotTable, times};
 
 /// The plan reads each of its tables as one look, after the start time of `state`, has found it.
@@ -49,7 +50,7 @@ pub(super) fn bind(
     dialect: Dialect,
 ) -> Result<LogicalPlan> {
     if let Some(parameters) = parameters {
-        plan = plan.with_param_values(parameters)?;
+        plan = plan.transform_up_with_subqueries(guard_parameters)?.data.with_param_values(parameters)?;
     }
     plan = times::check_statement(plan, dialect, state.config_options())?;
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {

@@ -28,7 +28,7 @@ pub(super) fn not_a_time(expr: &Expr) -> DataFusionError {
     )
 }
 
-pub(super) fn is_comparison(operator: Operator) -> bool {
+pub(crate) fn is_comparison(operator: Operator) -> bool {
     use Operator::*;
     matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }

@@ -36,6 +36,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::optimizer::AnalyzerRule;
+pub(crate) use mixing::is_comparison;
 pub(crate) use planning::unwrapped;
 #[cfg(feature = "export")]
 pub(crate) use scope::without_rows;
@@ -81,7 +82,7 @@ fn is_utc(zone: &str) -> bool {
     [UTC, "+00:00", "Etc/UTC", "GMT", planning::SESSION_ZONE].contains(&zone)
 }
 
-fn is_date(data_type: &DataType) -> bool {
+pub(crate) fn is_date(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Date32 | DataType::Date64)
 }
 

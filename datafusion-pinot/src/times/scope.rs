@@ -161,12 +161,16 @@ impl<'a> Scope<'a> {
                 Ok(left.xor(right).map(Format::lost))
             }
             Expr::AggregateFunction(call) if is_picker(call.func.name()) => {
-                self.trace_any(call.params.args.iter().take(1))
+                chosen_by(call.func.name(), self.trace_any(call.params.args.iter().take(1))?)
             }
-            Expr::WindowFunction(call) if is_picker(call.fun.name()) => self.trace_any(call.params.args.iter().take(1)),
+            Expr::WindowFunction(call) if is_picker(call.fun.name()) => {
+                chosen_by(call.fun.name(), self.trace_any(call.params.args.iter().take(1))?)
+            }
             Expr::ScalarFunction(call) if call.name() == "nullif" => self.trace_any(call.args.iter().take(1)),
             Expr::ScalarFunction(call) if call.name() == "nvl2" => self.trace_any(call.args.iter().skip(1)),
-            Expr::ScalarFunction(call) if mixing::CHOOSERS.contains(&call.name()) => self.trace_any(call.args.iter()),
+            Expr::ScalarFunction(call) if mixing::CHOOSERS.contains(&call.name()) => {
+                chosen_by(call.name(), self.trace_any(call.args.iter())?)
+            }
             Expr::Case(case) => {
                 let results = case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
                 self.trace_any(results.map(AsRef::as_ref))
@@ -185,6 +189,17 @@ impl<'a> Scope<'a> {
     fn trace_any<'e>(&self, choices: impl Iterator<Item = &'e Expr>) -> Result<Option<Format>> {
         let choices = choices.filter(|choice| choice.as_literal().is_none() && !is_null(choice));
         Format::shared(choices.map(|choice| self.trace(choice)))
+    }
+}
+
+/// Refuses the extreme of values that do not sort as their times, as `12/31/2023` and `02/01/2024` do not.
+fn chosen_by(function: &str, format: Option<Format>) -> Result<Option<Format>> {
+    let compares = ["min", "max", "least", "greatest"].contains(&function);
+    match format {
+        Some(format) if compares && !format.parsed.is_in_order() && !format.is_sql_text() => {
+            plan_err!("{function} compares values of the format {} as they are stored: cast them first", format.text)
+        }
+        other => Ok(other),
     }
 }
 

@@ -16,8 +16,8 @@ use datafusion::logical_expr::{
     WindowFrameBound, WindowFrameUnits,
 };
 
-use super::float_extremes;
 use super::signed_zero::with_one_zero;
+use super::{float_extremes, frames};
 
 /// The starts of the names of the aggregates that no order can change.
 const ORDERLESS: [&str; 15] = [
@@ -94,6 +94,7 @@ pub(super) fn mend_aggregate(given: &AggregateFunction, schema: &DFSchema) -> Re
 /// The same for a window function.
 pub(super) fn mend_window(given: &WindowFunction, schema: &DFSchema) -> Result<Option<Expr>> {
     let mut call = given.clone();
+    frames::mend(&mut call, schema)?;
     let params = &mut call.params;
     let frame = &mut params.window_frame;
     // It gives 0 for a frame that the last value has left (apache/datafusion#26485).

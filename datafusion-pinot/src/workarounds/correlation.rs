@@ -32,6 +32,8 @@ struct Above {
     only_row_by_row: bool,
     /// Grouping, which will take the inner side of each condition as one more key.
     groups: bool,
+    /// An inner lateral join, which keeps an aggregate's row as nulls where a filter has dropped it.
+    pads_dropped_row: bool,
 }
 
 fn refusal(place: &str) -> DataFusionError {
@@ -61,7 +63,10 @@ pub(super) fn has_subquery(plan: &LogicalPlan) -> Result<bool> {
 /// Checks the subqueries of one node. It runs after type coercion.
 pub(super) fn check_subqueries(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let check_subquery = |subquery: &Subquery, used_as| {
-        check(&subquery.subquery, Above { used_as, only_projections: true, only_row_by_row: true, groups: false })
+        let is_inner = matches!(&plan, LogicalPlan::Join(join) if join.join_type == JoinType::Inner);
+        let pads_dropped_row = is_inner && used_as == Use::Lateral;
+        let top = Above { used_as, only_projections: true, only_row_by_row: true, groups: false, pads_dropped_row };
+        check(&subquery.subquery, top)
     };
     if let Some(subquery) = lateral_subquery(&plan) {
         check_subquery(subquery, Use::Lateral)?;
@@ -96,7 +101,11 @@ fn check(plan: &LogicalPlan, above: Above) -> Result<()> {
             if above.groups {
                 check_keys(&filter.predicate)?;
             }
-            Above { only_projections: false, ..above }
+            Above {
+                only_projections: false,
+                only_row_by_row: above.only_row_by_row && !above.pads_dropped_row,
+                ..above
+            }
         }
         LogicalPlan::Limit(limit) => {
             let is_ignored = above.used_as == Use::Exists && above.only_projections;

@@ -86,7 +86,9 @@ fn push(plan: Plan, filters: Vec<PhysicalExprRef>, config: &ConfigOptions) -> Re
 fn own_filters(plan: &Plan, config: &ConfigOptions) -> Result<Vec<Vec<PhysicalExprRef>>> {
     if plan.is::<HashJoinExec>() || plan.is::<SortExec>() {
         let mut own = plan.gather_filters_for_pushdown(FilterPushdownPhase::Post, Vec::new(), config)?.self_filters();
-        own.iter_mut().for_each(|filters| filters.retain(|filter| !has_key_inside_another(filter)));
+        for (filters, child) in own.iter_mut().zip(plan.children()) {
+            filters.retain(|filter| !has_key_inside_another(filter) && !has_nested_key(filter, child));
+        }
         Ok(own)
     } else {
         Ok(vec![Vec::new(); plan.children().len()])
@@ -99,6 +101,11 @@ fn has_key_inside_another(filter: &PhysicalExprRef) -> bool {
     let keys = filter.children();
     let mut parts = keys.iter().flat_map(|key| key.children());
     parts.any(|part| part.exists(|node| Ok(keys.contains(&node))).unwrap_or(true))
+}
+
+/// The bounds of lists and structs are wrong once one holds a null.
+fn has_nested_key(filter: &PhysicalExprRef, rows: &Plan) -> bool {
+    filter.children().iter().any(|key| !key.data_type(&rows.schema()).is_ok_and(|data_type| !data_type.is_nested()))
 }
 
 fn hand_over(plan: Plan, filters: ChildPushdownResult, config: &ConfigOptions) -> Result<Plan> {

@@ -5,7 +5,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
 use super::opaque::is_hidden;
-use super::{aggregates, integer_overflow, precedence, scalar_functions, signed_nan, signed_zero, simplifier};
+use super::{aggregates, integer_overflow, intervals, scalar_functions, signed_nan, signed_zero, simplifier};
 use crate::expr::{input_schema, map_keeping_names};
 
 /// Where an expression stands.
@@ -38,15 +38,15 @@ impl Place {
 
 /// What takes the place of `expr`, if anything must.
 fn replacement(expr: &Expr, place: Place, schema: &DFSchema) -> Result<Option<Expr>> {
+    if let Some(mended) = intervals::with_whole_days(expr, schema)? {
+        return Ok(Some(mended));
+    }
     match expr {
         Expr::Column(_) | Expr::Literal(..) | Expr::Alias(_) => Ok(None),
         Expr::ScalarFunction(call) => scalar_functions::mend(call, place, schema),
         Expr::AggregateFunction(call) => aggregates::mend_aggregate(call, schema),
         Expr::WindowFunction(call) => aggregates::mend_window(call, schema),
         Expr::Case(case) => signed_zero::mend_case(case, schema),
-        Expr::BinaryExpr(test) => {
-            precedence::refuse_unmended(test).and_then(|()| simplifier::mend(expr, place, schema))
-        }
         Expr::SimilarTo(_) => scalar_functions::refuse_similar_to(),
         other => simplifier::mend(other, place, schema),
     }

@@ -13,6 +13,9 @@
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
 //! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes` | Single expressions |
+//! | `intervals`, `operands` | Intervals compare field by field; a date drops the hours that are added; rows with nulls |
+//! | `frames`, `moments` | Floats in a sliding frame; frames that are run backwards |
+//! | `common_tables` | The uses of a `WITH` query see different rows |
 //! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
 //! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
 //! | `files`, `int96` | The statistics and schemas of Parquet and CSV files; far dates in Spark's files |
@@ -21,6 +24,7 @@
 //! `rules`, `expressions`, `constants`, `opaque` and `planner` are the tools that these share, and this file puts each in its place.
 
 mod aggregates;
+mod common_tables;
 pub(crate) mod constants;
 mod copy;
 mod correlation;
@@ -31,13 +35,17 @@ mod expressions;
 mod failed_writes;
 mod files;
 mod float_extremes;
+mod frames;
 mod in_subqueries;
 mod int96;
 mod integer_overflow;
+mod intervals;
 mod join_order;
 pub(crate) mod merged_columns;
+mod moments;
 mod null_equality;
 mod opaque;
+mod operands;
 mod operators;
 mod orderings;
 mod planner;
@@ -154,6 +162,11 @@ const AFTER_COERCION: Analyses = Analyses {
             rewrite: signed_zero::tie_zeros_in_sort,
         },
         Analysis {
+            name: "sort_intervals",
+            is_needed_for: intervals::sorts_intervals,
+            rewrite: intervals::sort_by_length,
+        },
+        Analysis {
             name: "check_subqueries",
             is_needed_for: correlation::has_subquery,
             rewrite: correlation::check_subqueries,
@@ -185,6 +198,8 @@ pub(crate) fn install(
             builder.aggregate_functions().get_or_insert_default().push(mended);
         }
     }
+    builder.aggregate_functions().get_or_insert_default().extend(frames::functions());
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(operands::MendOperands));
     builder.relation_planners().get_or_insert_default().push(Arc::new(table_factors::CheckTableFactors));
     builder
         .with_analyzer_rules(analyzer_rules(analyzer))
@@ -197,6 +212,7 @@ fn analyzer_rules(mut rules: Vec<AnalysisRule>) -> Vec<AnalysisRule> {
     let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
     rules.insert(coercion, Arc::new(BEFORE_COERCION));
     rules.push(Arc::new(AFTER_COERCION));
+    rules.insert(0, Arc::new(common_tables::SettleCommonTables));
     rules
 }
 
@@ -276,9 +292,7 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
         if is(&FilterPushdown::new_post_optimization()) {
             let operators = Pass {
                 name: "mend_operators",
-                run: |plan| {
-                    replace_nodes(replace_nodes(plan, operators::mend_operator)?, signed_nan::clear_in_aggregates)
-                },
+                run: |plan| replace_nodes(replace_nodes(plan, operators::mend_operator)?, signed_nan::clear_in_results),
             };
             rules.push(Arc::new(operators));
             rules.push(Arc::new(dynamic_filters::PushDynamicFilters));

@@ -2,45 +2,16 @@
 //!
 //! It takes all that follows for the right operand, so `a IS DISTINCT FROM b AND c` comes out as
 //! `a IS DISTINCT FROM (b AND c)`. Parentheses that were written are nodes of their own, and stay.
-//!
-//! A plan has no parentheses. So a cast marks those that were written, and a plan that lacks the mark is refused.
 
 use std::ops::ControlFlow;
 
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{self as logical, Operator};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, UnaryOperator, Value, VisitorMut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value, VisitorMut};
 
 use crate::session::names;
 
 pub(super) fn mend(statement: &mut Statement) {
     let _ = names::visit(statement, &mut Mender { has_lifted: false });
-}
-
-/// For the statements that have not been through [`mend`].
-pub(super) fn refuse_unmended(test: &logical::BinaryExpr) -> Result<()> {
-    let joins_conditions =
-        matches!(&*test.right, logical::Expr::BinaryExpr(both) if matches!(both.op, Operator::And | Operator::Or));
-    if joins_conditions && matches!(test.op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom) {
-        return plan_err!("{} before AND or OR is unclear: put it in parentheses, or cast what follows it", test.op);
-    }
-    Ok(())
-}
-
-/// Casts the right operand of an `IS DISTINCT FROM`, if that is an `AND` or an `OR` in parentheses.
-fn mark_parentheses(expr: &mut Expr) {
-    let (Expr::IsDistinctFrom(_, right) | Expr::IsNotDistinctFrom(_, right)) = expr else { return };
-    let mut inner = &**right;
-    while let Expr::Nested(nested) = inner {
-        inner = nested;
-    }
-    if matches!(inner, Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. })
-        && matches!(**right, Expr::Nested(_))
-    {
-        let (kind, data_type) = (CastKind::Cast, DataType::Boolean);
-        **right = Expr::Cast { kind, expr: right.clone(), data_type, array: false, format: None };
-    }
 }
 
 struct Mender {
@@ -53,7 +24,6 @@ impl VisitorMut for Mender {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         let is_cause = matches!(expr, Expr::IsDistinctFrom(..) | Expr::IsNotDistinctFrom(..));
-        mark_parentheses(expr);
         self.has_lifted = (is_cause || self.has_lifted) && lift(expr);
         ControlFlow::Continue(())
     }
@@ -80,7 +50,6 @@ fn lift(expr: &mut Expr) -> bool {
     let Some(operand) = loose_operand(expr) else { return false };
     let Expr::BinaryOp { left, op, right } = take(operand) else { return false };
     *operand = *left;
-    mark_parentheses(expr);
     lift(expr);
     *expr = Expr::BinaryOp { left: Box::new(take(expr)), op, right };
     true

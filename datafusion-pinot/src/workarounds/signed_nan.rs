@@ -8,7 +8,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::functions::math;
 use datafusion::functions::math::nanvl::NanvlFunc;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, lit};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, Operator, TryCast, lit};
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
@@ -18,6 +18,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::constants::constant_value;
@@ -25,8 +26,10 @@ use super::rules::Plan;
 use crate::functions::time::own_name;
 use crate::session::rules::source;
 
-/// DataFusion's functions that have no result for some numbers.
-const PARTIAL_FUNCTIONS: [&str; 20] = [
+/// DataFusion's functions that have no result for some numbers, or take a number out of a list or a struct.
+const SOURCES_OF_NAN: [&str; 22] = [
+    "array_element",
+    "get_field",
     "acos",
     "acosh",
     "asin",
@@ -76,7 +79,10 @@ pub(super) fn can_give_signed_nan(expr: &Expr, schema: &DFSchema) -> Result<bool
             _ => !is_number(&binary.right, f64::is_finite) && !is_number(&binary.left, f64::is_finite),
         },
         Expr::Negative(operand) => is_float(operand)?,
-        Expr::ScalarFunction(call) => PARTIAL_FUNCTIONS.contains(&call.name()) && is_float(expr)?,
+        Expr::Cast(Cast { expr: text, field }) | Expr::TryCast(TryCast { expr: text, field }) => {
+            field.data_type().is_floating() && text.get_type(schema)?.is_string()
+        }
+        Expr::ScalarFunction(call) => SOURCES_OF_NAN.contains(&call.name()) && is_float(expr)?,
         _ => false,
     })
 }
@@ -86,7 +92,7 @@ pub(super) fn passes_sign_on(expr: &Expr) -> bool {
     match expr {
         Expr::BinaryExpr(binary) => is_arithmetic(binary.op),
         Expr::Case(case) => case.expr.is_none(),
-        other => matches!(other, Expr::Alias(_) | Expr::Cast(_)),
+        other => matches!(other, Expr::Alias(_) | Expr::Cast(_) | Expr::Negative(_)),
     }
 }
 
@@ -96,7 +102,7 @@ pub(super) fn takes_any_nan(expr: &Expr, schema: &DFSchema) -> Result<bool> {
         Expr::AggregateFunction(call) => ["sum", "avg"].contains(&call.func.name()) && !call.params.distinct,
         Expr::ScalarFunction(call) if call.func.inner().is::<NanvlFunc>() => true,
         Expr::ScalarFunction(call) if own_name(&call.func) == Some("comparedoubles") => true,
-        other => can_give_signed_nan(other, schema)?,
+        other => passes_sign_on(other) && can_give_signed_nan(other, schema)?,
     })
 }
 
@@ -125,8 +131,8 @@ pub(super) fn clear_in_scan(node: &Plan) -> Result<Option<Plan>> {
     if is_foreign { clear_in_last_columns(node, &vec![true; node.schema().fields().len()]) } else { Ok(None) }
 }
 
-/// For the results of aggregates, also over windows.
-pub(super) fn clear_in_aggregates(node: &Plan) -> Result<Option<Plan>> {
+/// For the results of aggregates, also over windows, and for the elements of lists.
+pub(super) fn clear_in_results(node: &Plan) -> Result<Option<Plan>> {
     let computes = |aggregate: &AggregateFunctionExpr| !PICKERS.contains(&aggregate.fun().name());
     let in_window = |functions: &[Arc<dyn WindowExpr>]| -> Vec<bool> {
         functions.iter().map(|function| aggregate_of(&**function).is_some_and(computes)).collect()
@@ -139,6 +145,8 @@ pub(super) fn clear_in_aggregates(node: &Plan) -> Result<Option<Plan>> {
         in_window(window.window_expr())
     } else if let Some(window) = node.downcast_ref::<BoundedWindowAggExec>() {
         in_window(window.window_expr())
+    } else if node.is::<UnnestExec>() {
+        vec![true; node.schema().fields().len()]
     } else {
         return Ok(None);
     };

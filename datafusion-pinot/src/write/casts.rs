@@ -39,6 +39,19 @@ pub(crate) fn guard_casts(plan: LogicalPlan, dialect: Dialect) -> Result<Logical
     plan.transform_down(|node| guard_insert(node, dialect)).data()
 }
 
+/// `VALUES` casts a parameter to the type of the numbers in its other rows, before its value is known.
+pub(crate) fn guard_parameters(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(plan, LogicalPlan::Values(_)) {
+        return Ok(Transformed::no(plan));
+    }
+    plan.map_expressions(|value| match value {
+        Expr::Cast(cast) if matches!(*cast.expr, Expr::Placeholder(_)) && cast.field.data_type().is_numeric() => {
+            own_call("exactcast", vec![*cast.expr, lit(cast.field.data_type().to_string())]).map(Transformed::yes)
+        }
+        other => Ok(Transformed::no(other)),
+    })
+}
+
 fn is_insert(plan: &LogicalPlan) -> bool {
     let LogicalPlan::Dml(insert) = plan else { return false };
     source_as_provider(&insert.target).is_ok_and(|table| table.is::<PinotTable>())

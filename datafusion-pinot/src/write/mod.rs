@@ -16,7 +16,7 @@ mod sink;
 #[cfg(feature = "controller")]
 mod upload;
 
-pub(crate) use casts::{GUARD_INSERTS, GUARD_PREPARED_INSERTS, guard_casts, guards_inserts};
+pub(crate) use casts::{GUARD_INSERTS, GUARD_PREPARED_INSERTS, guard_casts, guard_parameters, guards_inserts};
 #[cfg(feature = "import")]
 pub use import::{Import, ImportSummary, InputFormat};
 pub(crate) use insert::insert_into;

@@ -86,13 +86,15 @@ async fn a_prepared_statement_has_one_name_and_takes_its_number_of_constants() {
 }
 
 #[tokio::test]
-async fn a_sort_key_inside_another_sends_no_filter_to_a_scan() {
+async fn nested_keys_and_keys_inside_others_send_no_filter_to_a_scan() {
     let folder = writable();
     let session = datafusion_pinot::install(&bare_context(&folder));
     let plan = async |keys: &str| {
         let sql = format!("EXPLAIN SELECT a.l, a.i FROM t a JOIN t b ON a.grp = b.grp ORDER BY {keys} LIMIT 2");
         Value::from(rows(&session, &sql).await.unwrap()).to_string()
     };
+    let by_rows = "SELECT COUNT(*) FROM t a JOIN t b ON (a.id, a.n) = (b.id, b.n)";
+    assert_eq!(value(&session, by_rows).await, value(&session, "SELECT COUNT(*) FROM t").await);
     let filters = |plan: String| plan.matches("DynamicFilter").count();
     assert_eq!(filters(plan("a.l % a.i, a.id").await), filters(plan("a.l % a.i, a.i").await) + 1);
 }

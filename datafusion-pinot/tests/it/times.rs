@@ -633,6 +633,7 @@ async fn two_formats_never_compare_as_they_are_stored() {
     ] {
         assert_mentions(&error(&session, &format!("SELECT id FROM t WHERE {test}")).await, &["cast both"]);
     }
+    assert_mentions(&error(&session, "SELECT CAST(MAX(us) AS DATE) FROM t").await, &["cast them first"]);
     rows(&session, "PREPARE p AS SELECT id FROM t WHERE us > $1").await.unwrap();
     assert_mentions(&error(&session, "EXECUTE p('2024-06-01')").await, &["cast both"]);
 }

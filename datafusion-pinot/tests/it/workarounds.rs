@@ -184,13 +184,3 @@ async fn a_nested_loop_join_that_is_short_of_memory_fails() {
     assert_ne!(alone.len(), 1041);
     assert_mentions(&run(script, context(), Route::Execute).await.unwrap_err().to_string(), &["Resources exhausted"]);
 }
-
-#[tokio::test]
-async fn the_contexts_own_sql_refuses_an_unclear_is_distinct_from() {
-    let unclear = "SELECT true IS DISTINCT FROM true AND false";
-    let refusal = run(unclear, SessionContext::new(), Route::ContextSql).await.unwrap_err();
-    assert_mentions(&refusal.to_string(), &["parentheses"]);
-    for (sql, expected) in [(unclear, "false"), ("SELECT true IS DISTINCT FROM (true AND false)", "true")] {
-        assert_eq!(run(sql, SessionContext::new(), Route::Execute).await.unwrap(), [expected]);
-    }
-}

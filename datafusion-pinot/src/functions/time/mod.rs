@@ -5,12 +5,14 @@
 //! | `format`, `joda`, `units`, `zone` | Pinot's date-time formats, and their parts |
 //! | `buckets`, `recent` | `DATETIMECONVERT` and `DATETRUNC` |
 //! | `columns`, `zoned` | What the rule in `times` calls, for time columns and for time zones |
+//! | `spans` | Intervals in a form that compares by their length |
 
 mod buckets;
 mod columns;
 mod format;
 mod joda;
 mod recent;
+mod spans;
 mod units;
 mod zone;
 mod zoned;
@@ -121,6 +123,7 @@ pub(super) const RESERVED: &[Function] = &[
     Function::kernel(&["tryreadtime"], 3..=3, columns::time_type, columns::read_time),
     Function::kernel(&["tryreaddate"], 3..=3, columns::DATE, columns::read_date),
     Function::kernel(&["firstat", "lastat", "firston", "laston"], 3..=3, LONG, columns::bound),
+    Function::kernel(&["intervalindays"], 1..=1, spans::INTERVAL, spans::in_days),
     Function::kernel(&["instantof"], 2..=2, zoned::instant_type, zoned::instant_of),
 ];
 
