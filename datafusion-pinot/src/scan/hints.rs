@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_expr::expressions::NoOp;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::physical_expr::expressions::{InListExpr, NoOp};
 use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExprRef, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 
-use crate::expr::{is_movable, substitute};
+use crate::expr::{as_literal, is_movable, substitute};
 use crate::filter::Predicate;
 use crate::snapshot::Snapshot;
 use crate::workarounds::without_added_zero;
@@ -29,6 +29,16 @@ fn computes_floats(expr: &PhysicalExprRef, schema: &Schema) -> Result<bool> {
         other => other.is_floating(),
     };
     expr.exists(|node| Ok(!node.children().is_empty() && is_float(&node.data_type(schema)?)))
+}
+
+/// Whether it has a list of floats that DataFusion would search, which it does by their bits. The scan takes a list over
+/// only if that stands alone and has no NULL.
+fn lists_float_bits(conjunct: &PhysicalExprRef, schema: &Schema) -> Result<bool> {
+    conjunct.exists(|node| {
+        let Some(list) = node.downcast_ref::<InListExpr>() else { return Ok(false) };
+        let has_null = || list.list().iter().any(|item| as_literal(item).is_none_or(ScalarValue::is_null));
+        Ok(list.expr().data_type(schema)?.is_floating() && (!Arc::ptr_eq(node, conjunct) || has_null()))
+    })
 }
 
 /// The current state of some hints.
@@ -59,7 +69,10 @@ impl Hints {
                 let bare =
                     |node| Ok(without_added_zero(&node).cloned().map_or(Transformed::no(node), Transformed::yes));
                 let expr = expr.transform_up(bare)?.data;
-                if is_movable(&expr) && !expr.exists(|node| Ok(node.is::<NoOp>()))? && !computes_floats(&expr, schema)?
+                if is_movable(&expr)
+                    && !expr.exists(|node| Ok(node.is::<NoOp>()))?
+                    && !computes_floats(&expr, schema)?
+                    && !lists_float_bits(&expr, schema)?
                 {
                     exprs.push(expr);
                 }

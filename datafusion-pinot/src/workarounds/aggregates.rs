@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions_aggregate::array_agg::ArrayAgg;
 use datafusion::functions_aggregate::correlation::corr_udaf;
@@ -12,12 +13,14 @@ use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Expr, ExprSchemable, Signature, SortExpr,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Expr, ExprSchemable, LogicalPlan, Signature, SortExpr,
     WindowFrameBound, WindowFrameUnits,
 };
+use datafusion::optimizer::OptimizerConfig;
 
-use super::signed_zero::with_one_zero;
+use super::signed_zero::{tie_zeros, with_one_zero};
 use super::{float_extremes, frames};
+use crate::expr::{has_expression, map_keeping_names};
 
 /// The starts of the names of the aggregates that no order can change.
 const ORDERLESS: [&str; 15] = [
@@ -54,8 +57,26 @@ fn is_one_of(function: &AggregateUDF, starts: &[&str]) -> bool {
 }
 
 fn without_repeats(keys: &[SortExpr]) -> Vec<SortExpr> {
-    let is_first = |&(at, key): &(usize, &SortExpr)| keys[..at].iter().all(|earlier| earlier.expr != key.expr);
+    let bare: Vec<Expr> = keys.iter().map(|key| key.expr.clone().unalias_nested().data).collect();
+    let is_first = |&(at, _): &(usize, &SortExpr)| !bare[..at].contains(&bare[at]);
     keys.iter().enumerate().filter(is_first).map(|(_, key)| key.clone()).collect()
+}
+
+/// A repeated key of an aggregate's order is counted twice (apache/datafusion#25711). This runs last in each pass of the
+/// optimizer, which makes such aggregates of `DISTINCT ON`, and can make two keys equal.
+pub(super) fn drop_repeated_keys(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let has_repeat = |expr: &Expr| matches!(expr, Expr::AggregateFunction(call) if without_repeats(&call.params.order_by) != call.params.order_by);
+    if !matches!(plan, LogicalPlan::Aggregate(_)) || !has_expression(&plan, has_repeat)? {
+        return Ok(Transformed::no(plan));
+    }
+    map_keeping_names(plan, |expr, _| {
+        expr.transform_up(|mut expr| {
+            if let Expr::AggregateFunction(call) = &mut expr {
+                call.params.order_by = without_repeats(&call.params.order_by);
+            }
+            Ok(Transformed::yes(expr))
+        })
+    })
 }
 
 /// What takes the place of `call`, if anything must.
@@ -75,10 +96,12 @@ pub(super) fn mend_aggregate(given: &AggregateFunction, schema: &DFSchema) -> Re
     if params.distinct && is_one_of(&call.func, &WITHOUT_DISTINCT) {
         return plan_err!("{} does not take DISTINCT: use it in a subquery", call.func.name());
     }
-    if !params.order_by.is_empty() {
-        // The keys are passed on as arguments, and a repeated one is counted twice (apache/datafusion#25711, #25400).
-        params.order_by =
-            if is_one_of(&call.func, &ORDERLESS) { Vec::new() } else { without_repeats(&params.order_by) };
+    if !params.order_by.is_empty() && is_one_of(&call.func, &ORDERLESS) {
+        // The keys would be passed on as arguments (apache/datafusion#25400).
+        params.order_by = Vec::new();
+    }
+    if !params.distinct {
+        tie_zeros(&mut params.order_by, schema)?;
     }
     if params.distinct && params.order_by.is_empty() {
         for argument in &mut params.args {

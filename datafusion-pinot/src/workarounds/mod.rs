@@ -105,6 +105,7 @@ const PREDICATE_SUBQUERIES: Rewrite =
     Rewrite { name: "plan_predicate_subqueries", rewrite: in_subqueries::plan_predicate_subqueries };
 const MATCH_BOTH_ZEROS: Rewrite = Rewrite { name: "match_both_zeros", rewrite: signed_zero::match_both_zeros };
 
+const DROP_REPEATED_KEYS: Rewrite = Rewrite { name: "drop_repeated_keys", rewrite: aggregates::drop_repeated_keys };
 const PROJECTIONS_APART: Rewrite =
     Rewrite { name: "tell_projections_apart", rewrite: dependencies::tell_projections_apart };
 
@@ -246,6 +247,7 @@ fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
             rules.push(rule);
         }
     }
+    rules.push(Arc::new(DROP_REPEATED_KEYS));
     rules.push(Arc::new(MARK_OTHER_JOINS));
     // `PREPARE` optimizes a plan that no analyzer rule has seen, and it alone has no start time. `EXECUTE` does both.
     rules.into_iter().map(|rule| unless(rule, |_, config| config.query_execution_start_time().is_none())).collect()

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
-use datafusion::logical_expr::{ExprSchemable, LogicalPlan, Projection, ident};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Window, ident};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
@@ -23,6 +23,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use super::opaque::physical_barrier;
 use super::rules::Plan;
 use crate::expr::lineage::{new_column_name, outputs_of};
+use crate::expr::map_keeping_names;
 
 /// More rows than any input has, with room to add an offset.
 const ALL_ROWS: usize = usize::MAX / 4;
@@ -160,4 +161,36 @@ pub(crate) fn sort_by_columns(plan: LogicalPlan) -> Result<Transformed<LogicalPl
     sort.input = Arc::new(LogicalPlan::Projection(Projection::try_new(with_keys, sort.input)?));
     let sorted = Projection::try_new(columns, Arc::new(LogicalPlan::Sort(sort)))?;
     Ok(Transformed::yes(LogicalPlan::Projection(sorted)))
+}
+
+/// The same for the keys of windows.
+pub(super) fn windows_by_columns(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(plan, LogicalPlan::Window(_)) {
+        return Ok(Transformed::no(plan));
+    }
+    let columns = outputs_of(&plan);
+    let mut keys: Vec<(Expr, String)> = Vec::new();
+    let mut name_key = |key: &mut Expr| {
+        let at = keys.iter().position(|(known, _)| known == key).unwrap_or(keys.len());
+        if at == keys.len() {
+            keys.push((key.clone(), new_column_name()));
+        }
+        *key = ident(&keys[at].1);
+    };
+    let renamed = map_keeping_names(plan, |function, _| {
+        function.transform_up(|mut part| {
+            if let Expr::WindowFunction(call) = &mut part {
+                let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+                let all = call.params.partition_by.iter_mut().chain(order);
+                all.filter(|key| key.try_as_col().is_none()).for_each(&mut name_key);
+            }
+            Ok(Transformed::yes(part))
+        })
+    })?;
+    let LogicalPlan::Window(window) = renamed.data else { return Ok(renamed) };
+    let mut with_keys = outputs_of(&window.input);
+    with_keys.extend(keys.into_iter().map(|(key, name)| key.unalias().alias(name)));
+    let input = LogicalPlan::Projection(Projection::try_new(with_keys, window.input)?);
+    let window = LogicalPlan::Window(Window::try_new(window.window_expr, Arc::new(input))?);
+    Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(window))?)))
 }

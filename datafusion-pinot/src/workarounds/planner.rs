@@ -19,7 +19,7 @@ use super::copy::Replacement;
 use super::correlation::explain_failure;
 use super::failed_writes::guarded;
 use super::files::check_csv_tables;
-use super::orderings::sort_by_columns;
+use super::orderings::{sort_by_columns, windows_by_columns};
 use super::rules::Plan;
 use super::spilling_joins::keep_loops_in_memory;
 
@@ -59,6 +59,7 @@ impl GuardedPlanner {
             let mut state = state.clone();
             state.config_mut().options_mut().execution.target_partitions = 1;
             let by_columns = logical.clone().transform_up_with_subqueries(sort_by_columns)?.data;
+            let by_columns = by_columns.transform_up_with_subqueries(windows_by_columns)?.data;
             if let Ok(plan) = self.0.create_physical_plan(&by_columns, &state).await {
                 return Ok(plan);
             }

@@ -4,7 +4,7 @@
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, lit};
+use datafusion::logical_expr::{Case, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, lit};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::BinaryExpr;
@@ -67,17 +67,28 @@ pub(crate) fn without_added_zero(expr: &PhysicalExprRef) -> Option<&PhysicalExpr
 }
 
 /// Rows that differ only in their zeros are ordered by the next key, so the last one can stay as it is.
+pub(super) fn tie_zeros(keys: &mut [SortExpr], schema: &DFSchema) -> Result<()> {
+    keys.iter_mut().rev().skip(1).try_for_each(|key| with_one_zero(&mut key.expr, schema))
+}
+
 pub(super) fn has_float_key_before_another(plan: &LogicalPlan) -> Result<bool> {
-    let LogicalPlan::Sort(sort) = plan else { return Ok(false) };
-    let is_float =
-        |key: &SortExpr| key.expr.get_type(sort.input.schema()).is_ok_and(|data_type| data_type.is_floating());
-    Ok(sort.expr.iter().rev().skip(1).any(is_float))
+    let (keys, input) = match plan {
+        LogicalPlan::Sort(sort) => (&sort.expr, &sort.input),
+        LogicalPlan::Distinct(Distinct::On(DistinctOn { sort_expr: Some(keys), input, .. })) => (keys, input),
+        _ => return Ok(false),
+    };
+    let is_float = |key: &SortExpr| key.expr.get_type(input.schema()).is_ok_and(|data_type| data_type.is_floating());
+    Ok(keys.iter().rev().skip(1).any(is_float))
 }
 
 pub(super) fn tie_zeros_in_sort(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let LogicalPlan::Sort(sort) = &mut plan else { return Ok(Transformed::no(plan)) };
-    for key in sort.expr.iter_mut().rev().skip(1) {
-        with_one_zero(&mut key.expr, sort.input.schema())?;
+    match &mut plan {
+        LogicalPlan::Sort(sort) => tie_zeros(&mut sort.expr, sort.input.schema())?,
+        // Its first keys must stay those of `ON`, which are grouped.
+        LogicalPlan::Distinct(Distinct::On(DistinctOn { on_expr, sort_expr: Some(keys), input, .. })) => {
+            tie_zeros(keys.get_mut(on_expr.len()..).unwrap_or_default(), input.schema())?;
+        }
+        _ => return Ok(Transformed::no(plan)),
     }
     Ok(Transformed::yes(plan))
 }

@@ -71,7 +71,7 @@ async fn no_route_lets_an_insert_cut_a_value() {
 
 #[tokio::test]
 async fn a_prepared_statement_has_one_name_and_takes_its_number_of_constants() {
-    let session = datafusion_pinot::install(&bare_context(&writable()));
+    let session = datafusion_pinot::install(&SessionContext::new());
     rows(&session, "PREPARE p(BIGINT) AS SELECT $1 + 1").await.unwrap();
     assert_eq!(value(&session, "EXECUTE p('2')").await, json!(3));
     for (sql, cause) in [
@@ -83,6 +83,18 @@ async fn a_prepared_statement_has_one_name_and_takes_its_number_of_constants() {
     }
     rows(&session, "DEALLOCATE p").await.unwrap();
     assert_mentions(&error(&session, "EXECUTE p(1)").await, &["no prepared statement p"]);
+}
+
+#[tokio::test]
+async fn a_joins_filter_with_a_null_key_takes_both_zeros_for_equal() {
+    let folder = writable();
+    let session = session(builder(&folder, ""), true);
+    let zeros = value(&session, "SELECT COUNT(*) FROM t WHERE f = 0").await;
+    assert_ne!(zeros, json!(0));
+    for zero in ["0.0", "-0.0"] {
+        let keys = format!("(VALUES (CAST({zero} AS FLOAT)), (NULL)) v(f)");
+        assert_eq!(value(&session, &format!("SELECT COUNT(*) FROM {keys} JOIN t ON v.f = t.f")).await, zeros);
+    }
 }
 
 #[tokio::test]
