@@ -189,11 +189,14 @@ pub(super) fn is_in_nanoseconds(expr: &Expr, schema: &DFSchema) -> Result<bool> 
 
 /// For `push_down_filter`, which would compute a random key again below its aggregate (apache/datafusion#25416). It also
 /// moves a condition with no columns below a total, which has a row even if no rows pass.
-pub(super) fn must_stay_above_groups(plan: &LogicalPlan, config: &dyn OptimizerConfig) -> bool {
+pub(super) fn must_stay_above_groups(plan: &LogicalPlan, _: &dyn OptimizerConfig) -> bool {
     let LogicalPlan::Filter(filter) = plan else { return false };
-    let LogicalPlan::Aggregate(aggregate) = &*filter.input else {
-        return must_stay_above_groups(&filter.input, config);
-    };
+    let mut input = &*filter.input;
+    // The rule first makes one filter of several.
+    while let LogicalPlan::Filter(inner) = input {
+        input = &inner.input;
+    }
+    let LogicalPlan::Aggregate(aggregate) = input else { return false };
     let may_have_total = matches!(aggregate.group_expr.first(), None | Some(Expr::GroupingSet(_)));
     may_have_total || aggregate.group_expr.iter().any(Expr::is_volatile)
 }
