@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{cast, concat_batches, take_arrays};
-use datafusion::arrow::datatypes::{Float64Type, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::job::Job;
 use super::plan::{AggregatePlan, Output};
 use super::shared::{Shard, split_group_id};
+use crate::functions::with_positive_nan;
 use crate::metrics::ScanMetrics;
 use crate::scan::TopRows;
 use crate::threads::run_tasks;
@@ -104,12 +105,6 @@ fn count_distinct(mut pairs: Shard, has_keys: bool, counts: &mut [Vec<i64>]) -> 
     Ok(())
 }
 
-/// A total of both infinities is a NaN with its sign set, which would sort first.
-fn with_positive_nan(results: ArrayRef) -> ArrayRef {
-    let Some(numbers) = results.as_primitive_opt::<Float64Type>() else { return results };
-    Arc::new(numbers.unary::<_, Float64Type>(|number| if number.is_nan() { f64::NAN } else { number }))
-}
-
 fn to_batch(
     plan: &AggregatePlan,
     mut shard: Shard,
@@ -129,7 +124,8 @@ fn to_batch(
             Output::DistinctCount(index) => {
                 Some(Arc::new(Int64Array::from(std::mem::take(&mut distinct_counts[index]))) as ArrayRef)
             }
-            _ => result.map(with_positive_nan),
+            // A total of both infinities is a NaN with its sign set, which would sort first.
+            _ => result.as_ref().map(with_positive_nan).transpose()?,
         });
     }
     if let Some(leaders) = top.and_then(|top| top.leaders(&columns[top.column])) {

@@ -24,12 +24,14 @@ use std::str::FromStr;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::parser::Statement;
 pub(crate) use expressions::call_as_spelt;
 pub(crate) use options::Options;
 
 use crate::PinotError;
 use crate::session::names::{self, Matching};
+use crate::workarounds::SettleCommonTables;
 use crate::write::guard_casts;
 
 /// Whose meanings SQL has.
@@ -64,6 +66,8 @@ impl Dialect {
         if facts.is_single_stage && !plan::reads_only_a_pinot_table(&plan)? {
             (plan, facts) = Self::plan_clauses(state, statement, false).await?;
         }
+        // The rewrite gives each use of a `WITH` query hidden columns of its own, after which no rule can pair them.
+        let plan = SettleCommonTables.analyze(plan, state.config_options())?;
         plan::rewrite(guard_casts(plan, self)?, facts)
     }
 

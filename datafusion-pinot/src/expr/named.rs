@@ -27,9 +27,14 @@ pub(crate) fn map_keeping_names(
     // The columns of `VALUES` are named by their places.
     let names = (!matches!(plan, LogicalPlan::Values(_))).then(|| NamePreserver::new(&plan));
     let schema = input_schema(&plan)?;
-    plan.map_expressions(|expr| {
+    let mut keeping_name = |expr: Expr| {
         let name = names.as_ref().map(|names| names.save(&expr));
         Ok(map(expr, &schema)?.update_data(|expr| name.into_iter().fold(expr, |expr, name| name.restore(expr))))
+    };
+    plan.map_expressions(|expr| match expr {
+        // Each of its keys is a column of the result.
+        Expr::GroupingSet(_) => expr.map_children(&mut keeping_name),
+        _ => keeping_name(expr),
     })
 }
 

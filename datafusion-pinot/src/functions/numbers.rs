@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use bigdecimal::RoundingMode;
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
+use datafusion::arrow::array::{AsArray, make_array};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{Float32Type, Float64Type};
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use datafusion::functions::math;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
@@ -81,6 +84,12 @@ pub(super) const RESERVED: &[Function] = &[
         1..=1,
         |call| Ok(if call.is_list(0) { DataType::new_list(DataType::Int32, true) } else { DataType::Int32 }),
         |arguments| hash_codes(&arguments.array(0)?),
+    ),
+    Function::kernel(
+        &["positivenan"],
+        1..=1,
+        |call| Ok(call.types[0].clone()),
+        |arguments| Ok(with_positive_nan(&arguments.array(0)?)?),
     ),
     // The second argument of these is an Arrow type.
     Function::kernel(
@@ -173,6 +182,23 @@ pub(super) fn with_any_nan(expr: Expr) -> Expr {
 /// A processor's own NaN can have its sign set, and then sorts lowest. Java's sorts highest.
 fn with_java_nan(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value }
+}
+
+/// The same for each float of an array, also inside lists and structs.
+pub(crate) fn with_positive_nan(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if let Some(doubles) = values.as_primitive_opt::<Float64Type>() {
+        return Ok(Arc::new(doubles.unary::<_, Float64Type>(with_java_nan)));
+    }
+    if let Some(floats) = values.as_primitive_opt::<Float32Type>() {
+        return Ok(Arc::new(floats.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value })));
+    }
+    if !values.data_type().is_nested() {
+        return Ok(Arc::clone(values));
+    }
+    let data = values.to_data();
+    let parts = data.child_data().iter().map(|part| Ok(with_positive_nan(&make_array(part.clone()))?.to_data()));
+    let parts = parts.collect::<Result<_, ArrowError>>()?;
+    Ok(make_array(data.into_builder().child_data(parts).build()?))
 }
 
 fn of_doubles(arguments: &Arguments, compute: fn(f64) -> f64) -> Fallible<ArrayRef> {

@@ -87,7 +87,15 @@ fn matches(given: &Call, pattern: &str, case: Case) -> Fallible<Expr> {
     }
 }
 
+fn refuse_intervals(call: &Call) -> Fallible<()> {
+    if call.types.iter().any(|data_type| matches!(data_type, DataType::Interval(_))) {
+        return Err("Pinot's SQL has no intervals: a difference of times is in milliseconds".into());
+    }
+    Ok(())
+}
+
 fn comparison(call: &Call, operator: Operator, place: Place) -> Fallible<Expr> {
+    refuse_intervals(call)?;
     let is_reversed = call.literal(0).is_some() && call.literal(1).is_none();
     let (left, right) = if is_reversed { (1, 0) } else { (0, 1) };
     let operator = if is_reversed { operator.swap().unwrap_or(operator) } else { operator };
@@ -104,6 +112,7 @@ fn comparison(call: &Call, operator: Operator, place: Place) -> Fallible<Expr> {
 
 /// NaN is outside every pair of bounds as it is.
 fn between(call: &Call) -> Fallible<Expr> {
+    refuse_intervals(call)?;
     let bounds = [(Operator::GtEq, 1), (Operator::LtEq, 2)];
     if call.is_list(0) {
         return any_between(call, 0, bounds);

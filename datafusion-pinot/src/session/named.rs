@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, ScalarValue, internal_err, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
@@ -102,7 +102,8 @@ fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
         return plan_err!("the number {} is no {target}: convert it first", argument.human_display());
     }
     // Only a cast follows the session's zone.
-    if own.is_null() || matches!(target, DataType::Timestamp(..)) {
+    if own.is_null() || matches!(target, DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Timestamp(_, Some(_)))
+    {
         return Ok(cast(argument, target.clone()));
     }
     own_call("exactcast", vec![argument, lit(target.to_string())])

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
@@ -27,12 +27,22 @@ impl Planner {
         Self { task: Arc::new(TaskContext::from(&state)), simple, state, version }
     }
 
+    /// The name of the analyzer rule that has refused a statement says nothing to its author.
+    fn without_rule_name(&self, error: DataFusionError) -> DataFusionError {
+        let is_rule = |name: &str| self.state.analyzer().rules.iter().any(|rule| rule.name() == name);
+        match error {
+            DataFusionError::Context(name, cause) if is_rule(&name) => *cause,
+            other => other,
+        }
+    }
+
     pub(super) async fn prepare(&self, logical: LogicalPlan) -> Result<PreparedQuery> {
         let is_command = writes(&logical);
         let plan = match &self.simple {
-            Some(simple) if is_simple(&logical) => simple.plan(logical, &self.state).await?,
-            _ => self.state.create_physical_plan(&logical).await?,
+            Some(simple) if is_simple(&logical) => simple.plan(logical, &self.state).await,
+            _ => self.state.create_physical_plan(&logical).await,
         };
+        let plan = plan.map_err(|error| self.without_rule_name(error))?;
         Ok(PreparedQuery { plan, task: Arc::clone(&self.task), is_command })
     }
 }

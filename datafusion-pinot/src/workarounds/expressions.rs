@@ -5,7 +5,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
 use super::opaque::is_hidden;
-use super::{aggregates, integer_overflow, intervals, scalar_functions, signed_nan, signed_zero, simplifier};
+use super::{aggregates, integer_overflow, intervals, operands, scalar_functions, signed_nan, signed_zero, simplifier};
 use crate::expr::{input_schema, map_keeping_names};
 
 /// Where an expression stands.
@@ -38,6 +38,7 @@ impl Place {
 
 /// What takes the place of `expr`, if anything must.
 fn replacement(expr: &Expr, place: Place, schema: &DFSchema) -> Result<Option<Expr>> {
+    operands::refuse_unmended(expr, schema)?;
     if let Some(mended) = intervals::with_whole_days(expr, schema)? {
         return Ok(Some(mended));
     }

@@ -57,7 +57,7 @@ pub(super) fn functions() -> impl Iterator<Item = Arc<AggregateUDF>> {
 /// Puts one of these in the place of the call's aggregate, if that needs it. It runs after type coercion.
 pub(super) fn mend(call: &mut WindowFunction, schema: &DFSchema) -> Result<()> {
     let name = call.fun.name();
-    if name.starts_with("regr_") && !call.params.window_frame.start_bound.is_unbounded() {
+    if name.starts_with("regr_") && name != "regr_count" && !call.params.window_frame.start_bound.is_unbounded() {
         return plan_err!("{name} does not take a frame that slides: use covar_pop, var_pop and avg");
     }
     let Some((_, function)) = FUNCTIONS.iter().find(|(replaced, _)| replaced == name) else { return Ok(()) };

@@ -62,6 +62,7 @@ mod table_factors;
 
 use std::sync::Arc;
 
+pub(crate) use common_tables::SettleCommonTables;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
@@ -164,7 +165,7 @@ const AFTER_COERCION: Analyses = Analyses {
         },
         Analysis {
             name: "sort_intervals",
-            is_needed_for: intervals::sorts_intervals,
+            is_needed_for: intervals::has_interval_key,
             rewrite: intervals::sort_by_length,
         },
         Analysis {
@@ -213,7 +214,7 @@ fn analyzer_rules(mut rules: Vec<AnalysisRule>) -> Vec<AnalysisRule> {
     let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
     rules.insert(coercion, Arc::new(BEFORE_COERCION));
     rules.push(Arc::new(AFTER_COERCION));
-    rules.insert(0, Arc::new(common_tables::SettleCommonTables));
+    rules.insert(0, Arc::new(SettleCommonTables));
     rules
 }
 

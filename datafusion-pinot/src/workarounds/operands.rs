@@ -1,9 +1,10 @@
 //! Operators whose operands must change before the SQL planner settles the type of the result.
 
 use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::arrow::temporal_conversions::NANOSECONDS_IN_DAY;
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, WindowFrameBound, binary_expr, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::constants::constant_value;
@@ -41,10 +42,45 @@ fn is_span(data_type: &DataType) -> bool {
 
 /// A date plus an interval stays a date, and loses what is less than a day. Unless there is none, it becomes a timestamp.
 fn keep_hours(date: &mut Expr, span: &Expr) {
-    let value = constant_value(span).map(|value| value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)));
-    if !matches!(value, Some(Ok(ScalarValue::IntervalMonthDayNano(Some(span)))) if span.nanoseconds == 0) {
+    if !constant_value(span).is_some_and(|span| is_whole_days(&span)) {
         *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
     }
+}
+
+fn is_whole_days(span: &ScalarValue) -> bool {
+    let span = span.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano));
+    matches!(span, Ok(ScalarValue::IntervalMonthDayNano(span)) if span.is_none_or(|span| span.nanoseconds % NANOSECONDS_IN_DAY == 0))
+}
+
+/// Refuses what the planner could not mend, since it had no type yet, as with a parameter, or was not a plain operator.
+pub(super) fn refuse_unmended(expr: &Expr, schema: &DFSchema) -> Result<()> {
+    let has_type = |value: &Expr, test: fn(&DataType) -> bool| value.get_type(schema).is_ok_and(|own| test(&own));
+    let is_row = |value: &Expr| has_type(value, |own| matches!(own, DataType::Struct(_)));
+    let cuts =
+        |date: &Expr, span: &ScalarValue| is_span(&span.data_type()) && !is_whole_days(span) && has_type(date, is_date);
+    let (orders_rows, loses_hours) = match expr {
+        Expr::BinaryExpr(both) => match both.op {
+            Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => (is_row(&both.right), false),
+            Operator::Plus | Operator::Minus => {
+                (false, both.right.as_literal().is_some_and(|span| cuts(&both.left, span)))
+            }
+            _ => (false, false),
+        },
+        Expr::Between(test) => (is_row(&test.low), false),
+        Expr::WindowFunction(call) if let [key] = call.params.order_by.as_slice() => {
+            let frame = &call.params.window_frame;
+            let cuts_key = |bound: &WindowFrameBound| matches!(bound, WindowFrameBound::Preceding(span) | WindowFrameBound::Following(span) if cuts(&key.expr, span));
+            (false, cuts_key(&frame.start_bound) || cuts_key(&frame.end_bound))
+        }
+        _ => (false, false),
+    };
+    if orders_rows {
+        return plan_err!("rows have an order only as in (a, b) < (c, d): compare their fields");
+    }
+    if loses_hours {
+        return plan_err!("a date would lose the hours of an interval: cast it to TIMESTAMP");
+    }
+    Ok(())
 }
 
 fn fields_of(row: &Expr) -> Option<&[Expr]> {

@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_datafusion_err};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::functions::math;
 use datafusion::functions::math::nanvl::NanvlFunc;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, Operator, TryCast, lit};
-use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
@@ -18,18 +19,16 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
-use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::constants::constant_value;
 use super::rules::Plan;
+use crate::functions::find_scalar;
 use crate::functions::time::own_name;
 use crate::session::rules::source;
 
-/// DataFusion's functions that have no result for some numbers, or take a number out of a list or a struct.
-const SOURCES_OF_NAN: [&str; 22] = [
-    "array_element",
-    "get_field",
+/// DataFusion's functions that have no result for some numbers.
+const SOURCES_OF_NAN: [&str; 20] = [
     "acos",
     "acosh",
     "asin",
@@ -115,7 +114,7 @@ pub(super) fn with_positive_nan(value: Expr, schema: &DFSchema) -> Result<Expr> 
 #[cfg(feature = "export")]
 pub(crate) fn with_any_nan(expr: &PhysicalExprRef) -> Option<PhysicalExprRef> {
     let [value, nan] = ScalarFunctionExpr::try_downcast_func::<NanvlFunc>(expr.as_ref())?.args() else { return None };
-    let is_nan = match nan.downcast_ref::<Literal>()?.value() {
+    let is_nan = match crate::expr::as_literal(nan)? {
         ScalarValue::Float64(Some(number)) => number.is_nan(),
         ScalarValue::Float32(Some(number)) => number.is_nan(),
         _ => false,
@@ -131,7 +130,7 @@ pub(super) fn clear_in_scan(node: &Plan) -> Result<Option<Plan>> {
     if is_foreign { clear_in_last_columns(node, &vec![true; node.schema().fields().len()]) } else { Ok(None) }
 }
 
-/// For the results of aggregates, also over windows, and for the elements of lists.
+/// For the results of aggregates, also over windows.
 pub(super) fn clear_in_results(node: &Plan) -> Result<Option<Plan>> {
     let computes = |aggregate: &AggregateFunctionExpr| !PICKERS.contains(&aggregate.fun().name());
     let in_window = |functions: &[Arc<dyn WindowExpr>]| -> Vec<bool> {
@@ -145,8 +144,6 @@ pub(super) fn clear_in_results(node: &Plan) -> Result<Option<Plan>> {
         in_window(window.window_expr())
     } else if let Some(window) = node.downcast_ref::<BoundedWindowAggExec>() {
         in_window(window.window_expr())
-    } else if node.is::<UnnestExec>() {
-        vec![true; node.schema().fields().len()]
     } else {
         return Ok(None);
     };
@@ -159,11 +156,21 @@ fn aggregate_of(function: &dyn WindowExpr) -> Option<&AggregateFunctionExpr> {
     plain.or_else(|| function.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr))
 }
 
+fn holds_floats(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(element) | DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
+            holds_floats(element.data_type())
+        }
+        DataType::Struct(fields) => fields.iter().any(|field| holds_floats(field.data_type())),
+        other => matches!(other, DataType::Float32 | DataType::Float64),
+    }
+}
+
 /// Clears the sign in the floats among those of the node's last columns that are `chosen`.
 fn clear_in_last_columns(node: &Plan, chosen: &[bool]) -> Result<Option<Plan>> {
     let schema = node.schema();
     let first = schema.fields().len() - chosen.len();
-    let is_cleared = |at: usize| at >= first && chosen[at - first] && schema.field(at).data_type().is_floating();
+    let is_cleared = |at: usize| at >= first && chosen[at - first] && holds_floats(schema.field(at).data_type());
     if !(0..schema.fields().len()).any(is_cleared) {
         return Ok(None);
     }
@@ -171,10 +178,16 @@ fn clear_in_last_columns(node: &Plan, chosen: &[bool]) -> Result<Option<Plan>> {
     for (at, field) in schema.fields().iter().enumerate() {
         let mut output: PhysicalExprRef = Arc::new(Column::new(field.name(), at));
         if is_cleared(at) {
-            let nan = Arc::new(Literal::new(ScalarValue::from(f64::NAN).cast_to(field.data_type())?));
-            let field = Arc::clone(field);
-            output =
-                Arc::new(ScalarFunctionExpr::new("nanvl", math::nanvl(), vec![output, nan], field, Arc::default()));
+            let function =
+                find_scalar("positivenan").ok_or_else(|| internal_datafusion_err!("there is no positivenan"))?;
+            let (function, field) = (Arc::clone(function), Arc::clone(field));
+            output = Arc::new(ScalarFunctionExpr::new(
+                function.name(),
+                Arc::clone(&function),
+                vec![output],
+                field,
+                Arc::default(),
+            ));
         }
         outputs.push(ProjectionExpr::new(output, field.name()));
     }

@@ -1,5 +1,6 @@
 //! Makes the casts that DataFusion adds to an `INSERT` fail where they would round or cut a value.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::datasource::source_as_provider;
@@ -39,13 +40,14 @@ pub(crate) fn guard_casts(plan: LogicalPlan, dialect: Dialect) -> Result<Logical
     plan.transform_down(|node| guard_insert(node, dialect)).data()
 }
 
-/// `VALUES` casts a parameter to the type of the numbers in its other rows, before its value is known.
+/// `VALUES` casts a parameter to the type of the numbers or dates in its other rows, before its value is known.
 pub(crate) fn guard_parameters(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if !matches!(plan, LogicalPlan::Values(_)) {
         return Ok(Transformed::no(plan));
     }
+    let is_exact = |target: &DataType| target.is_numeric() || crate::times::is_date(target);
     plan.map_expressions(|value| match value {
-        Expr::Cast(cast) if matches!(*cast.expr, Expr::Placeholder(_)) && cast.field.data_type().is_numeric() => {
+        Expr::Cast(cast) if matches!(*cast.expr, Expr::Placeholder(_)) && is_exact(cast.field.data_type()) => {
             own_call("exactcast", vec![*cast.expr, lit(cast.field.data_type().to_string())]).map(Transformed::yes)
         }
         other => Ok(Transformed::no(other)),

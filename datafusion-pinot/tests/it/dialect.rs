@@ -106,6 +106,8 @@ async fn what_cannot_be_answered_is_an_error_that_names_it() {
         ("SELECT MINMAXRANGE(sqrt(d)) FROM t GROUP BY grp", "order of its rows"),
         ("SET enableNullHandling=true; SELECT MAX(i / i) FROM t GROUP BY grp", "order of its rows"),
         ("SELECT CAST(least(i, f) AS STRING) FROM t", "as text"),
+        ("SELECT id FROM t WHERE now() - ts > INTERVAL '1' DAY", "no intervals"),
+        ("WITH s AS (SELECT id FROM t ORDER BY random() LIMIT 2) SELECT * FROM s, s AS other", "more than once"),
         ("SELECT FLOOR(ms TO DAY) FROM t", "takes no unit"),
         ("SELECT CEIL(d, 1) FROM t", "takes no scale"),
         ("SELECT CASE WHEN b THEN i ELSE '1.5' END FROM t", "1.5"),

@@ -5,7 +5,8 @@ use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array, ListArray, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::Float64Type;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -48,6 +49,10 @@ fn write_files() -> TempDir {
             ("user_id", numbers(&[1, 2, 1])),
             ("x", Arc::new(Float64Array::from(vec![1.0, f64::NAN, 1.0]))),
             ("signed", Arc::new(Float64Array::from(vec![1.0, -f64::NAN, 1.0]))),
+            (
+                "list",
+                Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(1.0), Some(-f64::NAN)]); 3])),
+            ),
             ("s", Arc::new(StringArray::from(vec!["9", "10", "100"]))),
         ],
     );
@@ -183,4 +188,22 @@ async fn a_nested_loop_join_that_is_short_of_memory_fails() {
     let alone = run(script, context(), Route::DataFusionAlone).await.unwrap();
     assert_ne!(alone.len(), 1041);
     assert_mentions(&run(script, context(), Route::Execute).await.unwrap_err().to_string(), &["Resources exhausted"]);
+}
+
+#[tokio::test]
+async fn a_limit_that_is_used_twice_keeps_the_order_below_it() {
+    let folder = write_files();
+    for (rows, expected) in [
+        ("SELECT DISTINCT ON (b) a FROM n ORDER BY b DESC, a DESC", "8"),
+        ("SELECT * FROM (SELECT a FROM n ORDER BY a DESC LIMIT 3)", "8"),
+        ("SELECT * FROM (VALUES (9), (1))", "9"),
+        ("SELECT * FROM endless", "1"),
+    ] {
+        let sql = format!(
+            "WITH RECURSIVE endless(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM endless), s AS ({rows} LIMIT 1)
+             SELECT * FROM s UNION ALL SELECT * FROM s"
+        );
+        let context = context_for(&sql, folder.path(), 1).await;
+        assert_eq!(run(&sql, context, Route::Execute).await.unwrap(), [expected; 2], "{rows}");
+    }
 }
