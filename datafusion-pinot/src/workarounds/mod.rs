@@ -81,6 +81,7 @@ use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::limit_pushdown::LimitPushdown;
 use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWindows;
@@ -94,7 +95,10 @@ use opaque::Identity;
 pub(crate) use opaque::hidden_by;
 pub(crate) use orderings::sort_by_columns;
 pub(crate) use planner::writes;
-use rules::{Analyses, Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, below, replace_nodes, unless};
+use rules::{
+    Analyses, Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, after_mending, below, replace_nodes,
+    unless,
+};
 #[cfg(feature = "export")]
 pub(crate) use signed_nan::with_any_nan;
 pub(crate) use signed_zero::without_added_zero;
@@ -302,6 +306,8 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
         } else if is(&FilterPushdown::new()) {
             // Fixed filters go by name too, and only a join or a union brings two columns of one name together.
             rules.push(below(rule, |node| node.children().len() > 1));
+        } else if is(&EnsureRequirements::new()) {
+            rules.push(after_mending(rule, orderings::hide_padded_constants));
         } else if is(&ProjectionPushdown::new()) {
             // Below a sort-merge join, a projection leaves the columns of the join's filter or mark where they were
             // (apache/datafusion#24414).

@@ -1,5 +1,5 @@
-//! DataFusion leaves out a sort, or cuts one short, by what it believes of the rows below. This hides what is not true,
-//! before any other physical rule runs.
+//! DataFusion leaves out a sort, or cuts one short, by what it believes of the rows below. This hides what is not true
+//! from the rules that decide it.
 
 use std::sync::Arc;
 
@@ -46,13 +46,10 @@ pub(super) fn hide_false_properties(node: &Plan) -> Result<Option<Plan>> {
     {
         return with_hidden_keys(aggregate).map(Some);
     }
-    if let Some(join_type) = join_type(node) {
-        return with_hidden_constants(node, join_type);
-    }
     // If its input turns out to be in order, a sort hands its limit on to the sorts below that input, which cannot do with
     // so few rows. A projection stops that.
     if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some())
-        && (self::join_type(sort.input()).is_some() || is_window(sort.input()) || sort.input().is::<FilterExec>())
+        && (join_type(sort.input()).is_some() || is_window(sort.input()) || sort.input().is::<FilterExec>())
     {
         let input = hiding(Arc::clone(sort.input()), |_| false)?;
         return replace_children_if_necessary(Arc::clone(node), vec![input]).map(Some);
@@ -85,12 +82,13 @@ fn with_hidden_keys(aggregate: &AggregateExec) -> Result<Plan> {
 }
 
 /// A column that is constant, or equal to an expression, stays so for DataFusion after an outer join has padded it with
-/// nulls (apache/datafusion#26459).
-fn with_hidden_constants(join: &Plan, join_type: JoinType) -> Result<Option<Plan>> {
-    let is_padded = match join_type {
-        JoinType::Left => [false, true],
-        JoinType::Right => [true, false],
-        JoinType::Full => [true, true],
+/// nulls (apache/datafusion#26459). This must run just before sorts are placed: a join forgets the constants of its right
+/// side, so they come to light only when an earlier rule swaps the sides.
+pub(super) fn hide_padded_constants(join: &Plan) -> Result<Option<Plan>> {
+    let is_padded = match join_type(join) {
+        Some(JoinType::Left) => [false, true],
+        Some(JoinType::Right) => [true, false],
+        Some(JoinType::Full) => [true, true],
         _ => return Ok(None),
     };
     let mut children = Vec::new();

@@ -152,6 +152,32 @@ impl PhysicalOptimizerRule for Below {
     }
 }
 
+/// A physical rule that is given a mended plan.
+#[derive(Debug)]
+struct AfterMending {
+    rule: PhysicalRule,
+    mend: fn(&Plan) -> Result<Option<Plan>>,
+}
+
+/// `rule`, with `mend` offered each node first. They are one rule, so no other can be inserted between them.
+pub(super) fn after_mending(rule: PhysicalRule, mend: fn(&Plan) -> Result<Option<Plan>>) -> PhysicalRule {
+    Arc::new(AfterMending { rule, mend })
+}
+
+impl PhysicalOptimizerRule for AfterMending {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        self.rule.optimize(replace_nodes(plan, self.mend)?, config)
+    }
+
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.rule.schema_check()
+    }
+}
+
 /// A function of the root, as a physical rule.
 #[derive(Debug)]
 pub(super) struct Pass {
