@@ -6,6 +6,7 @@ from math import prod
 from random import Random
 
 from expressions import COMPARABLE, COMPARISONS, KINDS, Expressions, Kind, Value, of_kinds
+from layers import Layers
 from tables import TABLES, Table
 
 # Estimates of rows, which keep each query quick.
@@ -463,6 +464,12 @@ class Generator(Expressions):
             condition = f"{condition} AND ref % 50 = {self.random.randrange(50)}"
         return Query(f"SELECT * FROM {table.name} WHERE {condition}", export=(table.name, condition))
 
+    def layered(self) -> Query:
+        layers = Layers(self.random)
+        sql = layers.sorted_stack()
+        self.features |= layers.features
+        return Query(sql, is_ordered=True)
+
     def with_common_tables(self) -> Query:
         while len(self.common_tables) < 2 and self.embellish(0.15):
             self.features.add("WITH")
@@ -476,7 +483,8 @@ def generate(seed: int, number: int) -> Query:
     """A query depends on nothing else, so one can be made again without those before it."""
     generator = Generator(Random(f"{seed} query {number}"))
     forms = {
-        generator.with_common_tables: 82,
+        generator.with_common_tables: 72,
+        generator.layered: 10,
         generator.key_chain: 6,
         generator.merging_join: 6,
         generator.filtered_table: 4,
