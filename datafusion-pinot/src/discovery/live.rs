@@ -160,8 +160,11 @@ impl Search<'_> {
             return Ok(());
         }
         // A refresh deletes the old copy before it moves the new one in.
-        let refreshed =
-            self.listed.arriving.iter().filter(|(_, name)| self.known.iter().any(|segment| segment.name == *name));
+        let was_here = |name: &String| {
+            self.known.iter().any(|segment| segment.name == *name)
+                || self.listed.entries.iter().any(|(_, entry)| entry.name == *name)
+        };
+        let refreshed = self.listed.arriving.iter().filter(|(_, name)| was_here(name));
         let mut elsewhere =
             self.listed.tiered.iter().chain(refreshed).filter(|(found, _)| found.is_none_or(|found| found == half));
         if let Some((_, name)) = elsewhere.find(|(_, name)| !segments.iter().any(|segment| segment.name == *name)) {

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator};
@@ -107,4 +107,21 @@ pub(crate) fn substitute(
         Ok(as_column(&node).map_or(Transformed::no(node), |index| Transformed::yes(replacement(index))))
     };
     Ok(Arc::clone(expr).transform_up(replace)?.data)
+}
+
+/// Whether `test` holds for a type, or for any type inside it.
+pub(crate) fn holds(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
+    test(data_type)
+        || match data_type {
+            DataType::List(part)
+            | DataType::LargeList(part)
+            | DataType::ListView(part)
+            | DataType::LargeListView(part)
+            | DataType::FixedSizeList(part, _)
+            | DataType::Map(part, _)
+            | DataType::RunEndEncoded(_, part) => holds(part.data_type(), test),
+            DataType::Struct(fields) => fields.iter().any(|field| holds(field.data_type(), test)),
+            DataType::Dictionary(_, values) => holds(values, test),
+            _ => false,
+        }
 }

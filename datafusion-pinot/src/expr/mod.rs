@@ -14,7 +14,7 @@ mod program;
 
 pub(crate) use evaluator::Evaluator;
 pub(crate) use inspect::{
-    as_column, as_literal, can_fail, collect_columns, dictionary_column, is_movable, is_subquery, only_column,
+    as_column, as_literal, can_fail, collect_columns, dictionary_column, holds, is_movable, is_subquery, only_column,
     substitute, unwrap_cast,
 };
 #[cfg(feature = "export")]

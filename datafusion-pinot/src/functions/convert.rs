@@ -227,6 +227,7 @@ pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<Array
         (_, DataType::Timestamp(_, zone)) if from.is_string() => {
             DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
         }
+        (_, DataType::Date32) if from.is_string() => DataType::Timestamp(TimeUnit::Microsecond, None),
         (DataType::Timestamp(..), _) if target.is_temporal() => from.clone(),
         _ if from.is_numeric() && is_counted => from.clone(),
         _ => return Ok(converted),

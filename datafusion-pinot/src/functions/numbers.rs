@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bigdecimal::RoundingMode;
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
 use datafusion::arrow::array::{AsArray, make_array};
+use datafusion::arrow::compute;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::datatypes::{Float32Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
@@ -184,7 +185,7 @@ fn with_java_nan(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value }
 }
 
-/// The same for each float of an array, also inside lists and structs.
+/// The same for each float of an array, also inside lists, structs, maps and dictionaries.
 pub(crate) fn with_positive_nan(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if let Some(doubles) = values.as_primitive_opt::<Float64Type>() {
         return Ok(Arc::new(doubles.unary::<_, Float64Type>(with_java_nan)));
@@ -192,10 +193,14 @@ pub(crate) fn with_positive_nan(values: &ArrayRef) -> Result<ArrayRef, ArrowErro
     if let Some(floats) = values.as_primitive_opt::<Float32Type>() {
         return Ok(Arc::new(floats.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value })));
     }
-    if !values.data_type().is_nested() {
-        return Ok(Arc::clone(values));
+    if *values.data_type() == DataType::Float16 {
+        let floats = with_positive_nan(&compute::cast(values, &DataType::Float32)?)?;
+        return compute::cast(&floats, &DataType::Float16);
     }
     let data = values.to_data();
+    if data.child_data().is_empty() {
+        return Ok(Arc::clone(values));
+    }
     let parts = data.child_data().iter().map(|part| Ok(with_positive_nan(&make_array(part.clone()))?.to_data()));
     let parts = parts.collect::<Result<_, ArrowError>>()?;
     Ok(make_array(data.into_builder().child_data(parts).build()?))

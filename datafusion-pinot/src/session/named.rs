@@ -101,12 +101,18 @@ fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
     if own.is_numeric() && !target.is_numeric() && !target.is_string() {
         return plan_err!("the number {} is no {target}: convert it first", argument.human_display());
     }
-    // Only a cast follows the session's zone.
-    if own.is_null() || matches!(target, DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Timestamp(_, Some(_)))
-    {
-        return Ok(cast(argument, target.clone()));
-    }
-    own_call("exactcast", vec![argument, lit(target.to_string())])
+    // Only a cast follows the session's zone, so it goes first, to a unit that loses nothing.
+    let in_zone = match (&own, target) {
+        (DataType::Timestamp(unit, _), DataType::Timestamp(_, zone)) => {
+            cast(argument, DataType::Timestamp(*unit, zone.clone()))
+        }
+        (_, DataType::Timestamp(unit, zone)) => {
+            cast(argument, DataType::Timestamp(TimeUnit::Microsecond.max(*unit), zone.clone()))
+        }
+        (DataType::Null, _) => return Ok(cast(argument, target.clone())),
+        _ => argument,
+    };
+    own_call("exactcast", vec![in_zone, lit(target.to_string())])
 }
 
 fn value_of(argument: Expr, declared: Option<&FieldRef>, state: &SessionState) -> Result<ScalarValue> {

@@ -168,9 +168,9 @@ const AFTER_COERCION: Analyses = Analyses {
             rewrite: signed_zero::tie_zeros_in_sort,
         },
         Analysis {
-            name: "sort_intervals",
-            is_needed_for: intervals::has_interval_key,
-            rewrite: intervals::sort_by_length,
+            name: "mend_interval_keys",
+            is_needed_for: intervals::may_have_interval_key,
+            rewrite: intervals::mend_keys,
         },
         Analysis {
             name: "check_subqueries",

@@ -32,6 +32,12 @@ pub(super) fn barrier(expr: Expr) -> Expr {
     ScalarUDF::from(Identity::Barrier).call(vec![expr])
 }
 
+/// A barrier that hides a constant too.
+pub(super) fn unknown(expr: Expr) -> Expr {
+    let function = ScalarUDF::from(Identity::Barrier);
+    function.call(vec![expr, function.call(Vec::new())])
+}
+
 pub(super) fn is_hidden(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<Identity>())
 }

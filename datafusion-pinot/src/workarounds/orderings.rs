@@ -20,7 +20,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
-use super::opaque::physical_barrier;
+use super::opaque::{physical_barrier, unknown};
 use super::rules::Plan;
 use crate::expr::lineage::{new_column_name, outputs_of};
 use crate::expr::map_keeping_names;
@@ -191,4 +191,17 @@ pub(super) fn windows_by_columns(plan: LogicalPlan) -> Result<Transformed<Logica
     let input = LogicalPlan::Projection(Projection::try_new(with_keys, window.input)?);
     let window = LogicalPlan::Window(Window::try_new(window.window_expr, Arc::new(input))?);
     Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(window))?)))
+}
+
+/// Hides all that is known of the rows that a sort, a window or an aggregate is given. DataFusion leaves out a key that
+/// is constant or equals another, can lose that fact in a union or a join, and then refuses the plan.
+pub(super) fn with_unknown_input(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(plan, LogicalPlan::Sort(_) | LogicalPlan::Window(_) | LogicalPlan::Aggregate(_)) {
+        return Ok(Transformed::no(plan));
+    }
+    plan.map_children(|input| {
+        let columns = input.schema().columns().into_iter();
+        let hidden = columns.map(|column| unknown(column.clone().into()).alias_qualified(column.relation, column.name));
+        Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(hidden.collect(), Arc::new(input))?)))
+    })
 }

@@ -19,7 +19,7 @@ use super::copy::Replacement;
 use super::correlation::explain_failure;
 use super::failed_writes::guarded;
 use super::files::check_csv_tables;
-use super::orderings::{sort_by_columns, windows_by_columns};
+use super::orderings::{sort_by_columns, windows_by_columns, with_unknown_input};
 use super::rules::Plan;
 use super::spilling_joins::keep_loops_in_memory;
 
@@ -45,9 +45,8 @@ fn runs_here(plan: &Plan) -> bool {
 }
 
 impl GuardedPlanner {
-    /// A sort leaves out a key that is constant or equals another, and the merge of its partitions can still demand it.
-    /// DataFusion then rejects its own plan. With one partition there is nothing to merge. The same fails for some keys
-    /// that are expressions, but not once they are columns.
+    /// DataFusion rejects its own plan when it cannot prove an order that it has arranged. The second try leaves it
+    /// nothing to prove: keys are columns of which nothing is known, and there is one partition, so none are merged.
     async fn plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let planned = self.0.create_physical_plan(logical, session).await;
         let is_rejected =
@@ -58,9 +57,11 @@ impl GuardedPlanner {
         if let Some(state) = session.as_any().downcast_ref::<SessionState>() {
             let mut state = state.clone();
             state.config_mut().options_mut().execution.target_partitions = 1;
-            let by_columns = logical.clone().transform_up_with_subqueries(sort_by_columns)?.data;
-            let by_columns = by_columns.transform_up_with_subqueries(windows_by_columns)?.data;
-            if let Ok(plan) = self.0.create_physical_plan(&by_columns, &state).await {
+            let mut plain = logical.clone();
+            for rewrite in [sort_by_columns, windows_by_columns, with_unknown_input] {
+                plain = plain.transform_up_with_subqueries(rewrite)?.data;
+            }
+            if let Ok(plan) = self.0.create_physical_plan(&plain, &state).await {
                 return Ok(plan);
             }
         }

@@ -13,13 +13,13 @@ use datafusion::optimizer::OptimizerConfig;
 
 use super::signed_zero::with_one_zero;
 
-/// Whether the keys are the columns of `side`, each once and in order.
+/// Whether the keys are the columns of `side`, each once and in order. A cast or another workaround may have wrapped them.
 fn are_all_columns<'a>(keys: impl Iterator<Item = &'a Expr>, side: &LogicalPlan) -> bool {
-    let as_column = |key: &Expr| match key {
-        Expr::Cast(cast) => cast.expr.try_as_col().cloned(),
-        other => other.try_as_col().cloned(),
+    let only_column = |key: &Expr| {
+        let columns = key.column_refs();
+        columns.iter().next().filter(|_| columns.len() == 1).map(|&column| column.clone())
     };
-    keys.map(as_column).eq(side.schema().columns().into_iter().map(Some))
+    keys.map(only_column).eq(side.schema().columns().into_iter().map(Some))
 }
 
 /// Whether `join` has the form that DataFusion gives a set operation, and its left side can have duplicates.

@@ -23,8 +23,9 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::constants::constant_value;
 use super::rules::Plan;
-use crate::functions::find_scalar;
+use crate::expr::holds;
 use crate::functions::time::own_name;
+use crate::functions::{find_scalar, own_call};
 use crate::session::rules::source;
 
 /// DataFusion's functions that have no result for some numbers.
@@ -79,7 +80,7 @@ pub(super) fn can_give_signed_nan(expr: &Expr, schema: &DFSchema) -> Result<bool
         },
         Expr::Negative(operand) => is_float(operand)?,
         Expr::Cast(Cast { expr: text, field }) | Expr::TryCast(TryCast { expr: text, field }) => {
-            field.data_type().is_floating() && text.get_type(schema)?.is_string()
+            holds(field.data_type(), DataType::is_floating) && holds(&text.get_type(schema)?, DataType::is_string)
         }
         Expr::ScalarFunction(call) => SOURCES_OF_NAN.contains(&call.name()) && is_float(expr)?,
         _ => false,
@@ -106,7 +107,11 @@ pub(super) fn takes_any_nan(expr: &Expr, schema: &DFSchema) -> Result<bool> {
 }
 
 pub(super) fn with_positive_nan(value: Expr, schema: &DFSchema) -> Result<Expr> {
-    let nan = ScalarValue::from(f64::NAN).cast_to(&value.get_type(schema)?)?;
+    let data_type = value.get_type(schema)?;
+    if !matches!(data_type, DataType::Float32 | DataType::Float64) {
+        return own_call("positivenan", vec![value]);
+    }
+    let nan = ScalarValue::from(f64::NAN).cast_to(&data_type)?;
     Ok(math::nanvl().call(vec![value, lit(nan)]))
 }
 
@@ -156,21 +161,12 @@ fn aggregate_of(function: &dyn WindowExpr) -> Option<&AggregateFunctionExpr> {
     plain.or_else(|| function.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr))
 }
 
-fn holds_floats(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::List(element) | DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
-            holds_floats(element.data_type())
-        }
-        DataType::Struct(fields) => fields.iter().any(|field| holds_floats(field.data_type())),
-        other => matches!(other, DataType::Float32 | DataType::Float64),
-    }
-}
-
 /// Clears the sign in the floats among those of the node's last columns that are `chosen`.
 fn clear_in_last_columns(node: &Plan, chosen: &[bool]) -> Result<Option<Plan>> {
     let schema = node.schema();
     let first = schema.fields().len() - chosen.len();
-    let is_cleared = |at: usize| at >= first && chosen[at - first] && holds_floats(schema.field(at).data_type());
+    let is_cleared =
+        |at: usize| at >= first && chosen[at - first] && holds(schema.field(at).data_type(), DataType::is_floating);
     if !(0..schema.fields().len()).any(is_cleared) {
         return Ok(None);
     }

@@ -213,13 +213,26 @@ async fn queries_during_reloads_and_refreshes_give_the_whole_table_or_an_error()
     assert_eq!(rows(&session, "SELECT teamID FROM t").await.unwrap().len(), 153);
 }
 
+const DOWNLOAD_OF_B: &str = "t_OFFLINE/tmp/tmp-b-3f2c1a9e-7b1d-4c55-9a10-0e6f5d4c3b2a/b";
+
+#[tokio::test]
+async fn a_swap_that_does_not_end_is_an_error() {
+    let root = TempDir::new().unwrap();
+    put_teams(root.path(), "t_OFFLINE/a");
+    put_teams(root.path(), DOWNLOAD_OF_B);
+    fs::create_dir(root.path().join("t_OFFLINE/b")).unwrap();
+    let failure = rows(&session(builder(&root, ""), true), "SELECT COUNT(*) FROM t").await.unwrap_err();
+    assert_mentions(&failure.to_string(), &["segment b", "being refreshed"]);
+}
+
 /// A session that has never seen the segment cannot know that it is missing, so it must wait.
 #[tokio::test]
 async fn a_first_query_waits_for_a_segment_that_is_being_swapped() {
-    for is_emptied in [false, true] {
+    // The one sign of the segment is its download, or its emptied folder.
+    for (copy, is_emptied) in [(DOWNLOAD_OF_B, false), (".elsewhere/b", true)] {
         let root = TempDir::new().unwrap();
         put_teams(root.path(), "t_OFFLINE/a");
-        let fresh = put_teams(root.path(), "t_OFFLINE/tmp/tmp-b-3f2c1a9e-7b1d-4c55-9a10-0e6f5d4c3b2a/b");
+        let fresh = put_teams(root.path(), copy);
         let session = session(builder(&root, ""), true);
         // Either way, the table's folder has just changed.
         let segment = root.path().join("t_OFFLINE/b");

@@ -5,7 +5,9 @@ use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array, ListArray, RecordBatch, StringArray};
+use datafusion::arrow::array::{
+    ArrayRef, DictionaryArray, Float64Array, Int32Array, ListArray, RecordBatch, StringArray,
+};
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
@@ -52,6 +54,13 @@ fn write_files() -> TempDir {
             (
                 "list",
                 Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(1.0), Some(-f64::NAN)]); 3])),
+            ),
+            (
+                "coded",
+                Arc::new(DictionaryArray::new(
+                    Int32Array::from(vec![0; 3]),
+                    Arc::new(Float64Array::from(vec![-f64::NAN])),
+                )),
             ),
             ("s", Arc::new(StringArray::from(vec!["9", "10", "100"]))),
         ],

@@ -103,6 +103,8 @@ def test_failures_are_typed(db, unpack, tmp_path):
 
 def test_a_query_frees_the_gil_and_stops_on_ctrl_c(db):
     result = db.sql(ENDLESS)
+    # A shell's background job starts with the signal ignored, and the query would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer's thread can run only if the query has released the GIL.
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):

@@ -123,7 +123,14 @@ pub(super) const RESERVED: &[Function] = &[
     Function::kernel(&["tryreadtime"], 3..=3, columns::time_type, columns::read_time),
     Function::kernel(&["tryreaddate"], 3..=3, columns::DATE, columns::read_date),
     Function::kernel(&["firstat", "lastat", "firston", "laston"], 3..=3, LONG, columns::bound),
-    Function::kernel(&["intervalindays", "intervaltocompare"], 1..=1, spans::INTERVAL, spans::in_days),
+    Function::kernel(&["intervaltocompare"], 1..=1, spans::INTERVAL, spans::in_days),
+    Function::kernel(&["intervalindays"], 1..=1, spans::INTERVAL, spans::kept_in_days),
+    Function::kernel(
+        &["intervalgreatest", "intervalleast", "intervalnullif"],
+        1..=usize::MAX,
+        spans::INTERVAL,
+        spans::choose,
+    ),
     Function::kernel(&["instantof"], 2..=2, zoned::instant_type, zoned::instant_of),
 ];
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, IntervalMonthDayNanoArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
+use datafusion::arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, IntervalUnit};
 
 use super::DAY;
 use super::zoned::nanos_in;
@@ -20,22 +20,22 @@ const MONTH_DAYS: i128 = 30;
 pub(super) const INTERVAL: Returns = |_| Ok(DataType::Interval(IntervalUnit::MonthDayNano));
 
 /// The length of each interval or duration.
-fn nanoseconds(arguments: &Arguments) -> Fallible<Vec<Option<i128>>> {
-    let given = arguments.array(0)?;
+fn nanoseconds(given: &ArrayRef) -> Fallible<Vec<Option<i128>>> {
     if let DataType::Duration(unit) = given.data_type() {
-        let counts = cast(&given, &DataType::Int64)?;
+        let counts = cast(given, &DataType::Int64)?;
         let counts = counts.as_primitive::<Int64Type>().iter();
         return Ok(counts.map(|count| Some(i128::from(count?) * i128::from(nanos_in(*unit)))).collect());
     }
-    let length = |span: IntervalMonthDayNano| {
-        if span.months != 0 && arguments.name != "intervaltocompare" {
-            return Err("an interval of months has no one length: write it in days".into());
-        }
-        let days = i128::from(span.months) * MONTH_DAYS + i128::from(span.days);
-        Ok(days * DAY_NANOS + i128::from(span.nanoseconds))
-    };
-    let spans = cast(&given, arguments.returns.data_type())?;
-    spans.as_primitive::<IntervalMonthDayNanoType>().iter().map(|span| span.map(length).transpose()).collect()
+    Ok(intervals(given)?.iter().map(|span| span.map(length)).collect())
+}
+
+fn intervals(given: &ArrayRef) -> Fallible<IntervalMonthDayNanoArray> {
+    Ok(cast(given, &DataType::Interval(IntervalUnit::MonthDayNano))?.as_primitive().clone())
+}
+
+fn length(span: IntervalMonthDayNano) -> i128 {
+    let days = i128::from(span.months) * MONTH_DAYS + i128::from(span.days);
+    days * DAY_NANOS + i128::from(span.nanoseconds)
 }
 
 /// Whole days, and a rest of less than a day that has their sign.
@@ -43,6 +43,29 @@ pub(super) fn in_days(arguments: &Arguments) -> Fallible<ArrayRef> {
     let split = |nanos: i128| -> Fallible<IntervalMonthDayNano> {
         Ok(IntervalMonthDayNano::new(0, (nanos / DAY_NANOS).try_into()?, (nanos % DAY_NANOS).try_into()?))
     };
-    let spans = nanoseconds(arguments)?.into_iter().map(|nanos| nanos.map(split).transpose());
+    let spans = nanoseconds(&arguments.array(0)?)?.into_iter().map(|nanos| nanos.map(split).transpose());
     Ok(Arc::new(spans.collect::<Fallible<IntervalMonthDayNanoArray>>()?))
+}
+
+/// The same for a value that can be a result, so an interval must have that form already.
+pub(super) fn kept_in_days(arguments: &Arguments) -> Fallible<ArrayRef> {
+    let (given, result) = (arguments.array(0)?, in_days(arguments)?);
+    if matches!(given.data_type(), DataType::Interval(_)) && intervals(&given)? != *result.as_primitive() {
+        return Err("over a window, intervals must be in days and less than 24 hours: use EXTRACT(epoch FROM …)".into());
+    }
+    Ok(result)
+}
+
+/// `greatest`, `least` or `NULLIF`, by length. Each gives an argument as it was written.
+pub(super) fn choose(arguments: &Arguments) -> Fallible<ArrayRef> {
+    let columns = (0..arguments.len()).map(|at| intervals(&arguments.array(at)?)).collect::<Fallible<Vec<_>>>()?;
+    let chosen = (0..arguments.rows).map(|row| {
+        let mut spans = columns.iter().map(|column| column.is_valid(row).then(|| column.value(row)));
+        match arguments.name {
+            "intervalgreatest" => spans.flatten().min_by_key(|span| -length(*span)),
+            "intervalleast" => spans.flatten().min_by_key(|span| length(*span)),
+            _ => spans.next()?.filter(|first| spans.flatten().all(|other| length(other) != length(*first))),
+        }
+    });
+    Ok(Arc::new(chosen.collect::<IntervalMonthDayNanoArray>()))
 }
