@@ -21,9 +21,9 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::opaque::{physical_barrier, unknown};
-use super::rules::Plan;
+use super::rules::{Plan, replace_nodes};
 use crate::expr::lineage::{new_column_name, outputs_of};
-use crate::expr::map_keeping_names;
+use crate::expr::{as_column, map_keeping_names};
 
 /// More rows than any input has, with room to add an offset.
 const ALL_ROWS: usize = usize::MAX / 4;
@@ -81,10 +81,42 @@ fn with_hidden_keys(aggregate: &AggregateExec) -> Result<Plan> {
     )?))
 }
 
+/// This must run just before sorts are placed. A join forgets the constants of its right side, so they come to light only
+/// when an earlier rule swaps the sides. And the sides' orders count only once they are in place.
+pub(super) fn hide_in_joins(plan: Plan) -> Result<Plan> {
+    replace_nodes(replace_nodes(plan, hide_padded_constants)?, hide_second_order)
+}
+
+/// A join is taken to be in the order of the side that it streams, and then in that of the other side. But the second
+/// order starts again for each streamed row, and those can tie (apache/datafusion#25052).
+fn hide_second_order(node: &Plan) -> Result<Option<Plan>> {
+    if let Some(join) = node.downcast_ref::<HashJoinExec>()
+        && matches!(join.join_type(), JoinType::Inner | JoinType::Right)
+        && join.left().exists(|below| Ok(may_give_an_order(below)))?
+    {
+        let children = vec![hiding(Arc::clone(join.left()), |_| true)?, Arc::clone(join.right())];
+        return replace_children_if_necessary(Arc::clone(node), children).map(Some);
+    }
+    // This one needs the order of both sides, so it is hidden above.
+    let Some(join) = node.downcast_ref::<SortMergeJoinExec>() else { return Ok(None) };
+    let width = join.left().schema().fields().len();
+    let is_right_key = |at: usize| join.on().iter().any(|(_, key)| as_column(key) == Some(at - width));
+    let hidden = match join.join_type() {
+        JoinType::Inner => hiding(Arc::clone(node), |at| at >= width && !is_right_key(at))?,
+        JoinType::Left => hiding(Arc::clone(node), |at| at >= width)?,
+        JoinType::Right => hiding(Arc::clone(node), |at| at < width)?,
+        _ => return Ok(None),
+    };
+    Ok(Some(hidden))
+}
+
+fn may_give_an_order(node: &Plan) -> bool {
+    node.output_ordering().is_some() || node.required_input_ordering().iter().any(Option::is_some)
+}
+
 /// A column that is constant, or equal to an expression, stays so for DataFusion after an outer join has padded it with
-/// nulls (apache/datafusion#26459). This must run just before sorts are placed: a join forgets the constants of its right
-/// side, so they come to light only when an earlier rule swaps the sides.
-pub(super) fn hide_padded_constants(join: &Plan) -> Result<Option<Plan>> {
+/// nulls (apache/datafusion#26459).
+fn hide_padded_constants(join: &Plan) -> Result<Option<Plan>> {
     let is_padded = match join_type(join) {
         Some(JoinType::Left) => [false, true],
         Some(JoinType::Right) => [true, false],

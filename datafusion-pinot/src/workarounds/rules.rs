@@ -156,17 +156,17 @@ impl PhysicalOptimizerRule for Below {
 #[derive(Debug)]
 struct AfterMending {
     rule: PhysicalRule,
-    mend: fn(&Plan) -> Result<Option<Plan>>,
+    mend: fn(Plan) -> Result<Plan>,
 }
 
-/// `rule`, with `mend` offered each node first. They are one rule, so no other can be inserted between them.
-pub(super) fn after_mending(rule: PhysicalRule, mend: fn(&Plan) -> Result<Option<Plan>>) -> PhysicalRule {
+/// `mend`, then `rule`. They are one rule, so no other can be inserted between them.
+pub(super) fn after_mending(rule: PhysicalRule, mend: fn(Plan) -> Result<Plan>) -> PhysicalRule {
     Arc::new(AfterMending { rule, mend })
 }
 
 impl PhysicalOptimizerRule for AfterMending {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        self.rule.optimize(replace_nodes(plan, self.mend)?, config)
+        self.rule.optimize((self.mend)(plan)?, config)
     }
 
     fn name(&self) -> &str {
