@@ -193,6 +193,7 @@ pub(super) fn to_stored(values: &ArrayRef, target: &DataType) -> Fallible<ArrayR
 
 /// DataFusion's cast, unless that would round or cut a value, or take a time for a number.
 pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<ArrayRef> {
+    const LOCAL_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
     let (converted, from) = (cast(values, target)?, values.data_type());
     let is_counted = target.is_integer() || target.is_decimal();
     let witness = match (from, target) {
@@ -227,7 +228,8 @@ pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<Array
         (_, DataType::Timestamp(_, zone)) if from.is_string() => {
             DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
         }
-        (_, DataType::Date32) if from.is_string() => DataType::Timestamp(TimeUnit::Microsecond, None),
+        // Some spellings of a date are no timestamp, and those have no time to lose.
+        (_, DataType::Date32) if from.is_string() && cast(values, &LOCAL_TIME).is_ok() => LOCAL_TIME,
         (DataType::Timestamp(..), _) if target.is_temporal() => from.clone(),
         _ if from.is_numeric() && is_counted => from.clone(),
         _ => return Ok(converted),

@@ -20,7 +20,7 @@ use datafusion::sql::sqlparser::ast;
 use super::statement;
 use crate::Dialect;
 use crate::functions::own_call;
-use crate::workarounds::constants::{evaluate, is_constant};
+use crate::workarounds::constants::{constant_value, evaluate, is_constant};
 
 /// Each `PREPARE` statement of a session, by the name that it gives.
 #[derive(Default)]
@@ -106,8 +106,10 @@ fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
         (DataType::Timestamp(unit, _), DataType::Timestamp(_, zone)) => {
             cast(argument, DataType::Timestamp(*unit, zone.clone()))
         }
-        (_, DataType::Timestamp(unit, zone)) => {
-            cast(argument, DataType::Timestamp(TimeUnit::Microsecond.max(*unit), zone.clone()))
+        (_, DataType::Timestamp(_, zone)) => {
+            let finest = DataType::Timestamp(TimeUnit::Nanosecond, zone.clone());
+            let fits = constant_value(&argument).is_some_and(|time| time.cast_to(&finest).is_ok());
+            cast(argument, if fits { finest } else { DataType::Timestamp(TimeUnit::Microsecond, zone.clone()) })
         }
         (DataType::Null, _) => return Ok(cast(argument, target.clone())),
         _ => argument,

@@ -114,6 +114,13 @@ pub(super) fn mend_aggregate(given: &AggregateFunction, schema: &DFSchema) -> Re
     Ok((call != *given).then_some(Expr::AggregateFunction(call)))
 }
 
+fn is_negative(distance: &ScalarValue) -> bool {
+    match distance {
+        ScalarValue::IntervalMonthDayNano(Some(span)) => span.months < 0 || span.days < 0 || span.nanoseconds < 0,
+        other => !other.is_null() && ScalarValue::new_zero(&other.data_type()).is_ok_and(|zero| *other < zero),
+    }
+}
+
 /// The same for a window function.
 pub(super) fn mend_window(given: &WindowFunction, schema: &DFSchema) -> Result<Option<Expr>> {
     let mut call = given.clone();
@@ -125,6 +132,12 @@ pub(super) fn mend_window(given: &WindowFunction, schema: &DFSchema) -> Result<O
         return plan_err!("bit_xor takes neither DISTINCT nor a frame that slides");
     }
     for bound in [&mut frame.start_bound, &mut frame.end_bound] {
+        if let WindowFrameBound::Preceding(distance) | WindowFrameBound::Following(distance) = bound
+            && is_negative(distance)
+        {
+            // It would run past the rows that it has (apache/datafusion#24902).
+            return plan_err!("a frame cannot have the negative distance {distance}");
+        }
         if let WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows)))
         | WindowFrameBound::Following(ScalarValue::UInt64(Some(rows))) = bound
             && frame.units != WindowFrameUnits::Range

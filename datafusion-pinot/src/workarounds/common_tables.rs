@@ -1,12 +1,14 @@
 //! DataFusion computes a `WITH` query again for each use, so its uses can see different rows.
 
+use std::collections::HashMap;
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{MemTable, source_as_provider};
-use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, SortExpr,
     SubqueryAlias, TableScan, WindowFrame, WindowFrameBound, WindowFrameUnits,
@@ -14,8 +16,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 use super::correlation::is_correlated;
-use super::opaque::is_hidden;
 use super::rules::has_node;
+use super::sampling::is_random_call;
 use crate::PinotTable;
 use crate::expr::{has_expression, holds, map_keeping_names};
 
@@ -54,7 +56,7 @@ impl AnalyzerRule for SettleCommonTables {
 }
 
 fn is_random(node: &LogicalPlan) -> Result<bool> {
-    has_expression(node, |expr| expr.is_volatile_node() && !is_hidden(expr))
+    has_expression(node, is_random_call)
 }
 
 /// The named queries that stand in `plan` more than once, and have a random value or depend on the order of rows.
@@ -81,19 +83,29 @@ fn goes_by_place(call: &WindowFunction) -> bool {
     ["row_number", "ntile", "lag", "lead"].contains(&call.fun.name())
 }
 
+fn has_all_rows(frame: &WindowFrame) -> bool {
+    frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()
+}
+
 /// Whether it is a window function that tells rows apart which tie in its order.
 fn counts_rows(expr: &Expr) -> bool {
     let Expr::WindowFunction(call) = expr else { return false };
-    let (frame, name) = (&call.params.window_frame, call.fun.name());
-    let has_all_rows = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
-    let ends_at_peers = frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow;
-    match name {
+    let frame = &call.params.window_frame;
+    match call.fun.name() {
         "rank" | "dense_rank" | "percent_rank" | "cume_dist" => false,
-        // More keys take the current row's peers out of its frame, which matters only if nulls are skipped.
-        "first_value" if ends_at_peers && call.params.null_treatment.is_none() => true,
-        "first_value" | "last_value" | "nth_value" if has_all_rows => true,
-        _ => goes_by_place(call) || frame.units == WindowFrameUnits::Rows && !has_all_rows,
+        "first_value" | "last_value" | "nth_value" => true,
+        _ => goes_by_place(call) || frame.units == WindowFrameUnits::Rows && !has_all_rows(frame),
     }
+}
+
+/// More keys take the current row's peers out of a `RANGE` or `GROUPS` frame.
+fn can_take_more_keys(call: &WindowFunction) -> bool {
+    let frame = &call.params.window_frame;
+    let reads_first_row = call.fun.name() == "first_value"
+        && call.params.null_treatment != Some(NullTreatment::IgnoreNulls)
+        && frame.start_bound.is_unbounded()
+        && frame.end_bound == WindowFrameBound::CurrentRow;
+    goes_by_place(call) || frame.units == WindowFrameUnits::Rows || has_all_rows(frame) || reads_first_row
 }
 
 /// Makes a limit and `DISTINCT ON` keep the same rows each time, and a window give them the same places.
@@ -115,35 +127,60 @@ fn with_total_order(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 }
 
 fn settle_window(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let (columns, rows) = (lasting_columns(&node), node.inputs()[0].clone());
-    // With no order, `row_number` is the usual way to number the elements of a list.
-    let is_unordered = comes_in_any_order(&rows)? && !rows.exists(|node| Ok(matches!(node, LogicalPlan::Unnest(_))))?;
-    let settled = map_keeping_names(node, |function, _| {
-        function.transform_up(|mut part| {
-            if counts_rows(&part)
-                && let Expr::WindowFunction(call) = &mut part
-                && (is_unordered || !call.params.order_by.is_empty())
-            {
-                break_ties(&mut call.params.order_by, &rows);
-                // A `RANGE` with a distance takes only one key.
-                if goes_by_place(call) {
-                    call.params.window_frame = WindowFrame::new(Some(true));
-                }
-            }
-            Ok(Transformed::yes(part))
-        })
-    })?;
-    // The functions of one node must have the same keys, which they may no longer have.
+    let rows = node.inputs()[0].clone();
+    let settle = |mut part: Expr| {
+        if counts_rows(&part)
+            && let Expr::WindowFunction(call) = &mut part
+        {
+            settle_call(call, &rows)?;
+        }
+        Ok(Transformed::yes(part))
+    };
+    let settled = map_keeping_names(node, |function, _| function.transform_up(settle))?;
     let LogicalPlan::Window(window) = settled.data else { return Ok(settled) };
+    // Each function gets a node, since those of one node must have the same keys. Two that are now equal share theirs.
+    let mut outputs: Vec<Expr> = lasting_columns(&rows).into_iter().map(Expr::Column).collect();
+    let mut computed: HashMap<Expr, Column> = HashMap::new();
     let mut plan = LogicalPlanBuilder::from(window.input);
     for function in window.window_expr {
-        plan = plan.window([function])?;
+        let (table, name) = function.qualified_name();
+        let call = function.clone().unalias_nested().data;
+        if let Some(column) = computed.get(&call) {
+            outputs.push(Expr::Column(column.clone()).alias_qualified(table, name));
+        } else {
+            let column = Column::new(table, name);
+            outputs.push(Expr::Column(column.clone()));
+            computed.insert(call, column);
+            plan = plan.window([function])?;
+        }
     }
-    plan.project(columns)?.build().map(Transformed::yes)
+    plan.project(outputs)?.build().map(Transformed::yes)
 }
 
-/// Whether the rows have no order that a user could rely on, as they do from a sort, a series or literals. A recursive
-/// query may have no end, so it is never sorted.
+fn settle_call(call: &mut WindowFunction, rows: &LogicalPlan) -> Result<()> {
+    let has_order = !call.params.order_by.is_empty();
+    if !has_order && !comes_in_any_order(rows)? {
+        return Ok(());
+    }
+    // With no order, `row_number` is the usual way to number the elements of a list, which a sort would spoil.
+    let reads_lists = !has_order && rows.exists(|node| Ok(matches!(node, LogicalPlan::Unnest(_))))?;
+    if reads_lists || !can_take_more_keys(call) {
+        return plan_err!(
+            "a WITH query or a view is used more than once, and its {} could differ each time: store it with CREATE \
+             TABLE … AS, or give the window an ORDER BY and a ROWS frame",
+            call.fun.name()
+        );
+    }
+    break_ties(&mut call.params.order_by, rows);
+    // A `RANGE` with a distance takes only one key.
+    if goes_by_place(call) {
+        call.params.window_frame = WindowFrame::new(Some(true));
+    }
+    Ok(())
+}
+
+/// A user can rely on the order of a sort, a series or literals, and on no other. A recursive query may have no end, so
+/// it is never sorted.
 fn comes_in_any_order(rows: &LogicalPlan) -> Result<bool> {
     let has_table = rows.exists(|node| Ok(matches!(node, LogicalPlan::TableScan(_))))?;
     let is_recursive = rows.exists(|node| Ok(matches!(node, LogicalPlan::RecursiveQuery(_))))?;

@@ -27,7 +27,7 @@ pub(crate) fn is_constant(expr: &Expr) -> bool {
 }
 
 /// `None` also for a value that is known only once the query starts.
-pub(super) fn constant_value(expr: &Expr) -> Option<ScalarValue> {
+pub(crate) fn constant_value(expr: &Expr) -> Option<ScalarValue> {
     if let Some(value) = expr.as_literal() {
         return Some(value.clone());
     }

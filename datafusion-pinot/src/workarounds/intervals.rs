@@ -19,8 +19,8 @@ const TO_COMPARE: &str = "intervaltocompare";
 /// For one that can be the result. A duration becomes an interval, and an interval that would change is an error.
 const TO_KEEP: &str = "intervalindays";
 
-/// The functions that compare the elements of a list.
-const SEARCHES_OF_LISTS: [&str; 11] = [
+/// The starts of the names of the functions that compare the elements of a list, or make keys of them.
+const SEARCHES_OF_LISTS: [&str; 12] = [
     "array_distinct",
     "array_except",
     "array_has",
@@ -32,6 +32,7 @@ const SEARCHES_OF_LISTS: [&str; 11] = [
     "array_replace",
     "array_sort",
     "array_union",
+    "map",
 ];
 
 fn is_mended(value: &Expr) -> bool {
@@ -108,7 +109,8 @@ fn is_needed(expr: &Expr, schema: &DFSchema) -> Result<bool> {
             is_extreme(call.func.name()) && any_compared_wrongly(&call.params.args, schema)?
         }
         Expr::WindowFunction(call) => {
-            refuse(call.params.partition_by.iter().chain(call.params.order_by.iter().map(|key| &key.expr)), schema)?;
+            let keys = call.params.partition_by.iter().chain(call.params.order_by.iter().map(|key| &key.expr));
+            refuse(keys.chain(call.params.args.iter().filter(|_| call.params.distinct)), schema)?;
             is_extreme(call.fun.name()) && any_compared_wrongly(&call.params.args, schema)?
         }
         Expr::InSubquery(test) => refuse_rows(&test.subquery.subquery).map(|()| false)?,

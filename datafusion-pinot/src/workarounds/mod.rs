@@ -16,6 +16,7 @@
 //! | `intervals`, `operands` | Intervals compare field by field; a date drops the hours that are added; rows with nulls |
 //! | `frames`, `moments` | Floats in a sliding frame; frames that are run backwards |
 //! | `common_tables` | The uses of a `WITH` query see different rows |
+//! | `sampling` | A random condition is moved |
 //! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
 //! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
 //! | `files`, `int96` | The statistics and schemas of Parquet and CSV files; far dates in Spark's files |
@@ -51,6 +52,7 @@ mod orderings;
 mod planner;
 mod precedence;
 pub(crate) mod rules;
+mod sampling;
 mod scalar_functions;
 mod set_operations;
 mod signed_nan;
@@ -85,6 +87,7 @@ use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::limit_pushdown::LimitPushdown;
 use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWindows;
+use datafusion::physical_optimizer::limited_distinct_aggregation::LimitedDistinctAggregation;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
@@ -109,14 +112,19 @@ const KEEP_KEYS_APART: Rewrite = Rewrite { name: "keep_keys_apart", rewrite: nul
 const PREDICATE_SUBQUERIES: Rewrite =
     Rewrite { name: "plan_predicate_subqueries", rewrite: in_subqueries::plan_predicate_subqueries };
 const MATCH_BOTH_ZEROS: Rewrite = Rewrite { name: "match_both_zeros", rewrite: signed_zero::match_both_zeros };
-
+const FREE_CONDITIONS: Rewrite = Rewrite { name: "free_other_conditions", rewrite: sampling::free_other_conditions };
 const DROP_REPEATED_KEYS: Rewrite = Rewrite { name: "drop_repeated_keys", rewrite: aggregates::drop_repeated_keys };
 const PROJECTIONS_APART: Rewrite =
     Rewrite { name: "tell_projections_apart", rewrite: dependencies::tell_projections_apart };
 
 /// The rules that a query with no join and no subquery can do without.
-pub(crate) const RULES_FOR_JOINS: [&str; 4] =
-    [COUNT_DUPLICATES.name, MARK_OTHER_JOINS.name, KEEP_KEYS_APART.name, PREDICATE_SUBQUERIES.name];
+pub(crate) const RULES_FOR_JOINS: [&str; 5] = [
+    COUNT_DUPLICATES.name,
+    MARK_OTHER_JOINS.name,
+    KEEP_KEYS_APART.name,
+    PREDICATE_SUBQUERIES.name,
+    FREE_CONDITIONS.name,
+];
 
 const BEFORE_COERCION: Analyses = Analyses {
     name: "mend_before_coercion",
@@ -236,7 +244,8 @@ fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
         } else if is(&EliminateCrossJoin::new()) {
             rules.push(unless(rule, join_order::would_change_rows));
         } else if is(&PushDownFilter::new()) {
-            rules.push(unless(rule, simplifier::must_stay_above_groups));
+            rules.push(Arc::new(FREE_CONDITIONS));
+            rules.push(unless(unless(rule, simplifier::must_stay_above_groups), sampling::must_stay));
         } else if is(&EliminateGroupByConstant::new()) {
             rules.push(unless(rule, dependencies::groups_by_a_cast));
         } else if is(&PushDownLimit::new()) {
@@ -314,6 +323,9 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
             rules.push(below(rule, |node| node.is::<SortMergeJoinExec>()));
         } else if is(&AggregateStatistics::new()) {
             rules.push(below(rule, operators::counts_distinct));
+        } else if is(&LimitedDistinctAggregation::new()) {
+            // Groups that turn out to be in order take its limit for that of a sort (apache/datafusion#25350).
+            rules.push(below(rule, orderings::may_give_an_order));
         } else if is(&TopKAggregation::new()) {
             rules.push(below(rule, operators::aggregates_floats));
         } else if is(&LimitPushPastWindows::new()) {

@@ -8,11 +8,13 @@ use datafusion::common::{JoinSide, Result, ScalarValue};
 use datafusion::logical_expr::{Operator, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{Column, binary, cast, lit};
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, JoinOn};
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::udaf::AggregateFunctionExpr;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode, WindowExpr};
 
@@ -74,6 +76,17 @@ fn rebuilt(join: &SortMergeJoinExec, keys: JoinOn, filter: Option<JoinFilter>) -
         join.sort_options().to_vec(),
         join.null_equality(),
     )?))
+}
+
+/// The functions of a window, each as an aggregate if it is one. Any other node has none.
+pub(super) fn window_aggregates(node: &Plan) -> impl Iterator<Item = Option<&AggregateFunctionExpr>> {
+    let whole = node.downcast_ref().map(WindowAggExec::window_expr);
+    let functions = whole.or_else(|| node.downcast_ref().map(BoundedWindowAggExec::window_expr));
+    functions.unwrap_or_default().iter().map(|function| {
+        let function = function.as_any();
+        let plain = function.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+        plain.or_else(|| function.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr))
+    })
 }
 
 /// For rows with a null key, the streaming operator ends such a frame with the batch (apache/datafusion#25860).

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Window, ident};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, SetMonotonicity, Window, ident};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
@@ -18,9 +18,12 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMer
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::udaf::AggregateFunctionExpr;
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::opaque::{physical_barrier, unknown};
+use super::operators::window_aggregates;
 use super::rules::{Plan, replace_nodes};
 use crate::expr::lineage::{new_column_name, outputs_of};
 use crate::expr::{as_column, map_keeping_names};
@@ -46,15 +49,33 @@ pub(super) fn hide_false_properties(node: &Plan) -> Result<Option<Plan>> {
     {
         return with_hidden_keys(aggregate).map(Some);
     }
+    // A running `min`, `max` or `count` is taken to be in order, but its nulls and sliding frames are misjudged.
+    let is_monotonic =
+        |aggregate: &AggregateFunctionExpr| aggregate.set_monotonicity() != SetMonotonicity::NotMonotonic;
+    let are_monotonic: Vec<bool> =
+        window_aggregates(node).map(|aggregate| aggregate.is_some_and(is_monotonic)).collect();
+    if are_monotonic.contains(&true) {
+        let first = node.schema().fields().len() - are_monotonic.len();
+        return hiding(Arc::clone(node), |at| at >= first && are_monotonic[at - first]).map(Some);
+    }
     // If its input turns out to be in order, a sort hands its limit on to the sorts below that input, which cannot do with
-    // so few rows. A projection stops that.
+    // so few rows (apache/datafusion#24927). A projection stops that.
     if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some())
-        && (join_type(sort.input()).is_some() || is_window(sort.input()) || sort.input().is::<FilterExec>())
+        && needs_more_rows(sort.input())
     {
         let input = hiding(Arc::clone(sort.input()), |_| false)?;
         return replace_children_if_necessary(Arc::clone(node), vec![input]).map(Some);
     }
     Ok(None)
+}
+
+/// Whether its first rows can depend on more rows of its input.
+fn needs_more_rows(node: &Plan) -> bool {
+    node.is::<FilterExec>()
+        || node.is::<AggregateExec>()
+        || node.is::<UnnestExec>()
+        || is_window(node)
+        || join_type(node).is_some()
 }
 
 fn join_type(node: &Plan) -> Option<JoinType> {
@@ -110,7 +131,8 @@ fn hide_second_order(node: &Plan) -> Result<Option<Plan>> {
     Ok(Some(hidden))
 }
 
-fn may_give_an_order(node: &Plan) -> bool {
+/// One that requires an order will be given a sort.
+pub(super) fn may_give_an_order(node: &Plan) -> bool {
     node.output_ordering().is_some() || node.required_input_ordering().iter().any(Option::is_some)
 }
 

@@ -24,7 +24,7 @@ use super::expressions::Place;
 use super::opaque::{barrier, is_hidden, opaque};
 use super::signed_zero::with_one_zero;
 use super::simplifier::is_in_nanoseconds;
-use crate::expr::{has_expression, map_keeping_names};
+use crate::expr::{has_expression, holds, map_keeping_names};
 
 fn is_call_of<F: ScalarUDFImpl>(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<F>())
@@ -55,6 +55,12 @@ pub(super) fn mend(call: &ScalarFunction, place: Place, schema: &DFSchema) -> Re
             let number = constant_value(time).and_then(|time| time.cast_to(&DataType::Int64).ok());
             if matches!(number, Some(ScalarValue::Int64(Some(..0)))) { with_argument(1, barrier) } else { None }
         }
+        // It is taken to keep an order, though clocks can go back into the hour before (apache/datafusion#25353).
+        [_, time]
+            if function.is::<DateTruncFunc>() && !place.is_hidden && can_change_clocks(&time.get_type(schema)?) =>
+        {
+            Some(opaque(whole()))
+        }
         // It counts in nanoseconds, and gives NULL for a time that those cannot hold. A cast fails instead.
         [_, time, ..] if function.is::<DateBinFunc>() && is_local_and_coarse(&time.get_type(schema)?) => {
             let binned = with_argument(1, |time| cast(time, DataType::Timestamp(TimeUnit::Nanosecond, None)));
@@ -74,11 +80,23 @@ pub(super) fn mend(call: &ScalarFunction, place: Place, schema: &DFSchema) -> Re
             mended.args.iter_mut().try_for_each(|argument| with_one_zero(argument, schema))?;
             (mended != *call).then_some(Expr::ScalarFunction(mended))
         }
-        // A NULL list is taken for an empty one (apache/datafusion#24986).
+        // A NULL list is taken for an empty one (apache/datafusion#24985, #24986).
         [list, items] if (function.is::<ArrayHasAll>() || function.is::<ArrayHasAny>()) && !place.is_hidden => {
             let has_items =
                 matches!(constant_value(items), Some(ScalarValue::List(items)) if !items.values().is_empty());
-            if has_items { None } else { Some(when(list.clone().is_not_null(), opaque(whole())).end()?) }
+            let has_both = list.clone().is_not_null().and(items.clone().is_not_null());
+            if has_items { None } else { Some(when(has_both, opaque(whole())).end()?) }
+        }
+        // Every row gets the first row's direction (apache/datafusion#24132).
+        [_, options @ ..] if call.name() == "array_sort" && !options.iter().all(is_constant) => {
+            return plan_err!("the direction of array_sort must be a constant");
+        }
+        // A NULL list of a fixed size gives that many nulls (apache/datafusion#25224).
+        [lists]
+            if call.name() == "flatten"
+                && holds(&lists.get_type(schema)?, |part| matches!(part, DataType::FixedSizeList(..))) =>
+        {
+            return plan_err!("flatten does not take lists of a fixed size: cast them");
         }
         // A list that is written out becomes `IN`, for which a NULL item means more (apache/datafusion#24246).
         [list, _] if function.is::<ArrayHas>() && !is_hidden(list) && is_written_with_null(list) => {
@@ -92,6 +110,10 @@ pub(super) fn mend(call: &ScalarFunction, place: Place, schema: &DFSchema) -> Re
         }
         _ => None,
     })
+}
+
+fn can_change_clocks(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, Some(zone)) if &**zone != "UTC" && !zone.starts_with(['+', '-']))
 }
 
 fn is_local_and_coarse(data_type: &DataType) -> bool {

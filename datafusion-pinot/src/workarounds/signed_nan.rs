@@ -12,16 +12,14 @@ use datafusion::functions::math::nanvl::NanvlFunc;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, Operator, TryCast, lit};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExpr;
-use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
-use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::constants::constant_value;
+use super::operators::window_aggregates;
 use super::rules::Plan;
 use crate::expr::holds;
 use crate::functions::time::own_name;
@@ -68,6 +66,10 @@ fn is_number(operand: &Expr, test: fn(f64) -> bool) -> bool {
     }
 }
 
+fn parses_floats(value: &Expr, target: &DataType, schema: &DFSchema) -> Result<bool> {
+    Ok(holds(target, DataType::is_floating) && holds(&value.get_type(schema)?, DataType::is_string))
+}
+
 /// An operation with a plain number gives NaN only for NaN, and keeps its sign.
 pub(super) fn can_give_signed_nan(expr: &Expr, schema: &DFSchema) -> Result<bool> {
     let is_float = |expr: &Expr| expr.get_type(schema).map(|data_type| data_type.is_floating());
@@ -79,8 +81,11 @@ pub(super) fn can_give_signed_nan(expr: &Expr, schema: &DFSchema) -> Result<bool
             _ => !is_number(&binary.right, f64::is_finite) && !is_number(&binary.left, f64::is_finite),
         },
         Expr::Negative(operand) => is_float(operand)?,
+        Expr::ScalarFunction(call) if ["arrow_cast", "arrow_try_cast"].contains(&call.name()) => {
+            call.args.first().map_or(Ok(false), |text| parses_floats(text, &expr.get_type(schema)?, schema))?
+        }
         Expr::Cast(Cast { expr: text, field }) | Expr::TryCast(TryCast { expr: text, field }) => {
-            holds(field.data_type(), DataType::is_floating) && holds(&text.get_type(schema)?, DataType::is_string)
+            parses_floats(text, field.data_type(), schema)?
         }
         Expr::ScalarFunction(call) => SOURCES_OF_NAN.contains(&call.name()) && is_float(expr)?,
         _ => false,
@@ -138,27 +143,14 @@ pub(super) fn clear_in_scan(node: &Plan) -> Result<Option<Plan>> {
 /// For the results of aggregates, also over windows.
 pub(super) fn clear_in_results(node: &Plan) -> Result<Option<Plan>> {
     let computes = |aggregate: &AggregateFunctionExpr| !PICKERS.contains(&aggregate.fun().name());
-    let in_window = |functions: &[Arc<dyn WindowExpr>]| -> Vec<bool> {
-        functions.iter().map(|function| aggregate_of(&**function).is_some_and(computes)).collect()
-    };
-    let are_computed = if let Some(groups) = node.downcast_ref::<AggregateExec>()
+    let are_computed: Vec<bool> = if let Some(groups) = node.downcast_ref::<AggregateExec>()
         && groups.mode().output_mode() == AggregateOutputMode::Final
     {
         groups.aggr_expr().iter().map(|aggregate| computes(aggregate)).collect()
-    } else if let Some(window) = node.downcast_ref::<WindowAggExec>() {
-        in_window(window.window_expr())
-    } else if let Some(window) = node.downcast_ref::<BoundedWindowAggExec>() {
-        in_window(window.window_expr())
     } else {
-        return Ok(None);
+        window_aggregates(node).map(|aggregate| aggregate.is_some_and(computes)).collect()
     };
     clear_in_last_columns(node, &are_computed)
-}
-
-fn aggregate_of(function: &dyn WindowExpr) -> Option<&AggregateFunctionExpr> {
-    let function = function.as_any();
-    let plain = function.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
-    plain.or_else(|| function.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr))
 }
 
 /// Clears the sign in the floats among those of the node's last columns that are `chosen`.

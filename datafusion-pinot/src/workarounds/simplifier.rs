@@ -5,7 +5,9 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::disjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit, not};
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, binary_expr, lit, not,
+};
 use datafusion::optimizer::OptimizerConfig;
 
 use super::constants::{constant_value, is_constant};
@@ -15,6 +17,12 @@ use super::opaque::{barrier, is_hidden, opaque};
 /// What takes the place of `expr`, if anything must.
 pub(super) fn mend(expr: &Expr, place: Place, schema: &DFSchema) -> Result<Option<Expr>> {
     match expr {
+        // Powers of ten overflow for these (apache/datafusion#24896, #24898).
+        Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. })
+            if scale(field.data_type()).is_some_and(i8::is_negative) =>
+        {
+            plan_err!("a DECIMAL cannot have a negative scale: use round")
+        }
         Expr::Cast(cast)
             if !place.is_hidden && changes_values(&cast.expr.get_type(schema)?, cast.field.data_type()) =>
         {
@@ -40,16 +48,19 @@ pub(super) fn mend(expr: &Expr, place: Place, schema: &DFSchema) -> Result<Optio
     }
 }
 
-/// The casts that are dropped from comparisons, or taken to keep an order, though they round or shift their values
-/// (apache/datafusion#22906, #25095, #25526, #26452).
-fn changes_values(from: &DataType, to: &DataType) -> bool {
-    let scale = |data_type: &DataType| match *data_type {
+fn scale(data_type: &DataType) -> Option<i8> {
+    match *data_type {
         DataType::Decimal32(_, scale)
         | DataType::Decimal64(_, scale)
         | DataType::Decimal128(_, scale)
         | DataType::Decimal256(_, scale) => Some(scale),
         _ => data_type.is_integer().then_some(0),
-    };
+    }
+}
+
+/// The casts that are dropped from comparisons, or taken to keep an order, though they round or shift their values
+/// (apache/datafusion#22906, #25095, #25526, #26452).
+fn changes_values(from: &DataType, to: &DataType) -> bool {
     let is_utc = |zone: &str| zone == "UTC" || zone == "+00:00";
     match (from, to) {
         (DataType::Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => true,
