@@ -12,6 +12,7 @@ BASE_TABLES = [table for table in TABLES if table.rows < 100 and "id" in table.t
 # With about eight rows of each table, this keeps a product of them all small.
 MAX_TABLES = 4
 JOINS = {"JOIN": 4, "LEFT JOIN": 3, "RIGHT JOIN": 3, "FULL JOIN": 2, "CROSS JOIN": 1, "LEFT SEMI JOIN": 1}
+FRAMES = ["1 PRECEDING AND CURRENT ROW", "CURRENT ROW AND UNBOUNDED FOLLOWING", "UNBOUNDED PRECEDING AND 1 FOLLOWING"]
 
 
 class Layers(Expressions):
@@ -58,6 +59,8 @@ class Layers(Expressions):
         x, y, z = self.inputs()
         first = f"array_agg({z} ORDER BY {self.order([x, z])})[1]"
         total = self.pick(["count(*)", f"max({z})", f"count(DISTINCT {z})", first])
+        if self.chance(0.3):
+            return f"SELECT {self.named([x, total, f'min({y})'])} FROM {source} GROUP BY {x}"
         keys = self.pick([f"{x}, {y}", f"{x}, {y}", f"ROLLUP ({x}, {y})"])
         return f"SELECT {self.named([x, y, total])} FROM {source} GROUP BY {keys}"
 
@@ -70,9 +73,14 @@ class Layers(Expressions):
 
     def windowed(self, source: str) -> str:
         x, y, z = self.inputs()
-        function = self.pick(["rank()", "dense_rank()", "count(*)", f"count({z})", f"max({z})", f"sum({z})"])
+        function = self.pick(
+            ["rank()", "dense_rank()", "count(*)", f"count({z})", f"max({z})", f"min({y})", f"sum({z})"]
+        )
         partition = self.pick(["", f"PARTITION BY {x}", f"PARTITION BY {x}, {z}"])
         order = self.pick(["", f"ORDER BY {self.order([y])}", f"ORDER BY {self.order([y, z])}"])
+        if self.chance(0.3):
+            # Rows that tie are equal, so a frame can count them.
+            order = f"ORDER BY {self.order(self.inputs())} ROWS BETWEEN {self.pick(FRAMES)}"
         return f"SELECT {self.named([x, y, f'CAST({function} OVER ({partition} {order}) AS BIGINT)'])} FROM {source}"
 
     def join(self, left: str, right: str) -> str:
@@ -111,4 +119,7 @@ class Layers(Expressions):
     def sorted_stack(self) -> str:
         self.features.add("layers")
         select = self.stack(self.random.randint(1, MAX_TABLES))
-        return f"SELECT * FROM ({select}) t ORDER BY {self.order(self.shuffled())}{self.pick(['', '', ' LIMIT 5'])}"
+        keys = self.some(COLUMNS, 3)
+        return (
+            f"SELECT {', '.join(keys)} FROM ({select}) t ORDER BY {self.order(keys)}{self.pick(['', '', ' LIMIT 5'])}"
+        )
