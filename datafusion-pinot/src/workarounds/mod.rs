@@ -316,7 +316,7 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
             // Fixed filters go by name too, and only a join or a union brings two columns of one name together.
             rules.push(below(rule, |node| node.children().len() > 1));
         } else if is(&EnsureRequirements::new()) {
-            rules.push(after_mending(rule, orderings::hide_in_joins));
+            rules.push(after_mending(rule, orderings::hide_in_joins_and_unions));
         } else if is(&ProjectionPushdown::new()) {
             // Below a sort-merge join, a projection leaves the columns of the join's filter or mark where they were
             // (apache/datafusion#24414).

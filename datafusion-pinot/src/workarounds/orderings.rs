@@ -7,9 +7,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, SetMonotonicity, Window, ident};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{AcrossPartitions, PhysicalExprRef};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, PhysicalGroupBy};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -19,6 +19,7 @@ use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
@@ -104,8 +105,22 @@ fn with_hidden_keys(aggregate: &AggregateExec) -> Result<Plan> {
 
 /// This must run just before sorts are placed. A join forgets the constants of its right side, so they come to light only
 /// when an earlier rule swaps the sides. And the sides' orders count only once they are in place.
-pub(super) fn hide_in_joins(plan: Plan) -> Result<Plan> {
-    replace_nodes(replace_nodes(plan, hide_padded_constants)?, hide_second_order)
+pub(super) fn hide_in_joins_and_unions(plan: Plan) -> Result<Plan> {
+    let plan = replace_nodes(plan, hide_padded_constants)?;
+    let plan = replace_nodes(plan, hide_second_order)?;
+    replace_nodes(plan, hide_differing_constants)
+}
+
+/// A sort leaves out a key that has one value in each input of a union. But its partitions share the bound of its first
+/// rows, which then drops rows by the other keys alone. No report of this is known upstream.
+fn hide_differing_constants(node: &Plan) -> Result<Option<Plan>> {
+    if !node.is::<UnionExec>() {
+        return Ok(None);
+    }
+    let mut constants = node.equivalence_properties().constants();
+    constants.retain(|constant| !matches!(constant.across_partitions, AcrossPartitions::Uniform(Some(_))));
+    let columns: Vec<usize> = constants.iter().filter_map(|constant| as_column(&constant.expr)).collect();
+    if columns.is_empty() { Ok(None) } else { hiding(Arc::clone(node), |at| columns.contains(&at)).map(Some) }
 }
 
 /// A join is taken to be in the order of the side that it streams, and then in that of the other side. But the second
