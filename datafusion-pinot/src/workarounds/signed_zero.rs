@@ -84,9 +84,10 @@ pub(super) fn has_float_key_before_another(plan: &LogicalPlan) -> Result<bool> {
 pub(super) fn tie_zeros_in_sort(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match &mut plan {
         LogicalPlan::Sort(sort) => tie_zeros(&mut sort.expr, sort.input.schema())?,
-        // Its first keys must stay those of `ON`, which are grouped.
+        // Its first keys must stay equal to those of `ON`.
         LogicalPlan::Distinct(Distinct::On(DistinctOn { on_expr, sort_expr: Some(keys), input, .. })) => {
-            tie_zeros(keys.get_mut(on_expr.len()..).unwrap_or_default(), input.schema())?;
+            tie_zeros(keys, input.schema())?;
+            on_expr.iter_mut().zip(keys).for_each(|(grouped, key)| *grouped = key.expr.clone());
         }
         _ => return Ok(Transformed::no(plan)),
     }
