@@ -193,7 +193,6 @@ pub(super) fn to_stored(values: &ArrayRef, target: &DataType) -> Fallible<ArrayR
 
 /// DataFusion's cast, unless that would round or cut a value, or take a time for a number.
 pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<ArrayRef> {
-    const LOCAL_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
     let (converted, from) = (cast(values, target)?, values.data_type());
     let is_counted = target.is_integer() || target.is_decimal();
     let witness = match (from, target) {
@@ -228,8 +227,12 @@ pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<Array
         (_, DataType::Timestamp(_, zone)) if from.is_string() => {
             DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
         }
-        // Some spellings of a date are no timestamp, and those have no time to lose.
-        (_, DataType::Date32) if from.is_string() && cast(values, &LOCAL_TIME).is_ok() => LOCAL_TIME,
+        (_, DataType::Date32) if from.is_string() => {
+            // Some spellings of a date are no timestamp. They become nulls here, and have no time to lose.
+            let times =
+                cast_with_options(values, &DataType::Timestamp(TimeUnit::Microsecond, None), &CastOptions::default())?;
+            return exact_cast(&times, target).map(|_| converted);
+        }
         (DataType::Timestamp(..), _) if target.is_temporal() => from.clone(),
         _ if from.is_numeric() && is_counted => from.clone(),
         _ => return Ok(converted),

@@ -95,6 +95,12 @@ fn highest_placeholder(statement: &Statement) -> usize {
     highest
 }
 
+fn has_nanoseconds(time: &Expr) -> bool {
+    let value = constant_value(time);
+    let fraction = value.as_ref().and_then(|value| value.try_as_str()??.split_once('.'));
+    fraction.is_some_and(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count() > 6)
+}
+
 /// Converts an argument, unless that would change its value.
 fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
     let own = argument.get_type(&DFSchema::empty())?;
@@ -107,9 +113,9 @@ fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
             cast(argument, DataType::Timestamp(*unit, zone.clone()))
         }
         (_, DataType::Timestamp(_, zone)) => {
-            let finest = DataType::Timestamp(TimeUnit::Nanosecond, zone.clone());
-            let fits = constant_value(&argument).is_some_and(|time| time.cast_to(&finest).is_ok());
-            cast(argument, if fits { finest } else { DataType::Timestamp(TimeUnit::Microsecond, zone.clone()) })
+            // Nanoseconds hold only six centuries.
+            let unit = if has_nanoseconds(&argument) { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
+            cast(argument, DataType::Timestamp(unit, zone.clone()))
         }
         (DataType::Null, _) => return Ok(cast(argument, target.clone())),
         _ => argument,

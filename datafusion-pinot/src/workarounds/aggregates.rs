@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::arrow::temporal_conversions::NANOSECONDS_IN_DAY;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions_aggregate::array_agg::ArrayAgg;
@@ -116,7 +117,9 @@ pub(super) fn mend_aggregate(given: &AggregateFunction, schema: &DFSchema) -> Re
 
 fn is_negative(distance: &ScalarValue) -> bool {
     match distance {
-        ScalarValue::IntervalMonthDayNano(Some(span)) => span.months < 0 || span.days < 0 || span.nanoseconds < 0,
+        ScalarValue::IntervalMonthDayNano(Some(span)) => {
+            span.months < 0 || i64::from(span.days) + span.nanoseconds.div_euclid(NANOSECONDS_IN_DAY) < 0
+        }
         other => !other.is_null() && ScalarValue::new_zero(&other.data_type()).is_ok_and(|zero| *other < zero),
     }
 }
@@ -136,7 +139,7 @@ pub(super) fn mend_window(given: &WindowFunction, schema: &DFSchema) -> Result<O
             && is_negative(distance)
         {
             // It would run past the rows that it has (apache/datafusion#24902).
-            return plan_err!("a frame cannot have the negative distance {distance}");
+            return plan_err!("a frame cannot have a negative distance");
         }
         if let WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows)))
         | WindowFrameBound::Following(ScalarValue::UInt64(Some(rows))) = bound

@@ -4,10 +4,11 @@
 //! condition may not pass (apache/datafusion#25284, #25529, #25764, #25808, #25838, #26640).
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, JoinType, Result, plan_datafusion_err};
+use datafusion::common::{DataFusionError, JoinType, Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, Join, LogicalPlan, Operator, SkipType, Subquery};
 
+use super::sampling::is_random;
 use crate::expr::has_expression;
 
 pub(super) fn is_correlated(plan: &LogicalPlan) -> bool {
@@ -98,6 +99,11 @@ fn check(plan: &LogicalPlan, above: Above) -> Result<()> {
         }
         LogicalPlan::SubqueryAlias(_) | LogicalPlan::Sort(_) => above,
         LogicalPlan::Filter(filter) => {
+            if is_random(&filter.predicate) {
+                return plan_err!(
+                    "a random condition in a correlated subquery would not be drawn for each outer row: use a join"
+                );
+            }
             if above.groups {
                 check_keys(&filter.predicate)?;
             }

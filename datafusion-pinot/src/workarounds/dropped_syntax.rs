@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
     Query, Select, SetExpr, TableConstraint, VisitorMut, WindowFrame, WindowSpec, WindowType,
 };
 
+use super::set_operations::keep_all_in_sight;
 use crate::session::names::visit;
 
 pub(super) fn honour_or_refuse(statement: &mut Statement) -> Result<()> {
@@ -97,7 +98,7 @@ impl VisitorMut for Clauses {
         } else {
             Vec::new()
         });
-        ControlFlow::Continue(())
+        keep_all_in_sight(&mut query.body).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {

@@ -19,8 +19,8 @@ const TO_COMPARE: &str = "intervaltocompare";
 /// For one that can be the result. A duration becomes an interval, and an interval that would change is an error.
 const TO_KEEP: &str = "intervalindays";
 
-/// The starts of the names of the functions that compare the elements of a list, or make keys of them.
-const SEARCHES_OF_LISTS: [&str; 12] = [
+/// The starts of the names of the functions that compare the elements of a list.
+const SEARCHES_OF_LISTS: [&str; 11] = [
     "array_distinct",
     "array_except",
     "array_has",
@@ -32,7 +32,6 @@ const SEARCHES_OF_LISTS: [&str; 12] = [
     "array_replace",
     "array_sort",
     "array_union",
-    "map",
 ];
 
 fn is_mended(value: &Expr) -> bool {
@@ -100,6 +99,7 @@ fn is_needed(expr: &Expr, schema: &DFSchema) -> Result<bool> {
         Expr::ScalarFunction(call) => match (call.name(), call.args.as_slice()) {
             ("date_part", [_, span]) => is_duration(span, schema),
             ("greatest" | "least" | "nullif", values) => any_compared_wrongly(values, schema)?,
+            ("map", [keys, _]) => is_wrong(keys)?,
             (name, [list, ..]) if SEARCHES_OF_LISTS.iter().any(|search| name.starts_with(search)) => is_wrong(list)?,
             _ => false,
         },

@@ -112,19 +112,14 @@ const KEEP_KEYS_APART: Rewrite = Rewrite { name: "keep_keys_apart", rewrite: nul
 const PREDICATE_SUBQUERIES: Rewrite =
     Rewrite { name: "plan_predicate_subqueries", rewrite: in_subqueries::plan_predicate_subqueries };
 const MATCH_BOTH_ZEROS: Rewrite = Rewrite { name: "match_both_zeros", rewrite: signed_zero::match_both_zeros };
-const FREE_CONDITIONS: Rewrite = Rewrite { name: "free_other_conditions", rewrite: sampling::free_other_conditions };
+
 const DROP_REPEATED_KEYS: Rewrite = Rewrite { name: "drop_repeated_keys", rewrite: aggregates::drop_repeated_keys };
 const PROJECTIONS_APART: Rewrite =
     Rewrite { name: "tell_projections_apart", rewrite: dependencies::tell_projections_apart };
 
 /// The rules that a query with no join and no subquery can do without.
-pub(crate) const RULES_FOR_JOINS: [&str; 5] = [
-    COUNT_DUPLICATES.name,
-    MARK_OTHER_JOINS.name,
-    KEEP_KEYS_APART.name,
-    PREDICATE_SUBQUERIES.name,
-    FREE_CONDITIONS.name,
-];
+pub(crate) const RULES_FOR_JOINS: [&str; 4] =
+    [COUNT_DUPLICATES.name, MARK_OTHER_JOINS.name, KEEP_KEYS_APART.name, PREDICATE_SUBQUERIES.name];
 
 const BEFORE_COERCION: Analyses = Analyses {
     name: "mend_before_coercion",
@@ -244,8 +239,7 @@ fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
         } else if is(&EliminateCrossJoin::new()) {
             rules.push(unless(rule, join_order::would_change_rows));
         } else if is(&PushDownFilter::new()) {
-            rules.push(Arc::new(FREE_CONDITIONS));
-            rules.push(unless(unless(rule, simplifier::must_stay_above_groups), sampling::must_stay));
+            rules.push(Arc::new(sampling::KeepSamples(unless(rule, simplifier::must_stay_above_groups))));
         } else if is(&EliminateGroupByConstant::new()) {
             rules.push(unless(rule, dependencies::groups_by_a_cast));
         } else if is(&PushDownLimit::new()) {

@@ -1,54 +1,94 @@
 //! A random condition is moved below joins, groups, windows and `UNNEST` like any other. There it keeps or drops many
-//! rows of the result at once, or changes their values. No report of this is known upstream.
+//! rows of the result at once, or changes their values. And two that are spelt alike become one. No report of this is
+//! known upstream.
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
-use datafusion::optimizer::OptimizerConfig;
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::opaque::is_hidden;
+use super::rules::LogicalRule;
 
 pub(super) fn is_random_call(expr: &Expr) -> bool {
     expr.is_volatile_node() && !is_hidden(expr)
 }
 
-fn is_random(condition: &Expr) -> bool {
+pub(super) fn is_random(condition: &Expr) -> bool {
     condition.exists(|part| Ok(is_random_call(part))).unwrap_or(true)
 }
 
-/// For `push_down_filter`, which first makes one filter of several.
-pub(super) fn must_stay(mut plan: &LogicalPlan, _: &dyn OptimizerConfig) -> bool {
-    let mut is_sampled = false;
-    while let LogicalPlan::Filter(filter) = plan {
-        is_sampled |= is_random(&filter.predicate);
-        plan = &filter.input;
+/// `push_down_filter`, which is shown only the conditions that may move.
+#[derive(Debug)]
+pub(super) struct KeepSamples(pub(super) LogicalRule);
+
+impl OptimizerRule for KeepSamples {
+    fn name(&self) -> &str {
+        self.0.name()
     }
-    match plan {
-        LogicalPlan::Join(join) => is_sampled || join.filter.as_ref().is_some_and(is_random),
-        LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_) | LogicalPlan::Unnest(_) => {
-            is_sampled
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        if !has_random_condition(&plan) {
+            return self.0.rewrite(plan, config);
         }
+        let (mut conditions, mut input) = (Vec::new(), plan);
+        while let LogicalPlan::Filter(filter) = input {
+            conditions.extend(split_conjunction_owned(filter.predicate));
+            input = Arc::unwrap_or_clone(filter.input);
+        }
+        let mut of_join = Vec::new();
+        if let LogicalPlan::Join(join) = &mut input {
+            let mut other: Vec<Expr> = join.filter.take().into_iter().flat_map(split_conjunction_owned).collect();
+            of_join.extend(other.extract_if(.., |condition| is_random(condition)));
+            join.filter = conjunction(other);
+        }
+        let (staying, moving) =
+            conditions.into_iter().partition(|condition| changes_rows(&input) && is_random(condition));
+        let moved = self.0.rewrite(filtered(input, moving)?, config)?.data;
+        filtered(with_join_conditions(moved, of_join)?, staying).map(Transformed::yes)
+    }
+}
+
+/// The rule takes several filters, and a join below them, as one.
+fn has_random_condition(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Filter(filter) => is_random(&filter.predicate) || has_random_condition(&filter.input),
+        LogicalPlan::Join(join) => join.filter.as_ref().is_some_and(is_random),
         _ => false,
     }
 }
 
-/// Gives the other conditions a filter of their own below the one that must stay, so that they still move.
-pub(super) fn free_other_conditions(
-    plan: LogicalPlan,
-    config: &dyn OptimizerConfig,
-) -> Result<Transformed<LogicalPlan>> {
-    if let LogicalPlan::Filter(filter) = &plan
-        && must_stay(&plan, config)
-    {
-        let (random, other): (Vec<Expr>, Vec<Expr>) =
-            split_conjunction(&filter.predicate).into_iter().cloned().partition(is_random);
-        if let Some((random, other)) = conjunction(random).zip(conjunction(other)) {
-            let below = LogicalPlan::Filter(Filter::try_new(other, Arc::clone(&filter.input))?);
-            return Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(random, Arc::new(below))?)));
-        }
+/// Whether a row of its input can become several, or bear on others.
+fn changes_rows(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Aggregate, Distinct, Join, Unnest, Window};
+    matches!(plan, Aggregate(_) | Distinct(_) | Join(_) | Unnest(_) | Window(_))
+}
+
+fn filtered(input: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
+    match conjunction(conditions) {
+        Some(condition) => Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter),
+        None => Ok(input),
     }
-    Ok(Transformed::no(plan))
+}
+
+/// Gives conditions back to the join that is at the top of `plan`, or below a filter there.
+fn with_join_conditions(plan: LogicalPlan, mut conditions: Vec<Expr>) -> Result<LogicalPlan> {
+    if conditions.is_empty() {
+        return Ok(plan);
+    }
+    let restored = plan.transform_down(|node| match node {
+        LogicalPlan::Join(mut join) => {
+            join.filter = conjunction(join.filter.into_iter().chain(conditions.drain(..)));
+            Ok(Transformed::new(LogicalPlan::Join(join), true, TreeNodeRecursion::Stop))
+        }
+        other => Ok(Transformed::no(other)),
+    })?;
+    Ok(restored.data)
 }

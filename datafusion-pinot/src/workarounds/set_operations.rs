@@ -10,6 +10,9 @@ use datafusion::common::{Column, JoinType, NullEquality, Result};
 use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::{Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::OptimizerConfig;
+use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
 
 use super::signed_zero::with_one_zero;
 
@@ -84,4 +87,32 @@ pub(super) fn mark_other_joins(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Re
         }
         other => Ok(Transformed::no(other)),
     }
+}
+
+fn ends_in_distinct(rows: &SetExpr) -> bool {
+    match rows {
+        SetExpr::Select(select) => select.distinct.is_some(),
+        SetExpr::Query(query) => ends_in_distinct(&query.body),
+        SetExpr::SetOperation { op, set_quantifier, .. } => {
+            *op == SetOperator::Union && *set_quantifier != SetQuantifier::All
+        }
+        _ => false,
+    }
+}
+
+/// After a `DISTINCT`, the plan does not show whether `ALL` was written. That matters where a cast to the other side's
+/// type makes two rows equal. An `OFFSET 0` in between tells the two apart.
+pub(super) fn keep_all_in_sight(mut rows: &mut SetExpr) -> Result<()> {
+    while let SetExpr::SetOperation { op, set_quantifier, left, right } = rows {
+        keep_all_in_sight(right)?;
+        if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All && ends_in_distinct(left) {
+            let mut query = Parser::new(&GenericDialect)
+                .try_with_sql("SELECT 1 OFFSET 0")
+                .and_then(|mut parser| parser.parse_query())?;
+            std::mem::swap(&mut query.body, left);
+            **left = SetExpr::Query(query);
+        }
+        rows = left;
+    }
+    Ok(())
 }

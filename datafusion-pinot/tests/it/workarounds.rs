@@ -216,3 +216,18 @@ async fn a_limit_that_is_used_twice_keeps_the_order_below_it() {
         assert_eq!(run(&sql, context, Route::Execute).await.unwrap(), [expected; 2], "{rows}");
     }
 }
+
+#[tokio::test]
+async fn other_conditions_move_past_a_random_one() {
+    let folder = write_files();
+    for sql in [
+        "EXPLAIN WITH j AS (SELECT a FROM n JOIN o ON a = k) SELECT count(*) FROM j WHERE a = 4 AND random() < 0.5",
+        "EXPLAIN SELECT count(*) FROM (SELECT * FROM n, o WHERE random() < 0.5) WHERE a = 4",
+        "EXPLAIN SELECT count(*) FROM n LEFT JOIN o ON a = k AND random() < 0.5 WHERE a = 4",
+    ] {
+        let plans = run(sql, context_for(sql, folder.path(), 1).await, Route::SessionSql).await.unwrap();
+        let place = |text: &str| plans[0].find(text).unwrap_or_else(|| panic!("no {text} in {}", plans[0]));
+        assert!(place("Join") < place("Filter: n.a = Int32(4)"), "{}", plans[0]);
+        assert!(place("random()") < place("Filter: n.a = Int32(4)"), "{}", plans[0]);
+    }
+}
