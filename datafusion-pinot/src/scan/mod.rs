@@ -41,6 +41,7 @@ use crate::expr::{Program, as_column, is_movable, substitute, unwrap_cast, witho
 use crate::filter::Predicate;
 use crate::metrics::ScanMetrics;
 use crate::snapshot::Snapshot;
+use crate::workarounds::without_added_zero;
 
 /// All expressions in a scan are over the table's whole schema.
 #[derive(Debug, Clone)]
@@ -139,7 +140,8 @@ impl PinotScan {
     /// Reads the segments most likely to hold the first rows of an order first, and with `limit`, drops rows that
     /// cannot be among them. The rows stay unsorted.
     pub(crate) fn with_top(&self, order: &PhysicalSortExpr, limit: Option<usize>, partitions: usize) -> Option<Self> {
-        let column = as_column(without_zone(&self.over_table(&order.expr)?, &self.snapshot.schema))?;
+        let key = without_added_zero(&order.expr).unwrap_or(&order.expr);
+        let column = as_column(without_zone(&self.over_table(key)?, &self.snapshot.schema))?;
         if self.fetch.is_some() || self.must_keep_order || self.top.is_some() {
             return None;
         }

@@ -7,20 +7,18 @@ use datafusion::arrow::temporal_conversions::NANOSECONDS_IN_DAY;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions_aggregate::array_agg::ArrayAgg;
-use datafusion::functions_aggregate::correlation::corr_udaf;
-use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
-use datafusion::functions_aggregate::percentile_cont::percentile_cont_udaf;
+use datafusion::functions_aggregate::correlation::Correlation;
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Expr, ExprSchemable, LogicalPlan, Signature, SortExpr,
-    WindowFrameBound, WindowFrameUnits,
+    WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
 };
 use datafusion::optimizer::OptimizerConfig;
 
 use super::signed_zero::{tie_zeros, with_one_zero};
-use super::{float_extremes, frames};
+use super::{float_extremes, frames, percentiles};
 use crate::expr::{has_expression, map_keeping_names};
 
 /// The starts of the names of the aggregates that no order can change.
@@ -83,7 +81,7 @@ pub(super) fn drop_repeated_keys(plan: LogicalPlan, _: &dyn OptimizerConfig) -> 
 /// What takes the place of `call`, if anything must.
 pub(super) fn mend_aggregate(given: &AggregateFunction, schema: &DFSchema) -> Result<Option<Expr>> {
     // SQL finds the mended one by name, but a DataFrame or a rewrite holds DataFusion's own.
-    if let (Some(func), [argument]) = (float_extremes::mended(&given.func), given.params.args.as_slice())
+    if let (Some(func), [argument, ..]) = (replacement(&given.func), given.params.args.as_slice())
         && argument.get_type(schema)?.is_floating()
     {
         let call = AggregateFunction { func, params: given.params.clone() };
@@ -128,6 +126,11 @@ fn is_negative(distance: &ScalarValue) -> bool {
 pub(super) fn mend_window(given: &WindowFunction, schema: &DFSchema) -> Result<Option<Expr>> {
     let mut call = given.clone();
     frames::mend(&mut call, schema)?;
+    if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun
+        && let Some(mended) = percentiles::mended(function)
+    {
+        *function = mended;
+    }
     let params = &mut call.params;
     let frame = &mut params.window_frame;
     // It gives 0 for a frame that the last value has left (apache/datafusion#26485).
@@ -156,14 +159,13 @@ pub(super) fn mend_window(given: &WindowFunction, schema: &DFSchema) -> Result<O
     Ok((call != *given).then(|| call.into()))
 }
 
-/// The aggregates whose accumulators for many groups are faulty, each with what takes its name. That of `corr` loses all precision on large values
-/// (apache/datafusion#24953), and that of `percentile_cont` panics once groups are many (#25755).
-pub(super) fn replacements() -> impl Iterator<Item = (Arc<AggregateUDF>, Arc<AggregateUDF>)> {
-    let plain =
-        [corr_udaf(), percentile_cont_udaf()].map(|original| (Arc::clone(&original), one_group_at_a_time(original)));
-    let extremes =
-        [min_udaf(), max_udaf()].map(|original| float_extremes::mended(&original).map(|mended| (original, mended)));
-    plain.into_iter().chain(extremes.into_iter().flatten())
+/// What takes the name of `function`, if it is one of DataFusion's whose accumulators are faulty.
+pub(super) fn replacement(function: &Arc<AggregateUDF>) -> Option<Arc<AggregateUDF>> {
+    if function.inner().is::<Correlation>() {
+        // In groups it loses all precision on large values (apache/datafusion#24953).
+        return Some(one_group_at_a_time(Arc::clone(function)));
+    }
+    percentiles::mended(function).or_else(|| float_extremes::mended(function))
 }
 
 fn one_group_at_a_time(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
@@ -205,10 +207,6 @@ impl AggregateUDFImpl for OneGroupAtATime {
 
     fn supports_null_handling_clause(&self) -> bool {
         self.0.supports_null_handling_clause()
-    }
-
-    fn supports_within_group_clause(&self) -> bool {
-        self.0.supports_within_group_clause()
     }
 
     fn documentation(&self) -> Option<&Documentation> {

@@ -12,7 +12,7 @@
 //! | `set_operations` | `INTERSECT ALL` and `EXCEPT ALL` |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
-//! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes` | Single expressions |
+//! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes`, `percentiles` | Single expressions |
 //! | `intervals`, `operands` | Intervals compare field by field; a date drops the hours that are added; rows with nulls |
 //! | `frames`, `moments` | Floats in a sliding frame; frames that are run backwards |
 //! | `common_tables` | The uses of a `WITH` query see different rows |
@@ -49,6 +49,7 @@ mod opaque;
 mod operands;
 mod operators;
 mod orderings;
+mod percentiles;
 mod planner;
 mod precedence;
 pub(crate) mod rules;
@@ -67,7 +68,7 @@ use std::sync::Arc;
 pub(crate) use common_tables::SettleCommonTables;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
@@ -202,10 +203,9 @@ pub(crate) fn install(
     let identities =
         [Identity::Opaque, Identity::Nullable, Identity::Barrier].map(|function| Arc::new(function.into()));
     builder.scalar_functions().get_or_insert_default().extend(identities);
-    for (original, mended) in aggregates::replacements() {
-        if state.udaf(original.name()).is_ok_and(|known| known == original) {
-            builder.aggregate_functions().get_or_insert_default().push(mended);
-        }
+    // An alias may outlive a function that the user has replaced.
+    for (_, function) in state.aggregate_functions().iter().filter(|(name, function)| *name == function.name()) {
+        builder.aggregate_functions().get_or_insert_default().extend(aggregates::replacement(function));
     }
     builder.aggregate_functions().get_or_insert_default().extend(frames::functions());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(operands::MendOperands));
