@@ -24,6 +24,7 @@ from workload import Workload
 
 PEERS = ["pinot", "duckdb-parquet", "datafusion-parquet"]
 OURS = {"ours": [], "ours --no-rules": ["--no-rules"]}
+TURNS = 10
 
 Rows = list[list[object]]
 Result = tuple[float, Rows]
@@ -82,27 +83,48 @@ def fastest(runs: list[Results]) -> Results:
     ]
 
 
-def run_cli(work: Workload, seconds: float, binary: str, flags: list[str]) -> Results:
-    command = [binary, "query", str(work.server), "--dialect", work.dialect, *flags]
+def cli_command(work: Workload, binary: str, flags: list[str]) -> list[str]:
+    return [binary, "query", str(work.server), "--dialect", work.dialect, *flags]
 
-    def median_ms(sql: str, repeats: int) -> float:
-        with tempfile.NamedTemporaryFile("w", suffix=".sql") as script:
-            script.write(f"{sql};\n" * (repeats + 1))
-            script.flush()
-            options = ["--file", script.name, "--format", "ndjson", "--timing"]
-            start = time.perf_counter()
-            log = subprocess.run(command + options, capture_output=True, text=True, check=True).stderr
-            wall_ms = (time.perf_counter() - start) * 1000
-        times = [float(ms) for ms in re.findall(r"^Time: ([\d.]+) ms", log, re.MULTILINE)]
-        if len(times) != repeats + 1 or wall_ms > sum(times) * 1.2 + 300:
-            sys.exit(f"--timing accounts for {sum(times):.0f} of {wall_ms:.0f} ms: {sql}")
-        return statistics.median(times[1:])
 
+def median_ms(command: list[str], sql: str, repeats: int) -> float:
+    with tempfile.NamedTemporaryFile("w", suffix=".sql") as script:
+        script.write(f"{sql};\n" * (repeats + 1))
+        script.flush()
+        options = ["--file", script.name, "--format", "ndjson", "--timing"]
+        start = time.perf_counter()
+        log = subprocess.run(command + options, capture_output=True, text=True, check=True).stderr
+        wall_ms = (time.perf_counter() - start) * 1000
+    times = [float(ms) for ms in re.findall(r"^Time: ([\d.]+) ms", log, re.MULTILINE)]
+    if len(times) != repeats + 1 or wall_ms > sum(times) * 1.2 + 300:
+        sys.exit(f"--timing accounts for {sum(times):.0f} of {wall_ms:.0f} ms: {sql}")
+    return statistics.median(times[1:])
+
+
+def cli_answer(command: list[str], sql: str) -> Rows:
+    return as_rows(pa.ipc.open_stream(subprocess.check_output([*command, sql, "--format", "arrow"])).read_all())
+
+
+def run_cli(work: Workload, seconds: float, command: list[str]) -> Results:
     results: Results = []
     for query in work.queries:
-        answer = pa.ipc.open_stream(subprocess.check_output([*command, query.sql, "--format", "arrow"])).read_all()
-        repeats = max(5, int(seconds * 500 / median_ms(query.sql, 2)))
-        results.append((median_ms(query.sql, repeats), as_rows(answer)))
+        repeats = max(5, int(seconds * 500 / median_ms(command, query.sql, 2)))
+        results.append((median_ms(command, query.sql, repeats), cli_answer(command, query.sql)))
+    return results
+
+
+def run_in_turns(work: Workload, seconds: float, first: list[str], second: list[str]) -> tuple[Results, Results]:
+    """A machine's speed drifts by more than two builds differ, so they take short turns at each query."""
+    results: tuple[Results, Results] = ([], [])
+    commands = (first, second)
+    for query in work.queries:
+        repeats = max(3, int(seconds * 500 / TURNS / median_ms(first, query.sql, 2)))
+        times: tuple[list[float], list[float]] = ([], [])
+        for turn in range(TURNS):
+            for side in (0, 1) if turn % 2 else (1, 0):
+                times[side].append(median_ms(commands[side], query.sql, repeats))
+        for side, command in enumerate(commands):
+            results[side].append((statistics.median(times[side]), cli_answer(command, query.sql)))
     return results
 
 
@@ -146,6 +168,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", type=Path)
     parser.add_argument("--cli", help="our datafusion-pinot binary; without it only the peers run")
+    parser.add_argument("--baseline", help="another build of it, timed in turns with --cli")
     parser.add_argument("--seconds", type=float, default=1.0, help="time spent on each query and engine")
     parser.add_argument("--scale", type=int, default=1, help="multiplies the rows and the segments")
     parser.add_argument("--tuning", action="store_true", help="leave out the held-out queries")
@@ -165,8 +188,15 @@ def main() -> int:
                 [run_datafusion(work, args.seconds, folder, on) for folder in layouts for on in ("false", "true")]
             )
         results["duckdb-memory"] = run_duckdb(work, args.seconds, work.parquet, "TABLE")
-    if args.cli:
-        results |= {name: run_cli(work, args.seconds, args.cli, flags) for name, flags in OURS.items()}
+    for name, flags in OURS.items() if args.cli else []:
+        command = cli_command(work, args.cli, flags)
+        if args.baseline:
+            baseline = cli_command(work, args.baseline, flags)
+            results[name], results[name.replace("ours", "baseline")] = run_in_turns(
+                work, args.seconds, command, baseline
+            )
+        else:
+            results[name] = run_cli(work, args.seconds, command)
     wrong = [
         f"{engine}: {query.name}"
         for engine, answers in results.items()
