@@ -191,10 +191,38 @@ pub(super) fn to_stored(values: &ArrayRef, target: &DataType) -> Fallible<ArrayR
     })
 }
 
+/// Whether the text of a time has more than whole microseconds.
+pub(crate) fn has_nanoseconds(time: &str) -> bool {
+    let Some((_, fraction)) = time.split_once('.') else { return false };
+    fraction.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0')
+}
+
+/// The first of `texts` that is finer than its time in `converted`.
+fn first_cut_time(texts: &ArrayRef, converted: &ArrayRef) -> Fallible<Option<usize>> {
+    let zone = match converted.data_type() {
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => return Ok(None),
+        DataType::Timestamp(_, zone) => zone.clone(),
+        _ => None,
+    };
+    // Nanoseconds hold only six centuries, so their digits are looked at in the text.
+    let witness = DataType::Timestamp(TimeUnit::Microsecond, zone);
+    // Some spellings of a date are no timestamp. They become nulls here, and have no time to lose.
+    let times = cast_with_options(texts, &witness, &CastOptions::default())?;
+    let kept = cast_with_options(converted, &witness, &CastOptions::default())?;
+    let have_changed = distinct(&times, &kept)?;
+    let texts = cast(texts, &DataType::Utf8View)?;
+    let is_cut = |row| have_changed.value(row) || has_nanoseconds(texts.as_string_view().value(row));
+    Ok((0..texts.len()).find(|&row| times.is_valid(row) && is_cut(row)))
+}
+
 /// DataFusion's cast, unless that would round or cut a value, or take a time for a number.
 pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<ArrayRef> {
     let (converted, from) = (cast(values, target)?, values.data_type());
     let is_counted = target.is_integer() || target.is_decimal();
+    let would_change = |row| {
+        let hint = if target.is_decimal() { "widen the column with --decimal-type" } else { "round it first" };
+        Err(format!("{} would change as {target}: {hint}", array_value_to_string(values, row)?).into())
+    };
     let witness = match (from, target) {
         (DataType::List(_), DataType::List(element)) => {
             return exact_cast(values.as_list::<i32>().values(), element.data_type()).map(|_| converted);
@@ -224,23 +252,15 @@ pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<Array
             }
         }
         _ if from.is_string() && target.is_decimal() => DataType::Decimal256(76, 38),
-        (_, DataType::Timestamp(_, zone)) if from.is_string() => {
-            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-        }
-        (_, DataType::Date32) if from.is_string() => {
-            // Some spellings of a date are no timestamp. They become nulls here, and have no time to lose.
-            let times =
-                cast_with_options(values, &DataType::Timestamp(TimeUnit::Microsecond, None), &CastOptions::default())?;
-            return exact_cast(&times, target).map(|_| converted);
+        (_, DataType::Timestamp(..) | DataType::Date32) if from.is_string() => {
+            return first_cut_time(values, &converted)?.map_or(Ok(converted), would_change);
         }
         (DataType::Timestamp(..), _) if target.is_temporal() => from.clone(),
         _ if from.is_numeric() && is_counted => from.clone(),
         _ => return Ok(converted),
     };
     let changed = distinct(&cast(values, &witness)?, &cast(&converted, &witness)?)?.values().set_indices().next();
-    let Some(row) = changed else { return Ok(converted) };
-    let hint = if target.is_decimal() { "widen the column with --decimal-type" } else { "round it first" };
-    Err(format!("{} would change as {target}: {hint}", array_value_to_string(values, row)?).into())
+    changed.map_or(Ok(converted), would_change)
 }
 
 /// Converts as `CAST` does, element by element in a list.

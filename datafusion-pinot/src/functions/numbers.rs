@@ -247,3 +247,27 @@ fn round_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{Float64Builder, Int32Builder, ListViewArray, MapBuilder};
+
+    use super::*;
+
+    #[test]
+    fn a_nan_loses_its_sign_in_each_kind_of_array() {
+        let arrays = |nan: f64| -> [ArrayRef; 3] {
+            let mut map = MapBuilder::new(None, Int32Builder::new(), Float64Builder::new());
+            map.keys().append_value(1);
+            map.values().append_value(nan);
+            map.append(true).unwrap();
+            let lists = ListViewArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(nan), None])]);
+            let halves = compute::cast(&Float64Array::from(vec![nan]), &DataType::Float16).unwrap();
+            [Arc::new(map.finish()), Arc::new(lists), halves]
+        };
+        for (signed, plain) in arrays(-f64::NAN).iter().zip(&arrays(f64::NAN)) {
+            assert_ne!(signed, plain);
+            assert_eq!(&with_positive_nan(signed).unwrap(), plain);
+        }
+    }
+}

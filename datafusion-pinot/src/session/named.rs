@@ -19,6 +19,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::statement;
 use crate::Dialect;
+use crate::functions::convert::has_nanoseconds;
 use crate::functions::own_call;
 use crate::workarounds::constants::{constant_value, evaluate, is_constant};
 
@@ -95,12 +96,6 @@ fn highest_placeholder(statement: &Statement) -> usize {
     highest
 }
 
-fn has_nanoseconds(time: &Expr) -> bool {
-    let value = constant_value(time);
-    let fraction = value.as_ref().and_then(|value| value.try_as_str()??.split_once('.'));
-    fraction.is_some_and(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count() > 6)
-}
-
 /// Converts an argument, unless that would change its value.
 fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
     let own = argument.get_type(&DFSchema::empty())?;
@@ -114,7 +109,9 @@ fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
         }
         (_, DataType::Timestamp(_, zone)) => {
             // Nanoseconds hold only six centuries.
-            let unit = if has_nanoseconds(&argument) { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
+            let is_fine =
+                constant_value(&argument).is_some_and(|text| text.try_as_str().flatten().is_some_and(has_nanoseconds));
+            let unit = if is_fine { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
             cast(argument, DataType::Timestamp(unit, zone.clone()))
         }
         (DataType::Null, _) => return Ok(cast(argument, target.clone())),

@@ -9,7 +9,7 @@
 //! | `null_equality`, `join_order` | `IS NOT DISTINCT FROM` changes the `=` beside it; a key is lost |
 //! | `merged_columns`, `dropped_syntax`, `precedence` | `USING` and `NATURAL`; clauses that are ignored; `IS DISTINCT FROM` |
 //! | `table_factors` | Clauses of a table that are ignored; arguments of a table function that wrap |
-//! | `set_operations` | `INTERSECT ALL` and `EXCEPT ALL` |
+//! | `set_operations` | `INTERSECT` and `EXCEPT`, with `ALL` or between different types |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
 //! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes`, `percentiles` | Single expressions |
@@ -154,6 +154,11 @@ const BEFORE_COERCION: Analyses = Analyses {
             name: "mend_subqueries",
             is_needed_for: correlation::has_subquery,
             rewrite: subquery_forms::mend_subqueries,
+        },
+        Analysis {
+            name: "unify_set_types",
+            is_needed_for: |node| Ok(set_operations::is_set_operation(node)),
+            rewrite: set_operations::unify_types,
         },
     ],
 };
@@ -308,7 +313,7 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
             rules.push(Arc::new(dynamic_filters::PushDynamicFilters));
         } else if is(&FilterPushdown::new()) {
             // Fixed filters go by name too, and only a join or a union brings two columns of one name together.
-            rules.push(below(rule, |node| node.children().len() > 1));
+            rules.push(below(rule, |node| node.children().len() > 1 || sampling::draws_values(node)));
         } else if is(&EnsureRequirements::new()) {
             rules.push(after_mending(rule, orderings::hide_in_joins_and_unions));
         } else if is(&ProjectionPushdown::new()) {

@@ -9,9 +9,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::opaque::is_hidden;
-use super::rules::LogicalRule;
+use super::rules::{LogicalRule, Plan};
 
 pub(super) fn is_random_call(expr: &Expr) -> bool {
     expr.is_volatile_node() && !is_hidden(expr)
@@ -38,22 +40,39 @@ impl OptimizerRule for KeepSamples {
         if !has_random_condition(&plan) {
             return self.0.rewrite(plan, config);
         }
-        let (mut conditions, mut input) = (Vec::new(), plan);
-        while let LogicalPlan::Filter(filter) = input {
-            conditions.extend(split_conjunction_owned(filter.predicate));
-            input = Arc::unwrap_or_clone(filter.input);
-        }
-        let mut of_join = Vec::new();
-        if let LogicalPlan::Join(join) = &mut input {
-            let mut other: Vec<Expr> = join.filter.take().into_iter().flat_map(split_conjunction_owned).collect();
-            of_join.extend(other.extract_if(.., |condition| is_random(condition)));
-            join.filter = conjunction(other);
-        }
-        let (staying, moving) =
-            conditions.into_iter().partition(|condition| changes_rows(&input) && is_random(condition));
+        let (conditions, mut input) = without_filters(plan);
+        let of_join = take_join_conditions(&mut input);
+        let must_stay = changes_rows(&input);
+        let (staying, moving) = conditions.into_iter().partition(|condition| must_stay && is_random(condition));
         let moved = self.0.rewrite(filtered(input, moving)?, config)?.data;
         filtered(with_join_conditions(moved, of_join)?, staying).map(Transformed::yes)
     }
+}
+
+/// The conditions of the filters at the top of `plan`, and what is below them. The lowest come first, since they may guard
+/// the others from errors. The rule would merge the filters too, but keep only one of two conditions that are spelt alike.
+fn without_filters(mut plan: LogicalPlan) -> (Vec<Expr>, LogicalPlan) {
+    let mut conditions = Vec::new();
+    while let LogicalPlan::Filter(filter) = plan {
+        conditions.splice(0..0, split_conjunction_owned(filter.predicate));
+        plan = Arc::unwrap_or_clone(filter.input);
+    }
+    (conditions, plan)
+}
+
+/// Takes the random conditions out of `plan`, if it is a join.
+fn take_join_conditions(plan: &mut LogicalPlan) -> Vec<Expr> {
+    let LogicalPlan::Join(join) = plan else { return Vec::new() };
+    let (random, other): (_, Vec<Expr>) =
+        join.filter.take().into_iter().flat_map(split_conjunction_owned).partition(is_random);
+    join.filter = conjunction(other);
+    random
+}
+
+/// The physical `FilterPushdown` puts a projection's expression in the place of its column, which draws the value again.
+pub(super) fn draws_values(node: &Plan) -> bool {
+    let outputs = node.downcast_ref().map(ProjectionExec::expr).unwrap_or_default();
+    outputs.iter().any(|output| is_volatile(&output.expr))
 }
 
 /// The rule takes several filters, and a join below them, as one.

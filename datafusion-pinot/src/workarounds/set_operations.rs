@@ -2,14 +2,22 @@
 //! (apache/datafusion#12955, #12956).
 //!
 //! Here each side numbers the copies of each row, and the number becomes one more key.
+//!
+//! And with or without `ALL`, sides of different types are cast only where they are compared, so rows that the cast makes
+//! equal stay apart.
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Column, JoinType, NullEquality, Result};
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result};
+use datafusion::config::ConfigOptions;
 use datafusion::functions_window::row_number::row_number;
-use datafusion::logical_expr::{Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder};
-use datafusion::optimizer::OptimizerConfig;
+use datafusion::logical_expr::{
+    Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, Projection, cast,
+};
+use datafusion::optimizer::analyzer::type_coercion::{TypeCoercion, coerce_union_schema};
+use datafusion::optimizer::{AnalyzerRule, OptimizerConfig};
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -25,19 +33,72 @@ fn are_all_columns<'a>(keys: impl Iterator<Item = &'a Expr>, side: &LogicalPlan)
     keys.map(only_column).eq(side.schema().columns().into_iter().map(Some))
 }
 
-/// Whether `join` has the form that DataFusion gives a set operation, and its left side can have duplicates.
+/// Whether `join` has the form that DataFusion gives a set operation.
+fn has_set_form(join: &Join) -> bool {
+    matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti)
+        && join.null_equality == NullEquality::NullEqualsNull
+        && join.filter.is_none()
+        && are_all_columns(join.on.iter().map(|(left, _)| left), &join.left)
+        && are_all_columns(join.on.iter().map(|(_, right)| right), &join.right)
+}
+
+/// The same, where its left side can have duplicates.
 fn has_form_of_all(join: &Join) -> bool {
     let is_distinct = match &*join.left {
         LogicalPlan::Distinct(Distinct::All(_)) => true,
         LogicalPlan::Aggregate(aggregate) => !matches!(aggregate.group_expr.first(), Some(Expr::GroupingSet(_))),
         _ => false,
     };
-    matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti)
-        && join.null_equality == NullEquality::NullEqualsNull
-        && join.filter.is_none()
-        && !is_distinct
-        && are_all_columns(join.on.iter().map(|(left, _)| left), &join.left)
-        && are_all_columns(join.on.iter().map(|(_, right)| right), &join.right)
+    !is_distinct && has_set_form(join)
+}
+
+/// Not if a rule has wrapped its keys, and so has said how they compare.
+pub(super) fn is_set_operation(plan: &LogicalPlan) -> bool {
+    let are_columns = |(left, right): &(Expr, Expr)| left.try_as_col().is_some() && right.try_as_col().is_some();
+    matches!(plan, LogicalPlan::Join(join) if has_set_form(join) && join.on.iter().all(are_columns))
+}
+
+/// Casts both sides to the types that a union of them would have. It runs just before type coercion, which passes the new
+/// types on to the nodes above.
+pub(super) fn unify_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let is_needed = is_set_operation(&plan);
+    let mut join = match plan {
+        LogicalPlan::Join(join) if is_needed => join,
+        other => return Ok(Transformed::no(other)),
+    };
+    // Until it is coerced, a side that has a union in it does not know its own types.
+    let coerced = |side: &LogicalPlan| TypeCoercion::new().analyze(side.clone(), &ConfigOptions::default());
+    let sides = [Arc::new(coerced(&join.left)?), Arc::new(coerced(&join.right)?)];
+    // Types that no union takes may still compare.
+    let Ok(common) = coerce_union_schema(&sides) else { return Ok(Transformed::no(LogicalPlan::Join(join))) };
+
+    join.left = match &*join.left {
+        LogicalPlan::Distinct(Distinct::All(rows)) => {
+            Arc::new(LogicalPlan::Distinct(Distinct::All(with_types(rows, sides[0].schema(), &common)?)))
+        }
+        _ => with_types(&join.left, sides[0].schema(), &common)?,
+    };
+    join.right = with_types(&join.right, sides[1].schema(), &common)?;
+    LogicalPlan::Join(join).recompute_schema().map(Transformed::yes)
+}
+
+/// `side`, whose types are those of `own`, with those of `common`.
+fn with_types(side: &Arc<LogicalPlan>, own: &DFSchema, common: &DFSchema) -> Result<Arc<LogicalPlan>> {
+    let mut outputs = Vec::new();
+    for (at, column) in side.schema().columns().into_iter().enumerate() {
+        let data_type = common.field(at).data_type();
+        // A difference of timestamps can be a key of `DISTINCT`, but not once it is an interval.
+        let is_kept = own.field(at).data_type() == data_type || matches!(data_type, DataType::Interval(_));
+        outputs.push(if is_kept {
+            Expr::Column(column)
+        } else {
+            cast(column.clone().into(), data_type.clone()).alias_qualified(column.relation, column.name)
+        });
+    }
+    if outputs.iter().all(|output| output.try_as_col().is_some()) {
+        return Ok(Arc::clone(side));
+    }
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(outputs, Arc::clone(side))?)))
 }
 
 /// `side` with a column that numbers the rows of equal `keys`, and that column.

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
 
 use super::correlation::{has_subquery, is_correlated};
 use super::opaque::nullable;
+use super::sampling::is_random;
 use crate::expr::map_keeping_names;
 
 /// Runs before type coercion.
@@ -34,6 +35,13 @@ pub(super) fn mend_subqueries(plan: LogicalPlan) -> Result<Transformed<LogicalPl
 
 fn mended(expr: Expr) -> Result<Expr> {
     match expr {
+        // As a join, it would be drawn again for each row of the subquery.
+        Expr::SetComparison(SetComparison { expr: operand, .. })
+        | Expr::InSubquery(InSubquery { expr: operand, .. })
+            if is_random(&operand) =>
+        {
+            plan_err!("a random value cannot be compared with a subquery's rows: make it a column of a subquery first")
+        }
         Expr::SetComparison(test) => any_or_all(test),
         Expr::InSubquery(test) => Ok(in_one_row(test)),
         Expr::Exists(test) => exists_in_one_row(test),

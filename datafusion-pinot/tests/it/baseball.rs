@@ -94,6 +94,16 @@ async fn each_kind_of_index_is_used() {
 }
 
 #[tokio::test]
+async fn a_scan_follows_a_float_key_that_comes_before_another() {
+    let folder = case("star-tree-1.5.1");
+    for with_rules in [false, true] {
+        let session = session(crate::support::builder(&folder, "data"), with_rules);
+        let plan = explain_analyze(&session, "SELECT * FROM sample ORDER BY revenue DESC, id LIMIT 3").await;
+        assert_mentions(&plan, &["top=[revenue DESC"]);
+    }
+}
+
+#[tokio::test]
 async fn counts_and_integer_bounds_read_no_data() {
     let sql = "SELECT MAX(homeRuns) FROM baseballStatsSplit WHERE yearID > 1800";
     assert_mentions(&explain_analyze(&baseball(true), sql).await, &["rows_decoded=0"]);

@@ -231,3 +231,21 @@ async fn other_conditions_move_past_a_random_one() {
         assert!(place("random()") < place("Filter: n.a = Int32(4)"), "{}", plans[0]);
     }
 }
+
+#[tokio::test]
+async fn queries_beside_a_refusal_still_run() {
+    let folder = write_files();
+    for (sql, expected) in [
+        ("SELECT count(*) FROM (SELECT * FROM n WHERE a > 7) WHERE 1 / (a - 7) = 1 AND random() < 2", "= 1"),
+        ("PREPARE p(TIMESTAMP(6)) AS SELECT $1; EXECUTE p('9999-12-31 00:00:00.0000000')", "= 9999-12-31T00:00:00"),
+        ("SELECT sum(v) OVER (ORDER BY ts RANGE INTERVAL '1 day -1 hour' PRECEDING) FROM e", "= 1 | 3 | 5"),
+        ("SELECT map_values(map(['a'], [INTERVAL '1 day']))", "= [1 days]"),
+        (
+            "SELECT median(DISTINCT b) OVER (ORDER BY a ROWS 2 PRECEDING) FROM n WHERE a < 6",
+            "= 2.0 | 2.5 | 2.0 | 2.0 | 1.5",
+        ),
+    ] {
+        let context = context_for(sql, folder.path(), 1).await;
+        assert_eq!(judge(sql, expected, context, Route::Execute).await, Ok(()), "{sql}");
+    }
+}
