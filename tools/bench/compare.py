@@ -175,6 +175,8 @@ def main() -> int:
     parser.add_argument("--no-peers", action="store_true", help="run only DuckDB on Parquet beside ours, as the check")
     parser.add_argument("--json", type=Path, help="also write the milliseconds here")
     args = parser.parse_args()
+    if args.baseline and not args.cli:
+        parser.error("--baseline needs --cli")
     work = Workload(args.workload, args.scale)
     work.queries = [query for query in work.queries if not (args.tuning and query.name.endswith("*"))]
     work.prepare()
@@ -188,7 +190,8 @@ def main() -> int:
                 [run_datafusion(work, args.seconds, folder, on) for folder in layouts for on in ("false", "true")]
             )
         results["duckdb-memory"] = run_duckdb(work, args.seconds, work.parquet, "TABLE")
-    for name, flags in OURS.items() if args.cli else []:
+    ours = OURS if args.cli else {}
+    for name, flags in ours.items():
         command = cli_command(work, args.cli, flags)
         if args.baseline:
             baseline = cli_command(work, args.baseline, flags)

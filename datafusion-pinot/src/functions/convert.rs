@@ -192,13 +192,13 @@ pub(super) fn to_stored(values: &ArrayRef, target: &DataType) -> Fallible<ArrayR
 }
 
 /// Whether the text of a time has more than whole microseconds.
-pub(crate) fn has_nanoseconds(time: &str) -> bool {
+pub(crate) fn is_finer_than_microseconds(time: &str) -> bool {
     let Some((_, fraction)) = time.split_once('.') else { return false };
     fraction.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0')
 }
 
 /// The first of `texts` that is finer than its time in `converted`.
-fn first_cut_time(texts: &ArrayRef, converted: &ArrayRef) -> Fallible<Option<usize>> {
+fn first_row_cut(texts: &ArrayRef, converted: &ArrayRef) -> Fallible<Option<usize>> {
     let zone = match converted.data_type() {
         DataType::Timestamp(TimeUnit::Nanosecond, _) => return Ok(None),
         DataType::Timestamp(_, zone) => zone.clone(),
@@ -211,7 +211,7 @@ fn first_cut_time(texts: &ArrayRef, converted: &ArrayRef) -> Fallible<Option<usi
     let kept = cast_with_options(converted, &witness, &CastOptions::default())?;
     let have_changed = distinct(&times, &kept)?;
     let texts = cast(texts, &DataType::Utf8View)?;
-    let is_cut = |row| have_changed.value(row) || has_nanoseconds(texts.as_string_view().value(row));
+    let is_cut = |row| have_changed.value(row) || is_finer_than_microseconds(texts.as_string_view().value(row));
     Ok((0..texts.len()).find(|&row| times.is_valid(row) && is_cut(row)))
 }
 
@@ -253,7 +253,7 @@ pub(super) fn exact_cast(values: &ArrayRef, target: &DataType) -> Fallible<Array
         }
         _ if from.is_string() && target.is_decimal() => DataType::Decimal256(76, 38),
         (_, DataType::Timestamp(..) | DataType::Date32) if from.is_string() => {
-            return first_cut_time(values, &converted)?.map_or(Ok(converted), would_change);
+            return first_row_cut(values, &converted)?.map_or(Ok(converted), would_change);
         }
         (DataType::Timestamp(..), _) if target.is_temporal() => from.clone(),
         _ if from.is_numeric() && is_counted => from.clone(),

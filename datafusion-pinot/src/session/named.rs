@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::statement;
 use crate::Dialect;
-use crate::functions::convert::has_nanoseconds;
+use crate::functions::convert::is_finer_than_microseconds;
 use crate::functions::own_call;
 use crate::workarounds::constants::{constant_value, evaluate, is_constant};
 
@@ -109,8 +109,8 @@ fn as_declared(argument: Expr, target: &DataType) -> Result<Expr> {
         }
         (_, DataType::Timestamp(_, zone)) => {
             // Nanoseconds hold only six centuries.
-            let is_fine =
-                constant_value(&argument).is_some_and(|text| text.try_as_str().flatten().is_some_and(has_nanoseconds));
+            let is_fine = constant_value(&argument)
+                .is_some_and(|text| text.try_as_str().flatten().is_some_and(is_finer_than_microseconds));
             let unit = if is_fine { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
             cast(argument, DataType::Timestamp(unit, zone.clone()))
         }

@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    self, ColumnOption, Expr, Function, FunctionArguments, GroupByExpr, Ident, NamedWindowDefinition, NamedWindowExpr,
-    Query, Select, SetExpr, TableConstraint, VisitorMut, WindowFrame, WindowSpec, WindowType,
+    self, ColumnOption, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+    GroupByExpr, Ident, NamedWindowDefinition, NamedWindowExpr, Query, Select, SetExpr, TableConstraint, VisitorMut,
+    WindowFrame, WindowSpec, WindowType,
 };
 
-use super::set_operations::keep_all_in_sight;
 use crate::session::names::visit;
 
 pub(super) fn honour_or_refuse(statement: &mut Statement) -> Result<()> {
@@ -50,6 +50,21 @@ fn with_base(mut window: WindowSpec, defined: &[NamedWindowDefinition]) -> Resul
         window_frame: window.window_frame.or(base.window_frame),
         ..window
     })
+}
+
+/// In `quantile_cont(x, 0.5 ORDER BY y)`, DataFusion puts `y` in the place of `x`.
+fn orders_percentile_by_another(function: &Function) -> bool {
+    let FunctionArguments::List(list) = &function.args else { return false };
+    let ([FunctionArg::Unnamed(FunctionArgExpr::Expr(value)), _, ..], [FunctionArgumentClause::OrderBy(keys), ..]) =
+        (list.args.as_slice(), list.clauses.as_slice())
+    else {
+        return false;
+    };
+    let name = function.name.to_string().to_lowercase();
+    let is_fraction = matches!(value, Expr::Value(_));
+    (name.contains("percentile_cont") || name == "quantile_cont")
+        && !is_fraction
+        && keys.iter().any(|key| key.expr != *value)
 }
 
 impl Clauses {
@@ -98,7 +113,7 @@ impl VisitorMut for Clauses {
         } else {
             Vec::new()
         });
-        keep_all_in_sight(&mut query.body).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
@@ -131,6 +146,9 @@ impl VisitorMut for Clauses {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         let Expr::Function(function) = expr else { return ControlFlow::Continue(()) };
+        if orders_percentile_by_another(function) {
+            return refuse("a percentile of one value in the order of another");
+        }
         self.spell_out_window(function).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 }

@@ -10,6 +10,7 @@
 //! | `merged_columns`, `dropped_syntax`, `precedence` | `USING` and `NATURAL`; clauses that are ignored; `IS DISTINCT FROM` |
 //! | `table_factors` | Clauses of a table that are ignored; arguments of a table function that wrap |
 //! | `set_operations` | `INTERSECT` and `EXCEPT`, with `ALL` or between different types |
+//! | `mixed_types` | A float beside a decimal, or text beside a date, loses digits |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
 //! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes`, `percentiles` | Single expressions |
@@ -43,6 +44,7 @@ mod integer_overflow;
 mod intervals;
 mod join_order;
 pub(crate) mod merged_columns;
+mod mixed_types;
 mod moments;
 mod null_equality;
 mod opaque;
@@ -156,9 +158,9 @@ const BEFORE_COERCION: Analyses = Analyses {
             rewrite: subquery_forms::mend_subqueries,
         },
         Analysis {
-            name: "unify_set_types",
-            is_needed_for: |node| Ok(set_operations::is_set_operation(node)),
-            rewrite: set_operations::unify_types,
+            name: "keep_digits",
+            is_needed_for: mixed_types::may_lose_digits,
+            rewrite: mixed_types::keep_digits,
         },
     ],
 };
@@ -166,6 +168,16 @@ const BEFORE_COERCION: Analyses = Analyses {
 const AFTER_COERCION: Analyses = Analyses {
     name: "mend_after_coercion",
     steps: &[
+        Analysis {
+            name: "refuse_mixed_types",
+            is_needed_for: |node| Ok(set_operations::is_set_operation(node)),
+            rewrite: set_operations::refuse_mixed_types,
+        },
+        Analysis {
+            name: "cast_inserted_rows",
+            is_needed_for: |node| Ok(mixed_types::inserts_other_types(node)),
+            rewrite: mixed_types::cast_inserted_rows,
+        },
         Analysis {
             name: "name_subquery_values",
             is_needed_for: correlation::has_subquery,

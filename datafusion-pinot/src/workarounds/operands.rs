@@ -1,7 +1,7 @@
 //! Operators whose operands must change before the SQL planner settles the type of the result.
 
 use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
-use datafusion::arrow::temporal_conversions::NANOSECONDS_IN_DAY;
+use datafusion::arrow::temporal_conversions::{MILLISECONDS, NANOSECONDS, NANOSECONDS_IN_DAY};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, WindowFrameBound, binary_expr, cast};
@@ -19,10 +19,11 @@ impl ExprPlanner for MendOperands {
             BinaryOperator::Plus | BinaryOperator::Minus => {
                 // A long sum grows to the left, so that side's type is asked for only when it matters.
                 let right = given.right.get_type(schema).unwrap_or(DataType::Null);
-                if is_span(&right) && given.left.get_type(schema).is_ok_and(|left| is_date(&left)) {
-                    keep_hours(&mut given.left, &given.right);
-                } else if is_date(&right) && given.left.get_type(schema).is_ok_and(|left| is_span(&left)) {
-                    keep_hours(&mut given.right, &given.left);
+                if is_span(&right) {
+                    let left = given.left.get_type(schema).unwrap_or(DataType::Null);
+                    make_room(&mut given.left, &left, &given.right);
+                } else if right.is_temporal() && given.left.get_type(schema).is_ok_and(|left| is_span(&left)) {
+                    make_room(&mut given.right, &right, &given.left);
                 }
                 return Ok(PlannerResult::Original(given));
             }
@@ -40,24 +41,31 @@ fn is_span(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
 }
 
-/// A date plus an interval stays a date, and loses what is less than a day. Unless there is none, it becomes a timestamp.
-fn keep_hours(date: &mut Expr, span: &Expr) {
-    if !constant_value(span).is_some_and(|span| is_whole_days(&span)) {
-        *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
+/// A time plus an interval keeps its type, and loses what is less than its unit. Unless there is none, it gets a finer one.
+fn make_room(time: &mut Expr, own: &DataType, span: &Expr) {
+    let (step, zone) = match own {
+        DataType::Timestamp(TimeUnit::Second, zone) => (NANOSECONDS, zone.clone()),
+        DataType::Timestamp(TimeUnit::Millisecond, zone) => (NANOSECONDS / MILLISECONDS, zone.clone()),
+        _ if is_date(own) => (NANOSECONDS_IN_DAY, None),
+        _ => return,
+    };
+    if !constant_value(span).is_some_and(|span| is_multiple_of(&span, step)) {
+        *time = cast(std::mem::take(time), DataType::Timestamp(TimeUnit::Microsecond, zone));
     }
 }
 
-fn is_whole_days(span: &ScalarValue) -> bool {
+fn is_multiple_of(span: &ScalarValue, nanoseconds: i64) -> bool {
     let span = span.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano));
-    matches!(span, Ok(ScalarValue::IntervalMonthDayNano(span)) if span.is_none_or(|span| span.nanoseconds % NANOSECONDS_IN_DAY == 0))
+    matches!(span, Ok(ScalarValue::IntervalMonthDayNano(span)) if span.is_none_or(|span| span.nanoseconds % nanoseconds == 0))
 }
 
 /// Refuses what the planner could not mend, since it had no type yet, as with a parameter, or was not a plain operator.
 pub(super) fn refuse_unmended(expr: &Expr, schema: &DFSchema) -> Result<()> {
     let has_type = |value: &Expr, test: fn(&DataType) -> bool| value.get_type(schema).is_ok_and(|own| test(&own));
     let is_row = |value: &Expr| has_type(value, |own| matches!(own, DataType::Struct(_)));
-    let cuts =
-        |date: &Expr, span: &ScalarValue| is_span(&span.data_type()) && !is_whole_days(span) && has_type(date, is_date);
+    let cuts = |date: &Expr, span: &ScalarValue| {
+        is_span(&span.data_type()) && !is_multiple_of(span, NANOSECONDS_IN_DAY) && has_type(date, is_date)
+    };
     let (orders_rows, loses_hours) = match expr {
         Expr::BinaryExpr(both) => match both.op {
             Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => (is_row(&both.right), false),

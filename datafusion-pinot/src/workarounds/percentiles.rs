@@ -77,7 +77,8 @@ impl AggregateUDFImpl for Interpolated {
             return self.0.accumulator(call);
         }
         let fraction = fraction_of(&call)?;
-        Ok(Box::new(Percentile { values: Vec::new(), fraction, is_distinct: call.is_distinct, data_type }))
+        let values = if call.is_distinct { Values::Distinct(Default::default()) } else { Values::All(Vec::new()) };
+        Ok(Box::new(Percentile { values, fraction, data_type }))
     }
 
     fn groups_accumulator_supported(&self, call: AccumulatorArgs) -> bool {
@@ -107,36 +108,49 @@ fn as_doubles(floats: &dyn Array) -> Result<Float64Array> {
 }
 
 #[derive(Debug)]
-struct Percentile {
-    /// With every copy, since a distinct value leaves a sliding frame only with its last.
-    values: Vec<f64>,
-    fraction: f64,
-    is_distinct: bool,
-    data_type: DataType,
+enum Values {
+    All(Vec<f64>),
+    /// The copies of each value, by its bits. It leaves a sliding frame only with the last.
+    Distinct(foldhash::HashMap<u64, usize>),
 }
 
-impl Percentile {
-    fn distinct_values(&self) -> Vec<f64> {
-        let mut values = self.values.clone();
-        values.sort_unstable_by(f64::total_cmp);
-        values.dedup_by_key(|value| value.to_bits());
-        values
-    }
+fn each_once(copies: &foldhash::HashMap<u64, usize>) -> Vec<f64> {
+    copies.keys().copied().map(f64::from_bits).collect()
+}
+
+#[derive(Debug)]
+struct Percentile {
+    values: Values,
+    fraction: f64,
+    data_type: DataType,
 }
 
 impl Accumulator for Percentile {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
-        match as_doubles(&arguments[0])? {
-            values if values.null_count() == 0 => self.values.extend_from_slice(values.values()),
-            values => self.values.extend(values.iter().flatten()),
+        let given = as_doubles(&arguments[0])?;
+        match &mut self.values {
+            Values::All(all) if given.null_count() == 0 => all.extend_from_slice(given.values()),
+            Values::All(all) => all.extend(given.iter().flatten()),
+            Values::Distinct(copies) => {
+                given.iter().flatten().for_each(|value| *copies.entry(value.to_bits()).or_default() += 1);
+            }
         }
         Ok(())
     }
 
     fn retract_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
-        for leaving in as_doubles(&arguments[0])?.iter().flatten() {
-            let at = self.values.iter().position(|value| value.to_bits() == leaving.to_bits());
-            self.values.swap_remove(at.ok_or_else(|| internal_datafusion_err!("{leaving} is not in the frame"))?);
+        for leaving in as_doubles(&arguments[0])?.iter().flatten().map(f64::to_bits) {
+            let absent = || internal_datafusion_err!("a value that leaves a frame was not in it");
+            match &mut self.values {
+                Values::All(all) => {
+                    let at = all.iter().position(|value| value.to_bits() == leaving).ok_or_else(absent)?;
+                    all.swap_remove(at);
+                }
+                Values::Distinct(copies) => {
+                    let left = copies.remove(&leaving).ok_or_else(absent)? - 1;
+                    copies.extend((left > 0).then_some((leaving, left)));
+                }
+            }
         }
         Ok(())
     }
@@ -150,22 +164,28 @@ impl Accumulator for Percentile {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        let values = if self.is_distinct { self.distinct_values() } else { std::mem::take(&mut self.values) };
+        let values = match &mut self.values {
+            Values::All(all) => std::mem::take(all),
+            Values::Distinct(copies) => each_once(copies),
+        };
         let values = cast(&Float64Array::from(values), &self.data_type)?;
         Ok(vec![SingleRowListArrayBuilder::new(values).build_list_scalar()])
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let result = ScalarValue::Float64(if self.is_distinct {
-            percentile(&mut self.distinct_values(), self.fraction)
-        } else {
-            percentile(&mut self.values, self.fraction)
+        let result = ScalarValue::Float64(match &mut self.values {
+            Values::All(all) => percentile(all, self.fraction),
+            Values::Distinct(copies) => percentile(&mut each_once(copies), self.fraction),
         });
         if self.data_type == DataType::Float64 { Ok(result) } else { result.cast_to(&self.data_type) }
     }
 
     fn size(&self) -> usize {
-        size_of_val(self) + self.values.capacity() * size_of::<f64>()
+        size_of_val(self)
+            + match &self.values {
+                Values::All(all) => all.capacity() * size_of::<f64>(),
+                Values::Distinct(copies) => copies.capacity() * size_of::<(u64, usize)>(),
+            }
     }
 }
 

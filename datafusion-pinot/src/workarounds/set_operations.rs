@@ -2,27 +2,18 @@
 //! (apache/datafusion#12955, #12956).
 //!
 //! Here each side numbers the copies of each row, and the number becomes one more key.
-//!
-//! And with or without `ALL`, sides of different types are cast only where they are compared, so rows that the cast makes
-//! equal stay apart.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result};
-use datafusion::config::ConfigOptions;
+use datafusion::common::{Column, JoinType, NullEquality, Result, plan_err};
 use datafusion::functions_window::row_number::row_number;
-use datafusion::logical_expr::{
-    Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, Projection, cast,
-};
-use datafusion::optimizer::analyzer::type_coercion::{TypeCoercion, coerce_union_schema};
-use datafusion::optimizer::{AnalyzerRule, OptimizerConfig};
-use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::logical_expr::{Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::OptimizerConfig;
 
 use super::signed_zero::with_one_zero;
+use crate::expr::holds;
 
 /// Whether the keys are the columns of `side`, each once and in order. A cast or another workaround may have wrapped them.
 fn are_all_columns<'a>(keys: impl Iterator<Item = &'a Expr>, side: &LogicalPlan) -> bool {
@@ -50,55 +41,6 @@ fn has_form_of_all(join: &Join) -> bool {
         _ => false,
     };
     !is_distinct && has_set_form(join)
-}
-
-/// Not if a rule has wrapped its keys, and so has said how they compare.
-pub(super) fn is_set_operation(plan: &LogicalPlan) -> bool {
-    let are_columns = |(left, right): &(Expr, Expr)| left.try_as_col().is_some() && right.try_as_col().is_some();
-    matches!(plan, LogicalPlan::Join(join) if has_set_form(join) && join.on.iter().all(are_columns))
-}
-
-/// Casts both sides to the types that a union of them would have. It runs just before type coercion, which passes the new
-/// types on to the nodes above.
-pub(super) fn unify_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let is_needed = is_set_operation(&plan);
-    let mut join = match plan {
-        LogicalPlan::Join(join) if is_needed => join,
-        other => return Ok(Transformed::no(other)),
-    };
-    // Until it is coerced, a side that has a union in it does not know its own types.
-    let coerced = |side: &LogicalPlan| TypeCoercion::new().analyze(side.clone(), &ConfigOptions::default());
-    let sides = [Arc::new(coerced(&join.left)?), Arc::new(coerced(&join.right)?)];
-    // Types that no union takes may still compare.
-    let Ok(common) = coerce_union_schema(&sides) else { return Ok(Transformed::no(LogicalPlan::Join(join))) };
-
-    join.left = match &*join.left {
-        LogicalPlan::Distinct(Distinct::All(rows)) => {
-            Arc::new(LogicalPlan::Distinct(Distinct::All(with_types(rows, sides[0].schema(), &common)?)))
-        }
-        _ => with_types(&join.left, sides[0].schema(), &common)?,
-    };
-    join.right = with_types(&join.right, sides[1].schema(), &common)?;
-    LogicalPlan::Join(join).recompute_schema().map(Transformed::yes)
-}
-
-/// `side`, whose types are those of `own`, with those of `common`.
-fn with_types(side: &Arc<LogicalPlan>, own: &DFSchema, common: &DFSchema) -> Result<Arc<LogicalPlan>> {
-    let mut outputs = Vec::new();
-    for (at, column) in side.schema().columns().into_iter().enumerate() {
-        let data_type = common.field(at).data_type();
-        // A difference of timestamps can be a key of `DISTINCT`, but not once it is an interval.
-        let is_kept = own.field(at).data_type() == data_type || matches!(data_type, DataType::Interval(_));
-        outputs.push(if is_kept {
-            Expr::Column(column)
-        } else {
-            cast(column.clone().into(), data_type.clone()).alias_qualified(column.relation, column.name)
-        });
-    }
-    if outputs.iter().all(|output| output.try_as_col().is_some()) {
-        return Ok(Arc::clone(side));
-    }
-    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(outputs, Arc::clone(side))?)))
 }
 
 /// `side` with a column that numbers the rows of equal `keys`, and that column.
@@ -150,30 +92,23 @@ pub(super) fn mark_other_joins(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Re
     }
 }
 
-fn ends_in_distinct(rows: &SetExpr) -> bool {
-    match rows {
-        SetExpr::Select(select) => select.distinct.is_some(),
-        SetExpr::Query(query) => ends_in_distinct(&query.body),
-        SetExpr::SetOperation { op, set_quantifier, .. } => {
-            *op == SetOperator::Union && *set_quantifier != SetQuantifier::All
-        }
-        _ => false,
-    }
+pub(super) fn is_set_operation(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Join(join) if has_set_form(join))
 }
 
-/// After a `DISTINCT`, the plan does not show whether `ALL` was written. That matters where a cast to the other side's
-/// type makes two rows equal. An `OFFSET 0` in between tells the two apart.
-pub(super) fn keep_all_in_sight(mut rows: &mut SetExpr) -> Result<()> {
-    while let SetExpr::SetOperation { op, set_quantifier, left, right } = rows {
-        keep_all_in_sight(right)?;
-        if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All && ends_in_distinct(left) {
-            let mut query = Parser::new(&GenericDialect)
-                .try_with_sql("SELECT 1 OFFSET 0")
-                .and_then(|mut parser| parser.parse_query())?;
-            std::mem::swap(&mut query.body, left);
-            **left = SetExpr::Query(query);
+/// The sides are cast only where they are compared, and the result has the left one's values. So rows that the cast makes
+/// equal would stay apart, and text would compare as a number or a time. This runs after type coercion.
+pub(super) fn refuse_mixed_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Join(join) = &plan else { return Ok(Transformed::no(plan)) };
+    let is_text = |side: &DataType| holds(side, DataType::is_string);
+    let columns = join.left.schema().fields().iter().zip(join.right.schema().fields()).filter(|_| has_set_form(join));
+    for (name, left, right) in columns.map(|(left, right)| (left.name(), left.data_type(), right.data_type())) {
+        let is_lossy = is_text(left) != is_text(right) || right.is_floating() && !left.is_floating();
+        if is_lossy && !holds(left, DataType::is_null) && !holds(right, DataType::is_null) {
+            return plan_err!(
+                "INTERSECT and EXCEPT cannot compare {name:?}, which is {left}, with {right}: cast one side"
+            );
         }
-        rows = left;
     }
-    Ok(())
+    Ok(Transformed::no(plan))
 }
