@@ -53,7 +53,7 @@ pub use catalog::PinotCatalog;
 pub use dialect::Dialect;
 pub use error::PinotError;
 #[cfg(feature = "export")]
-pub use export::{BatchWriter, Export, ExportProgress, ExportSummary, FileFormat};
+pub use export::{BatchWriter, Expired, Export, ExportProgress, ExportSummary, FileFormat};
 pub use inspect::{ColumnFacts, SegmentFacts, TableReport};
 use options::Progress;
 pub use options::{Nulls, parse_decimal_type, parse_size};

@@ -60,6 +60,26 @@ impl Controller {
         self.connection_for(table)?.send_json(Request::get(&path)).await
     }
 
+    /// The losing and the winning segments of each replacement in one half that has ended.
+    pub async fn settled_replacements(&self, table: &str, half: &str) -> Result<Vec<(Vec<String>, Vec<String>)>> {
+        let path = format!("/segments/{}/lineage?type={half}", escape(table)?);
+        let reply = unless_not_found(self.connection_for(table)?.send(Request::get(&path)).await)?;
+        let lineage: serde_json::Value =
+            reply.and_then(|reply| serde_json::from_slice(&reply).ok()).unwrap_or_default();
+        let names = |names: &serde_json::Value| serde_json::from_value::<Vec<String>>(names.clone()).ok();
+        let entries = lineage["lineageEntries"].as_object().into_iter().flat_map(|entries| entries.values());
+        Ok(entries
+            .filter_map(|entry| {
+                let (from, to) = (names(&entry["segmentsFrom"])?, names(&entry["segmentsTo"])?);
+                match entry["state"].as_str()? {
+                    "COMPLETED" => Some((from, to)),
+                    "REVERTED" => Some((to, from)),
+                    _ => None,
+                }
+            })
+            .collect())
+    }
+
     /// The tables of every database.
     pub async fn tables(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]

@@ -65,13 +65,17 @@ pub(crate) struct Discovery {
 
 #[derive(Debug)]
 pub(crate) struct Latest {
-    snapshot: Arc<Snapshot>,
+    pub(crate) snapshot: Arc<Snapshot>,
     /// What the snapshot was made from.
-    live: Vec<Arc<Segment>>,
-    facts: TableFacts,
+    pub(crate) halves: live::Halves,
+    pub(crate) facts: TableFacts,
     stamps: Stamps,
     /// A change inside a segment's folder leaves no stamp, so each segment is looked at again from time to time.
     trusted_until: Instant,
+}
+
+fn all_segments(halves: &live::Halves) -> Vec<Arc<Segment>> {
+    halves.iter().flat_map(|(_, segments)| segments).cloned().collect()
 }
 
 impl Discovery {
@@ -163,12 +167,6 @@ impl Discovery {
         })
     }
 
-    /// Whether a controller, or its snapshot, vouches for the table's list of segments.
-    #[cfg(feature = "export")]
-    pub(crate) fn is_listed(&self, name: &TableName) -> bool {
-        !self.options.as_stored && self.latest(name).is_some_and(|latest| latest.facts.segments.is_some())
-    }
-
     #[cfg(feature = "controller")]
     pub(crate) fn is_realtime(&self, name: &TableName) -> bool {
         name.half != Some(Half::Offline)
@@ -199,15 +197,22 @@ impl Discovery {
 
     /// The table's snapshot, if a glance shows that it still holds. This never blocks for long.
     pub(crate) fn snapshot_if_current(&self, name: &TableName) -> Option<Arc<Snapshot>> {
-        self.latest(name)
-            .filter(|latest| Instant::now() < latest.trusted_until && latest.stamps.are_current())
-            .map(|latest| Arc::clone(&latest.snapshot))
+        self.latest_if_current(name).map(|latest| Arc::clone(&latest.snapshot))
+    }
+
+    fn latest_if_current(&self, name: &TableName) -> Option<Arc<Latest>> {
+        self.latest(name).filter(|latest| Instant::now() < latest.trusted_until && latest.stamps.are_current())
     }
 
     /// The table as it is now, or `None` if there is none by that name in any case.
     pub(crate) fn snapshot(&self, name: &TableName) -> Result<Option<Arc<Snapshot>>, PinotError> {
-        if let Some(snapshot) = self.snapshot_if_current(name) {
-            return Ok(Some(snapshot));
+        Ok(self.find(name)?.map(|latest| Arc::clone(&latest.snapshot)))
+    }
+
+    /// The same, with what it was made from.
+    pub(crate) fn find(&self, name: &TableName) -> Result<Option<Arc<Latest>>, PinotError> {
+        if let Some(latest) = self.latest_if_current(name) {
+            return Ok(Some(latest));
         }
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
@@ -224,12 +229,12 @@ impl Discovery {
                 }
                 (false, _) => {
                     let Some(latest) = found? else { return Ok(None) };
-                    let snapshot = Arc::clone(&latest.snapshot);
+                    let latest = Arc::new(Latest { stamps, ..latest });
                     self.latest
                         .lock()
                         .unwrap_or_else(PoisonError::into_inner)
-                        .insert(name.clone(), Arc::new(Latest { stamps, ..latest }));
-                    return Ok(Some(snapshot));
+                        .insert(name.clone(), Arc::clone(&latest));
+                    return Ok(Some(latest));
                 }
             }
         }
@@ -246,8 +251,8 @@ impl Discovery {
         // The controller goes first, since a server has a segment only after the controller lists it.
         let cluster = self.cluster_table(&table, &folders)?;
         let listed = Files::list(&table, &folders, stamps, looks_left == RETRY_PAUSES.len())?;
-        let (known, has_locations) =
-            (previous.as_ref().map_or(&[][..], |previous| &previous.live), !self.files.locations.is_empty());
+        let known = &previous.as_ref().map(|previous| all_segments(&previous.halves)).unwrap_or_default();
+        let has_locations = !self.files.locations.is_empty();
         let search =
             Search { table: &table, listed, has_locations, known, opener: &self.files.opener, options: &self.options };
         let is_listed = cluster.facts.segments.is_some() && !(self.options.as_stored && has_locations);
@@ -260,7 +265,7 @@ impl Discovery {
             return Ok(None);
         }
 
-        let live: Vec<Arc<Segment>> = halves.iter().flat_map(|(_, segments)| segments).cloned().collect();
+        let live = all_segments(&halves);
         // A segment that stays away for every look is a new one on its way, or an empty folder.
         if !is_listed && looks_left > 0 && search.listed.may_lack_a_segment(&live) {
             stamps.disturb();
@@ -273,15 +278,15 @@ impl Discovery {
             Duration::ZERO
         };
         let is_unchanged = |previous: &Arc<Latest>| {
-            previous.facts == facts && previous.live.iter().map(Arc::as_ptr).eq(live.iter().map(Arc::as_ptr))
+            previous.facts == facts && known.iter().map(Arc::as_ptr).eq(live.iter().map(Arc::as_ptr))
         };
         let snapshot = match previous.filter(is_unchanged) {
             Some(previous) => Arc::clone(&previous.snapshot),
-            None => Arc::new(self.assemble(&table.to_string(), halves, &facts)?),
+            None => Arc::new(self.assemble(&table.to_string(), halves.clone(), &facts)?),
         };
         Ok(Some(Latest {
             snapshot,
-            live,
+            halves,
             facts,
             stamps: Stamps::default(),
             trusted_until: Instant::now() + trusted_for,

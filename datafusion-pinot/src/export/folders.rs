@@ -73,7 +73,14 @@ impl Folders {
         self.keys.iter().zip(keys).map(name).collect()
     }
 
-    pub(super) fn push(&mut self, rows: RecordBatch, keys: &[ArrayRef]) -> Result<()> {
+    /// The number of folders.
+    pub(super) fn len(&self) -> usize {
+        self.folders.len()
+    }
+
+    /// The folder of each row, which is added if it is new.
+    pub(super) fn place(&mut self, keys: &[ArrayRef]) -> Result<Vec<usize>> {
+        let mut places = Vec::new();
         for (row, key) in self.converter.convert_columns(keys)?.iter().enumerate() {
             let folder = match self.by_key.get(key.data()) {
                 Some(&folder) => folder,
@@ -83,6 +90,13 @@ impl Folders {
                     self.folders.len() - 1
                 }
             };
+            places.push(folder);
+        }
+        Ok(places)
+    }
+
+    pub(super) fn push(&mut self, rows: RecordBatch, keys: &[ArrayRef]) -> Result<()> {
+        for (row, folder) in self.place(keys)?.into_iter().enumerate() {
             self.folders[folder].1.push((self.batches.len(), row));
         }
         self.held_bytes += 24 * rows.num_rows() + rows.columns().iter().map(|column| held_bytes(column)).sum::<usize>();

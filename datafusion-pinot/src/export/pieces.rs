@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use pinot_segment::DocSet;
 
-use super::manifest::{Part, Source, digest};
+use super::census::Census;
+use super::manifest::{Source, Stretch, digest};
 use crate::snapshot::{Snapshot, TableSegment};
 
 /// A large segment is cut at multiples of this, so that all cores can share it and an upsert redoes less of it.
@@ -46,7 +47,7 @@ impl Piece {
     }
 }
 
-pub(super) fn cut(snapshot: &Snapshot) -> Vec<Piece> {
+pub(super) fn cut(snapshot: &Snapshot, census: &Census) -> Vec<Piece> {
     let mut pieces = Vec::new();
     for part in &snapshot.segments {
         let segment = &part.segment;
@@ -68,6 +69,9 @@ pub(super) fn cut(snapshot: &Snapshot) -> Vec<Piece> {
                 docs,
                 visible_rows,
                 state: digest(&state),
+                half: census.half_of(&segment.name),
+                times: census.visible_times(segment),
+                is_expired: false,
             };
             pieces.extend((visible_rows > 0).then(|| Piece { segment: Arc::clone(part), source }));
         }
@@ -75,34 +79,56 @@ pub(super) fn cut(snapshot: &Snapshot) -> Vec<Piece> {
     pieces
 }
 
-/// Splits `earlier` into the parts that still hold and those that do not, and leaves in `pieces` what is yet to do.
-pub(super) fn reuse(pieces: &mut Vec<Piece>, earlier: Vec<Part>) -> (Vec<Part>, Vec<Part>) {
-    let mut wanted: foldhash::HashMap<Source, usize> = foldhash::HashMap::default();
-    pieces.iter().for_each(|piece| *wanted.entry(piece.source.clone()).or_default() += 1);
-    let take = |wanted: &mut foldhash::HashMap<Source, usize>, source: &Source| {
-        wanted.get_mut(source).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
-    };
-    let parts = earlier.into_iter().partition(|part| {
-        let taken = part.segments.iter().take_while(|source| source.crc.is_some() && take(&mut wanted, source)).count();
-        let holds = taken == part.segments.len() && taken > 0;
-        for source in part.segments.iter().take(if holds { 0 } else { taken }) {
-            wanted.entry(source.clone()).and_modify(|count| *count += 1);
-        }
-        holds
-    });
-    pieces.retain(|piece| take(&mut wanted, &piece.source));
-    parts
+/// The pieces that no part holds yet.
+#[derive(Default)]
+pub(super) struct Wanted {
+    /// In the table's order, with `None` for one that is taken.
+    pieces: Vec<Option<Piece>>,
+    /// Both halves of a table can have the same segment.
+    places: foldhash::HashMap<Stretch, Vec<usize>>,
 }
 
-/// What no two groups share.
+impl Wanted {
+    pub(super) fn new(pieces: Vec<Piece>) -> Self {
+        let mut places: foldhash::HashMap<Stretch, Vec<usize>> = foldhash::HashMap::default();
+        for (at, piece) in pieces.iter().enumerate().filter(|(_, piece)| piece.source.crc.is_some()) {
+            places.entry(piece.source.stretch()).or_default().push(at);
+        }
+        Self { pieces: pieces.into_iter().map(Some).collect(), places }
+    }
+
+    /// Takes the pieces of all these sources, and brings each source up to date. If one is not wanted, it takes none.
+    pub(super) fn take(&mut self, sources: &mut [Source]) -> bool {
+        let mut taken = Vec::new();
+        for source in &*sources {
+            let mut places = self.places.get(&source.stretch()).into_iter().flatten();
+            match places.find_map(|&at| Some((at, self.pieces[at].take()?))) {
+                Some(found) => taken.push(found),
+                None => {
+                    taken.into_iter().for_each(|(at, piece)| self.pieces[at] = Some(piece));
+                    return false;
+                }
+            }
+        }
+        sources.iter_mut().zip(taken).for_each(|(source, (_, piece))| *source = piece.source);
+        !sources.is_empty()
+    }
+
+    pub(super) fn into_pieces(self) -> Vec<Piece> {
+        self.pieces.into_iter().flatten().collect()
+    }
+}
+
+/// What a group of pieces is for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Grain {
-    Piece,
-    /// For workers that would each have to fetch a segment.
-    Segment,
+    /// A part has pieces of one segment, so that its files can outlive that segment or go with it, and no others need change.
+    Part,
+    /// A task has whole segments, since its worker has to fetch each.
+    Task,
 }
 
-/// Groups neighbouring pieces into parts of about `part_bytes` of segments, or fewer if that keeps `workers` busy.
+/// Groups neighbouring pieces into about `part_bytes` of segments, or fewer if that keeps `workers` busy.
 pub(super) fn group(pieces: Vec<Piece>, part_bytes: u64, workers: usize, grain: Grain) -> Vec<Vec<Piece>> {
     // What every run must redo is kept apart from what can last.
     let (lasting, passing): (Vec<_>, Vec<_>) = pieces.into_iter().partition(|piece| piece.source.crc.is_some());
@@ -115,12 +141,14 @@ pub(super) fn group(pieces: Vec<Piece>, part_bytes: u64, workers: usize, grain: 
         for piece in pieces {
             let slot = u128::from(before + piece.bytes() / 2) * u128::from(count) / u128::from(total);
             before += piece.bytes();
-            let is_same_segment = |last: &Piece| Arc::ptr_eq(&last.segment, &piece.segment);
+            let last = groups.last().and_then(|group| group.last());
+            let is_same_segment = last.is_some_and(|last| last.source.name == piece.source.name);
+            let joins_last = match grain {
+                Grain::Part => is_same_segment && current == Some(slot),
+                Grain::Task => is_same_segment || current == Some(slot),
+            };
             match groups.last_mut() {
-                Some(group) if current == Some(slot) => group.push(piece),
-                Some(group) if grain == Grain::Segment && group.last().is_some_and(is_same_segment) => {
-                    group.push(piece)
-                }
+                Some(group) if joins_last => group.push(piece),
                 _ => {
                     current = Some(slot);
                     groups.push(vec![piece]);

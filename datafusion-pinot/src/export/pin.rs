@@ -3,52 +3,105 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::census::{Census, Replacement};
 use super::manifest::Check;
-use crate::discovery::{Location, Place};
+use super::pieces::Piece;
+#[cfg(feature = "controller")]
+use crate::discovery::TableName;
+use crate::discovery::{Half, Location, Place};
 use crate::snapshot::Snapshot;
 use crate::{PinotError, PinotTable};
 
-/// The table as it is now.
-pub(super) fn pin(table: &PinotTable) -> Result<(Arc<Snapshot>, Check), PinotError> {
-    let discovery = &table.discovery;
-    #[cfg(feature = "controller")]
-    if let Some(checked) = checked_by_broker(table)? {
-        return Ok(checked);
-    }
-    let snapshot = current(table)?;
-    let check = Check::Controller { cluster_rows: snapshot.rows as u64 };
-    Ok((snapshot, if discovery.is_listed(&table.name) { check } else { Check::Files }))
+/// The table at one moment.
+pub(super) struct Pinned {
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
+    table: PinotTable,
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) census: Census,
+    pub(super) check: Check,
 }
 
-fn current(table: &PinotTable) -> Result<Arc<Snapshot>, PinotError> {
-    table.discovery.snapshot(&table.name)?.ok_or_else(|| crate::catalog::no_table(table.name()))
-}
-
-/// `None` if no broker answers, or if its rows are not the ones that were asked for.
-#[cfg(feature = "controller")]
-fn checked_by_broker(table: &PinotTable) -> Result<Option<(Arc<Snapshot>, Check)>, PinotError> {
-    use std::time::Duration;
-    /// A server takes a moment to load a segment that the controller already lists.
-    const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
-
-    let (options, name) = (&table.discovery.options, crate::discovery::TableName::parse(table.name()));
-    let is_comparable = !options.as_stored && (!options.committed_only || !table.discovery.is_realtime(&table.name));
-    let Some(cluster) = table.discovery.network.cluster.as_ref().filter(|_| is_comparable) else { return Ok(None) };
-    let mut counts = (0, 0);
-    for pause in PAUSES {
-        std::thread::sleep(pause);
-        let Some(before) = cluster.count(&name) else { return Ok(None) };
-        let snapshot = current(table)?;
-        let Some(after) = cluster.count(&name) else { return Ok(None) };
-        // A stream keeps moving, so the table lies between two counts.
-        if (before.min(after)..=before.max(after)).contains(&(snapshot.rows as u64)) {
-            return Ok(Some((snapshot, Check::Broker { cluster_rows: after })));
+impl Pinned {
+    /// With a controller, the rows must be as many as the broker counts, unless `skips_broker` is set.
+    #[cfg_attr(not(feature = "controller"), allow(unused_variables))]
+    pub(super) fn new(table: &PinotTable, skips_broker: bool) -> Result<Self, PinotError> {
+        #[cfg(feature = "controller")]
+        if let Some(cluster) = table.discovery.network.cluster.as_ref().filter(|_| !skips_broker && is_counted(table)) {
+            return Self::checked_by_broker(table, cluster);
         }
-        counts = (snapshot.rows, after);
+        Self::current(table)
     }
-    let reason =
-        format!("its segments give {} rows, but the broker counts {}. Check the cluster's health", counts.0, counts.1);
-    Err(PinotError::refused(table.name(), reason))
+
+    fn current(table: &PinotTable) -> Result<Self, PinotError> {
+        let found = table.discovery.find(&table.name)?.ok_or_else(|| crate::catalog::no_table(table.name()))?;
+        let (snapshot, facts) = (Arc::clone(&found.snapshot), &found.facts);
+        // Every stored row is read then, whatever the cluster says.
+        let has_rules = !table.discovery.options.as_stored;
+        let boundary = match found.halves.as_slice() {
+            [(Half::Offline, offline), _] if has_rules => crate::semantics::boundary_millis(offline, facts),
+            _ => None,
+        };
+        let has_upserts =
+            |(half, _): &(Half, _)| facts.configs.get(half).is_some_and(|config| config.upserts().is_some());
+        let census = Census::new(&found.halves, boundary, has_rules && found.halves.iter().any(has_upserts));
+        let check = if has_rules && facts.segments.is_some() {
+            Check::Controller { cluster_rows: snapshot.rows as u64 }
+        } else {
+            Check::Files
+        };
+        Ok(Self { table: table.clone(), snapshot, census, check })
+    }
+
+    #[cfg(feature = "controller")]
+    fn checked_by_broker(table: &PinotTable, cluster: &Arc<crate::remote::Cluster>) -> Result<Self, PinotError> {
+        use std::time::Duration;
+        /// A server takes a moment to load a segment that the controller already lists.
+        const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
+
+        let count = || {
+            cluster.count(&TableName::parse(table.name())).map_err(|cause| {
+                let remedy = "Pass --broker, or --skip-broker-check to rely on the controller's list of segments";
+                PinotError::refused(table.name(), format!("the broker did not count its rows ({cause}). {remedy}"))
+            })
+        };
+        let mut counts = (0, 0);
+        for pause in PAUSES {
+            std::thread::sleep(pause);
+            let (before, pinned, after) = (count()?, Self::current(table)?, count()?);
+            // A stream keeps moving, so the table lies between two counts.
+            if (before.min(after)..=before.max(after)).contains(&(pinned.snapshot.rows as u64)) {
+                return Ok(Self { check: Check::Broker { cluster_rows: after }, ..pinned });
+            }
+            counts = (pinned.snapshot.rows, after);
+        }
+        let reason = format!(
+            "its segments give {} rows, but the broker counts {}. Check the cluster's health",
+            counts.0, counts.1
+        );
+        Err(PinotError::refused(table.name(), reason))
+    }
+
+    /// The replacements that the controller still remembers.
+    pub(super) fn replacements(&self, _fresh: &[&Piece]) -> Result<Vec<Replacement>, PinotError> {
+        let mut replacements = Vec::new();
+        #[cfg(feature = "controller")]
+        if let Some(cluster) = &self.table.discovery.network.cluster {
+            for half in [Half::Offline, Half::Realtime] {
+                if self.census.segments_of(half).next().is_some() {
+                    let settled = cluster.replacements(&TableName::parse(self.table.name()), half)?;
+                    replacements.extend(settled.into_iter().map(|(old, new)| Replacement { old, new }));
+                }
+            }
+        }
+        Ok(replacements)
+    }
+}
+
+/// Whether the rows that were asked for are those that the broker counts.
+#[cfg(feature = "controller")]
+fn is_counted(table: &PinotTable) -> bool {
+    let options = &table.discovery.options;
+    !options.as_stored && (!options.committed_only || !table.discovery.is_realtime(&table.name))
 }
 
 /// A server or a later query would take the exported files for a table.

@@ -23,6 +23,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::FileFormat;
+use super::decimals::DecimalTypes;
 use super::manifest::{Request, digest};
 use crate::Dialect;
 use crate::expr::{is_subquery, unchecked};
@@ -43,6 +44,8 @@ pub(super) struct Plan {
     /// What `now()` means throughout the run.
     #[cfg(feature = "distributed")]
     pub(super) now: DateTime<Utc>,
+    #[cfg(feature = "distributed")]
+    pub(super) decimal_types: DecimalTypes,
 }
 
 /// Parses all of `text`, so that it cannot spill into the rest of a statement.
@@ -159,7 +162,12 @@ fn without_checks(expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
 
 impl Plan {
     /// `now` is what `now()` means throughout the run.
-    pub(super) fn new(request: &Request, table: &Snapshot, now: DateTime<Utc>) -> Result<Self> {
+    pub(super) fn new(
+        request: &Request,
+        table: &Snapshot,
+        decimal_types: DecimalTypes,
+        now: DateTime<Utc>,
+    ) -> Result<Self> {
         let (filters, keys) = expressions(request, table, now)?;
         let columns = match request.columns.as_slice() {
             [] => (0..table.columns.len()).collect(),
@@ -172,8 +180,12 @@ impl Plan {
             if keys.iter().any(|key| key.alias == *field.name() && crate::expr::as_column(&key.expr) == Some(column)) {
                 continue;
             }
-            let (exact, twin) =
-                (with_exact_decimals(field.data_type(), request.format), format!("{} as text", field.name()));
+            let exact = match decimal_types.get(field.name()) {
+                Some(chosen) => chosen.parse()?,
+                None => with_exact_decimals(field.data_type(), request.format),
+            };
+            // The name is part of the digest, so it stays the same for every type.
+            let twin = format!("{} as text", field.name());
             let read = match exact == *field.data_type() {
                 true => column,
                 false => table.add_reading(column, Field::new(twin, exact, true))?,
@@ -204,6 +216,8 @@ impl Plan {
             digest: digest(meaning.as_bytes()),
             #[cfg(feature = "distributed")]
             now,
+            #[cfg(feature = "distributed")]
+            decimal_types,
         })
     }
 

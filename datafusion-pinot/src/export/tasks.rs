@@ -14,8 +14,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Export;
+use super::decimals::DecimalTypes;
 use super::destination::Destination;
-use super::manifest::{Part, Request};
+use super::manifest::{Part, Request, Source};
 use super::part::{Advance, PartWriter};
 use super::pieces::{self, Grain, Piece};
 use super::plan::Plan;
@@ -63,6 +64,7 @@ pub(crate) struct ExportTask {
 #[derive(Serialize, Deserialize)]
 struct Settings {
     request: Request,
+    decimal_types: DecimalTypes,
     destination: Target,
     file_bytes: u64,
     now_nanos: i64,
@@ -94,6 +96,7 @@ impl Runner {
     ) -> Result<Vec<Part>, PinotError> {
         let settings = Settings {
             request: request.clone(),
+            decimal_types: writer.plan.decimal_types.clone(),
             destination: match &writer.destination.0 {
                 Place::Local(path) => Target::Local(std::path::absolute(path).map_err(PinotError::io(path))?),
                 Place::Remote(place) => Target::Stored(Address::of(place)),
@@ -111,7 +114,7 @@ impl Runner {
             descriptors(rows.iter().map(|(rows, source)| (rows, source.as_str())))
         };
         let mut parts = Vec::new();
-        let tasks = pieces::group(todo, writer.file_bytes, self.cores, Grain::Segment);
+        let tasks = pieces::group(todo, writer.file_bytes, self.cores, Grain::Task);
         for job in tasks.chunks(TASKS_PER_CORE_AND_JOB * self.cores) {
             advance(0)?;
             let plan =
@@ -121,9 +124,10 @@ impl Runner {
             let (written, mut missing) = (reported.map(from_json).collect::<Result<Vec<Part>, _>>()?, job.concat());
             let rows = missing.iter().map(Piece::visible_rows).sum();
             let covered = written.iter().map(|part| part.segments.len()).sum::<usize>();
-            let sources: foldhash::HashSet<_> = written.iter().flat_map(|part| &part.segments).collect();
+            let sources = written.iter().flat_map(|part| &part.segments);
+            let stretches: foldhash::HashSet<_> = sources.map(Source::stretch).collect();
             let expected = missing.len();
-            missing.retain(|piece| !sources.contains(&piece.source));
+            missing.retain(|piece| !stretches.contains(&piece.source.stretch()));
             if covered != expected || !missing.is_empty() || written.iter().any(|part| part.plan != writer.plan.digest)
             {
                 return Err(PinotError::Invalid(
@@ -150,17 +154,18 @@ impl ExportTask {
         network: &Network,
         advance: Advance<'_>,
     ) -> Result<RecordBatch, PinotError> {
-        let Settings { request, destination, file_bytes, now_nanos, lease } = from_json(&self.settings)?;
+        let Settings { request, decimal_types, destination, file_bytes, now_nanos, lease } = from_json(&self.settings)?;
         let destination = Destination(match destination {
             Target::Local(path) => Place::Local(path),
             Target::Stored(address) => Place::Remote(address.find(&network.stores)?),
         });
-        let plan = Plan::new(&request, &self.table.clone().read()?, DateTime::from_timestamp_nanos(now_nanos))?;
+        let plan =
+            Plan::new(&request, &self.table.clone().read()?, decimal_types, DateTime::from_timestamp_nanos(now_nanos))?;
         let writer = PartWriter { plan, destination, format: request.format, file_bytes, lease };
         writer.check_lease()?;
         let pieces =
             assigned.into_iter().map(|Assigned { segment, note }| Ok(Piece { segment, source: from_json(&note)? }));
-        let groups = pieces::group(pieces.collect::<Result<_, PinotError>>()?, file_bytes, 1, Grain::Piece);
+        let groups = pieces::group(pieces.collect::<Result<_, PinotError>>()?, file_bytes, 1, Grain::Part);
         let parts =
             groups.iter().map(|pieces| to_json(&writer.write(pieces, advance)?)).collect::<Result<Vec<_>, _>>()?;
         Ok(RecordBatch::try_new(Self::schema(), vec![Arc::new(StringArray::from(parts))])?)

@@ -165,13 +165,26 @@ impl Cluster {
         }))
     }
 
-    /// The broker's count of the table's rows, if a broker gives one.
+    /// The broker's count of the table's rows.
     #[cfg(feature = "export")]
-    pub(crate) fn count(self: &Arc<Self>, table: &TableName) -> Option<u64> {
+    pub(crate) fn count(self: &Arc<Self>, table: &TableName) -> Result<u64, PinotError> {
         let (cluster, table) = (Arc::clone(self), table.clone());
         let sql = format!("SELECT COUNT(*) FROM {}", consuming::quoted_table(&table));
-        let result = wait(async move { Ok(cluster.broker_of(&table).await?.query(&sql, &[]).await?) }).ok()?;
-        result.rows.first()?.first()?.get().trim_matches('"').parse().ok()
+        let result = wait(async move { Ok(cluster.broker_of(&table).await?.query(&sql, &[]).await?) })?;
+        // A table with no segments gets no row at all.
+        let Some(count) = result.rows.first().and_then(|row| row.first()) else { return Ok(0) };
+        count.get().trim_matches('"').parse().map_err(|_| PinotError::Invalid(format!("{count} is no count")))
+    }
+
+    /// The losing and the winning segments of each replacement in one half that has ended.
+    #[cfg(feature = "export")]
+    pub(crate) fn replacements(
+        &self,
+        table: &TableName,
+        half: Half,
+    ) -> Result<Vec<(Vec<String>, Vec<String>)>, PinotError> {
+        let (controller, table) = (self.controller.clone(), table.with_half(None).to_string());
+        wait(async move { Ok(controller.settled_replacements(&table, &half.to_string()).await?) })
     }
 
     /// One committed segment of a table's half.

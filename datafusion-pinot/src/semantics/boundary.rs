@@ -25,19 +25,25 @@ pub(super) struct Boundary {
     value: Option<String>,
 }
 
+/// The last time that the offline half serves.
+pub(crate) fn boundary_millis(offline: &[Arc<Segment>], facts: &TableFacts) -> Option<i64> {
+    let is_hourly = facts.configs.get(&Half::Offline).is_some_and(|config| config.is_pushed_hourly());
+    let is_days = facts.time_format().is_ok_and(|(_, format)| format.is_days());
+    // The latest push may hold only part of its day or hour.
+    let margin = if is_hourly && !is_days { HOUR_MILLIS } else { 24 * HOUR_MILLIS };
+    let last = offline
+        .iter()
+        .filter(|segment| segment.total_docs > 0)
+        .filter_map(|segment| Some(segment.time_range()?.1))
+        .filter(|end| *end > 0)
+        .max();
+    facts.fixed_time_boundary.or(last.map(|last| last - margin))
+}
+
 impl Boundary {
     pub(super) fn new(offline: &[Arc<Segment>], facts: &TableFacts) -> Result<Self, String> {
         let (field, format) = facts.time_format()?;
-        let is_hourly = facts.configs.get(&Half::Offline).is_some_and(|config| config.is_pushed_hourly());
-        // The latest push may hold only part of its day or hour.
-        let margin = if is_hourly && !format.is_days() { HOUR_MILLIS } else { 24 * HOUR_MILLIS };
-        let last = offline
-            .iter()
-            .filter(|segment| segment.total_docs > 0)
-            .filter_map(|segment| Some(segment.time_range()?.1))
-            .filter(|end| *end > 0)
-            .max();
-        let millis = facts.fixed_time_boundary.or(last.map(|last| last - margin));
+        let millis = boundary_millis(offline, facts);
         let value = millis.map(|millis| format.format(millis)).transpose().map_err(|cause| cause.to_string())?;
         Ok(Self { column: field.name.clone(), value })
     }

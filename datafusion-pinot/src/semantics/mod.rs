@@ -5,6 +5,8 @@ mod upsert;
 
 use std::sync::Arc;
 
+#[cfg(feature = "export")]
+pub(crate) use boundary::boundary_millis;
 use datafusion::arrow::datatypes::DataType;
 use pinot_segment::DocSet;
 

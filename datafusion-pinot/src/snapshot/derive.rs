@@ -90,6 +90,11 @@ impl Snapshot {
         Ok(self.columns.len() - 1)
     }
 
+    /// The digits that a sample of a BIG_DECIMAL column has.
+    pub(crate) fn decimal_shape(&self, column: usize) -> pinot_segment::DecimalShape {
+        super::schema::sample_shape(&self.columns[column].name, self.segments.iter().map(|part| &**part)).0
+    }
+
     /// Everything but the segments that decides what a column shows.
     pub(crate) fn describe_column(&self, column: usize) -> String {
         let TableColumn { shows_nulls, absent, .. } = &self.columns[column];

@@ -173,14 +173,17 @@ fn shape_of_json(json: &str) -> DecimalShape {
         .fold(DecimalShape::default(), DecimalShape::widen)
 }
 
-/// A decimal wide enough for a bounded sample. A segment that cannot be sampled reports its fault when it is read.
-fn decimal_type(name: &str, default: Option<&serde_json::Value>, segments: &[TableSegment]) -> DataType {
+/// The digits of a bounded sample of a column, and whether that was all of it. A segment that cannot be sampled reports its
+/// fault when it is read.
+pub(super) fn sample_shape<'a>(
+    name: &str,
+    segments: impl Iterator<Item = &'a TableSegment> + Clone,
+) -> (DecimalShape, bool) {
     let consuming =
-        segments.iter().filter_map(|part| part.segment.consuming_column(name)).flat_map(|column| &column.values);
-    let mut shape = consuming
-        .map(|value| shape_of_json(value.get()))
-        .fold(shape_of_json(&default.map(ToString::to_string).unwrap_or_default()), DecimalShape::widen);
-    let holders = segments.iter().filter(|part| part.rows > 0 && part.segment.consuming_column(name).is_none());
+        segments.clone().filter_map(|part| part.segment.consuming_column(name)).flat_map(|column| &column.values);
+    let mut shape =
+        consuming.map(|value| shape_of_json(value.get())).fold(DecimalShape::default(), DecimalShape::widen);
+    let holders = segments.filter(|part| part.rows > 0 && part.segment.consuming_column(name).is_none());
     let holders: Vec<_> =
         holders.filter(|part| part.segment.metadata().is_none_or(|metadata| metadata.column(name).is_some())).collect();
     let mut saw_all = holders.len() <= SAMPLED_SEGMENTS;
@@ -190,6 +193,13 @@ fn decimal_type(name: &str, default: Option<&serde_json::Value>, segments: &[Tab
         saw_all &= sample.is_some_and(|(_, is_complete)| is_complete);
         shape = sample.map_or(shape, |(sampled, _)| shape.widen(sampled));
     }
+    (shape, saw_all)
+}
+
+/// A decimal that is wide enough for the sample.
+fn decimal_type(name: &str, default: Option<&serde_json::Value>, segments: &[TableSegment]) -> DataType {
+    let (sampled, saw_all) = sample_shape(name, segments.iter());
+    let shape = sampled.widen(shape_of_json(&default.map(ToString::to_string).unwrap_or_default()));
     let headroom = if saw_all { 0 } else { DECIMAL_HEADROOM };
     let scale = shape.scale + headroom;
     match shape.integer_digits + headroom + scale {

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::ffi_stream::{ArrowArrayStreamReader, FFI_ArrowArrayStream};
 use datafusion::common::{ParamValues, ScalarValue};
-use datafusion_pinot::{Export, PinotCatalog, PinotError, PinotSession, SessionSettings, parse_size};
+use datafusion_pinot::{PinotCatalog, PinotError, PinotSession, SessionSettings, parse_size};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::errors::{UsageError, raise};
+use crate::export::ExportFlags;
 use crate::results::Query;
 use crate::runtime::{blocking, wait, wait_or};
 
@@ -82,24 +83,8 @@ impl Database {
     }
 
     /// The summary as JSON.
-    #[allow(clippy::too_many_arguments, reason = "Python passes them by keyword")]
-    fn export(
-        &self,
-        py: Python<'_>,
-        table: String,
-        destination: PathBuf,
-        format: &str,
-        columns: Vec<String>,
-        condition: Option<String>,
-        partition_by: Vec<String>,
-        file_size: Option<&str>,
-    ) -> PyResult<String> {
-        let export = Export::default().with_format(format.parse().map_err(raise)?).with_columns(columns);
-        let export = partition_by
-            .into_iter()
-            .fold(condition.into_iter().fold(export, Export::with_filter), Export::with_partition_by);
-        let export =
-            file_size.map(parse_size).transpose().map_err(raise)?.into_iter().fold(export, Export::with_file_size);
+    fn export(&self, py: Python<'_>, table: String, destination: PathBuf, flags: ExportFlags) -> PyResult<String> {
+        let export = flags.into_export().map_err(raise)?;
         let (catalog, is_stopped) = (Arc::clone(&self.catalog), Arc::new(AtomicBool::new(false)));
         let seen = Arc::clone(&is_stopped);
         let export = export.with_listener(move |_| {

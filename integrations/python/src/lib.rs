@@ -3,6 +3,7 @@
 mod catalog;
 mod database;
 mod errors;
+mod export;
 mod results;
 mod runtime;
 

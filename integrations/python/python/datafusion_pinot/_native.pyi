@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from os import PathLike
 from typing import final
 
@@ -24,14 +25,5 @@ class Database:
     def tables(self) -> list[str]: ...
     def inspect(self, table: str) -> str: ...
     def prepare(self, sql: str, values: object | None) -> Query: ...
-    def export(
-        self,
-        table: str,
-        destination: str | PathLike[str],
-        format: str,
-        columns: list[str],
-        condition: str | None,
-        partition_by: list[str],
-        file_size: str | None,
-    ) -> str: ...
+    def export(self, table: str, destination: str | PathLike[str], flags: Mapping[str, object]) -> str: ...
     def catalog_capsule(self, session: object) -> object: ...

@@ -26,6 +26,11 @@ class ExportSummary:
     bytes: int
     files_removed: int
     checked_against: Literal["broker", "controller", "files"]
+    rows_expired: int
+    rows_removed: int
+    files_written: int
+    paths_removed: list[str]
+    is_dry_run: bool
 
 
 def _listed(value: T | Sequence[T] | None) -> list[T]:
@@ -85,11 +90,33 @@ class Database:
         where: str | None = None,
         partition_by: str | Sequence[str] | None = None,
         file_size: int | str | None = None,
+        keep_expired: bool = False,
+        mirror: bool = False,
+        allow_missing: bool = False,
+        allow_overlap: bool = False,
+        replaced: str | Sequence[str] | None = None,
+        skip_broker_check: bool = False,
+        dry_run: bool = False,
     ) -> ExportSummary:
-        """Makes a folder or an object-store prefix hold exactly the table's rows, redoing only what has changed."""
-        size = None if file_size is None else str(file_size)
-        summary = self._native.export(table, destination, format, _listed(columns), where, _listed(partition_by), size)
-        return ExportSummary(**json.loads(summary))
+        """Makes a folder or an object-store prefix hold the table's rows, redoing only what has changed.
+
+        The keywords are the flags of the command `export`.
+        """
+        flags = {
+            "format": format,
+            "columns": _listed(columns),
+            "condition": where,
+            "partition_by": _listed(partition_by),
+            "file_size": None if file_size is None else str(file_size),
+            "keep_expired": keep_expired,
+            "mirror": mirror,
+            "allow_missing": allow_missing,
+            "allow_overlap": allow_overlap,
+            "replaced": _listed(replaced),
+            "skip_broker_check": skip_broker_check,
+            "dry_run": dry_run,
+        }
+        return ExportSummary(**json.loads(self._native.export(table, destination, flags)))
 
     def __datafusion_catalog_provider__(self, session: object) -> object:
         """Lets `datafusion.SessionContext.register_catalog_provider` take this object."""

@@ -1,0 +1,80 @@
+//! The type that each BIG_DECIMAL column has in the files.
+//!
+//! A query's type for it follows the values that the table has today. But readers take the type of one file for all, and
+//! round the others' values, so every export of a table must have the same.
+
+use std::collections::BTreeMap;
+
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use pinot_segment::PinotType;
+
+use super::FileFormat;
+use super::destination::Destination;
+use super::manifest::Manifest;
+use crate::PinotError;
+use crate::snapshot::Snapshot;
+
+/// Spark's default, which leaves 20 digits before the point.
+const USUAL_SCALE: u8 = 18;
+
+/// The folders beside a new export that are looked at for an earlier one.
+const MAX_NEIGHBOURS: usize = 50;
+
+/// By column, as the manifest spells them. A column that is not here has the table's own type.
+pub(super) type DecimalTypes = BTreeMap<String, String>;
+
+pub(super) fn choose(
+    table: &Snapshot,
+    format: FileFormat,
+    destination: &Destination,
+) -> Result<DecimalTypes, PinotError> {
+    let is_open = |&at: &usize| {
+        let column = &table.columns[at];
+        column.data_type == PinotType::BigDecimal && !table.options.decimal_types.contains_key(&column.name)
+    };
+    let open: Vec<usize> = (0..table.columns.len()).filter(is_open).collect();
+    if open.is_empty() || !format.has_types() {
+        return Ok(DecimalTypes::new());
+    }
+    let earlier = Manifest::read(destination)?.or_else(|| neighbour(destination, &table.name, format));
+    let earlier = earlier.map(|earlier| earlier.schema).unwrap_or_default();
+    let mut types = DecimalTypes::new();
+    for at in open {
+        let name = &table.columns[at].name;
+        let known = earlier.iter().find(|column| column.name == *name && holds_decimals(&column.data_type));
+        let data_type = known.map(|column| column.data_type.clone()).or_else(|| usual_type(table, at));
+        types.extend(data_type.map(|data_type| (name.clone(), data_type)));
+    }
+    Ok(types)
+}
+
+/// False for a column that had another type in Pinot when it was exported.
+fn holds_decimals(data_type: &str) -> bool {
+    data_type.parse().is_ok_and(|data_type: DataType| {
+        let value = if let DataType::List(item) = &data_type { item.data_type() } else { &data_type };
+        value.is_decimal() || value.is_string()
+    })
+}
+
+/// `None` if the column has values that it cannot hold.
+fn usual_type(table: &Snapshot, at: usize) -> Option<String> {
+    let (column, shape) = (&table.columns[at], table.decimal_shape(at));
+    let fits =
+        shape.scale <= USUAL_SCALE.into() && shape.integer_digits <= (DECIMAL128_MAX_PRECISION - USUAL_SCALE).into();
+    let value = DataType::Decimal128(DECIMAL128_MAX_PRECISION, USUAL_SCALE as i8);
+    fits.then(|| column.data_type.column_type(column.is_single_value, value).to_string())
+}
+
+/// Another export of the table, in a folder beside `destination`. Such folders are often periods that are read together.
+fn neighbour(destination: &Destination, table: &str, format: FileFormat) -> Option<Manifest> {
+    let place = match destination.0.as_local() {
+        Some(path) => crate::discovery::Place::Local(std::path::absolute(path).ok()?),
+        None => destination.0.clone(),
+    };
+    // They are no part of this export, so one that cannot be read is no fault.
+    let entries = place.parent()?.place.list().ok()?;
+    let folders = entries.into_iter().rev().filter(|entry| entry.is_folder()).take(MAX_NEIGHBOURS);
+    folders
+        .filter_map(|folder| Manifest::read(&Destination(folder.place)).ok()?)
+        .find(|other| other.table == table && other.request.format == format)
+}

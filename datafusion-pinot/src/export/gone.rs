@@ -1,0 +1,216 @@
+//! What becomes of the rows of segments that have left the table. Absence is never an order to delete.
+//!
+//! Rows are replaced only on evidence: a live segment of the same name, lineage, or the time boundary. Any other segment
+//! has merely gone, whether to retention or with a disk that is not mounted, and the user says which it is.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+
+use super::census::{Census, Replacement};
+use super::manifest::{Part, Source, Times};
+use super::pieces::Piece;
+use crate::discovery::{Half, RealtimeName};
+
+/// What an export does with the rows of a segment that has gone, with no sign that others replaced it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Expired {
+    /// The run fails, and changes nothing.
+    #[default]
+    Refuse,
+    /// They stay, so the export outlives Pinot's retention.
+    Keep,
+    /// They go. With files alone, only if the segment was older than all that remain.
+    Mirror,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Policy {
+    pub(super) expired: Expired,
+    pub(super) allows_missing: bool,
+    pub(super) allows_overlap: bool,
+    /// The segments whose rows, by the user's word, live on in others.
+    pub(super) replaced: Vec<String>,
+}
+
+/// All that bears on an exported segment which is no longer live.
+pub(super) struct Evidence<'a> {
+    pub(super) census: &'a Census,
+    /// Whether a controller, or its snapshot, vouches for the census.
+    pub(super) is_listed: bool,
+    pub(super) replacements: Vec<Replacement>,
+    /// The parts that the manifest lists.
+    pub(super) exported: &'a [Part],
+    /// The table's pieces that none of them holds.
+    pub(super) fresh: Vec<&'a Piece>,
+}
+
+/// Whether a later version of the segment is live. A name that is used again for other times is another segment.
+pub(super) fn is_live(source: &Source, census: &Census) -> bool {
+    census.find(&source.name).is_some_and(|live| !source.is_expired || source.times.overlap(Times::of(live)))
+}
+
+fn is_from_stream(name: &str) -> bool {
+    RealtimeName::parse(name).is_some_and(|name| name.sequence.is_some())
+}
+
+impl Evidence<'_> {
+    fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.exported.iter().flat_map(|part| &part.segments)
+    }
+
+    /// The names that replacements have taken out, whose rows all live on. A replacement can itself have been replaced.
+    fn replaced_names(&self) -> HashSet<&str> {
+        let mut replaced = HashSet::default();
+        loop {
+            let known = replaced.len();
+            for Replacement { old, new } in &self.replacements {
+                if new.iter().all(|name| self.census.find(name).is_some() || replaced.contains(name.as_str())) {
+                    replaced.extend(old.iter().map(String::as_str));
+                }
+            }
+            if replaced.len() == known {
+                return replaced;
+            }
+        }
+    }
+
+    /// Whether the OFFLINE half now answers for all the times of this REALTIME segment.
+    fn is_behind_boundary(&self, source: &Source) -> bool {
+        source.half() == Half::Realtime
+            && self.census.boundary.is_some_and(|boundary| source.times.end() <= boundary)
+            && self.census.segments_of(Half::Offline).any(|offline| source.times.overlap(Times::of(offline)))
+    }
+
+    /// The sources that have rows in the export and have merely gone.
+    fn gone(&self) -> Vec<&Source> {
+        let replaced = self.replaced_names();
+        let with_rows = self.exported.iter().filter(|part| part.rows() > 0).flat_map(|part| &part.segments);
+        with_rows
+            .filter(|source| !is_live(source, self.census))
+            .filter(|source| !replaced.contains(source.name.as_str()) && !self.is_behind_boundary(source))
+            .collect()
+    }
+
+    /// Whether the segment surely left the table. With files alone, that needs the mark of retention, which takes the
+    /// oldest first.
+    fn has_surely_left(&self, source: &Source) -> bool {
+        let mut ends = self.census.segments_of(source.half()).map(|segment| Times::of(segment).end_time).peekable();
+        let is_oldest = ends.peek().is_some() && ends.all(|end| end.is_some_and(|end| source.times.end() < end));
+        self.is_listed || source.is_expired || is_oldest
+    }
+
+    /// Whether `piece` is of a segment that can hold rows which the export has under another segment's name.
+    fn may_be_merged(&self, piece: &Piece) -> bool {
+        let name = &piece.source.name;
+        let exported_docs = self.sources().filter(|source| source.name == *name).map(|source| source.docs().end);
+        let has_known_origin = |replacement: &Replacement| {
+            replacement.new.contains(name)
+                && replacement
+                    .old
+                    .iter()
+                    .all(|old| self.sources().any(|source| source.name == *old && !source.is_expired))
+        };
+        match exported_docs.max() {
+            _ if is_from_stream(name) => false,
+            Some(docs) => piece.segment.segment.total_docs > docs,
+            None => !self.replacements.iter().any(has_known_origin),
+        }
+    }
+
+    /// Each of `gone` whose rows may have come back in a fresh piece, with that piece's source.
+    fn doubts<'a>(&'a self, gone: &[&'a Source]) -> Vec<(&'a Source, &'a Source)> {
+        let mut doubts = Vec::new();
+        for piece in &self.fresh {
+            let new = &piece.source;
+            let mut overlapping = gone.iter().filter(|old| old.times.overlap(new.times)).peekable();
+            let may_be_merged = overlapping.peek().is_some() && self.may_be_merged(piece);
+            for &old in overlapping {
+                let is_doubtful = if old.half() != new.half() {
+                    // The halves of a hybrid table hold the same rows.
+                    !old.is_expired || old.times.end_time.is_some()
+                } else {
+                    // A merge is live before its inputs go, unless it was on a disk that was not mounted.
+                    may_be_merged && (!old.is_expired || new.name.starts_with("merged_"))
+                };
+                if is_doubtful {
+                    doubts.push((old, new));
+                }
+            }
+        }
+        doubts
+    }
+
+    /// How much the export holds of these sources.
+    fn describe(&self, sources: &[&Source]) -> String {
+        let names = names_of(sources);
+        let is_among = |source: &Source| names.binary_search(&source.name.as_str()).is_ok();
+        let at_stake = |part: &Part| {
+            let own = part.segments.iter().filter(|source| is_among(source));
+            part.rows().min(own.map(|source| u64::from(source.visible_rows)).sum())
+        };
+        let rows: u64 = self.exported.iter().map(at_stake).sum();
+        let times = sources.iter().map(|source| source.times).reduce(Times::span).unwrap_or_default();
+        let plural = if rows == 1 { "" } else { "s" };
+        format!("{rows} row{plural} {times}, from {}", abridged(&names))
+    }
+
+    /// The sources whose rows are to stay although their segments have gone, or the reason to change nothing.
+    pub(super) fn judge(&self, policy: &Policy) -> Result<Vec<Source>, String> {
+        let is_exported = |name: &&String| self.sources().any(|source| source.name == **name);
+        if let Some(unknown) = policy.replaced.iter().find(|name| !is_exported(name)) {
+            return Err(format!("--replaced: the export has no segment {unknown:?}"));
+        }
+        let mut gone = self.gone();
+        gone.retain(|source| !policy.replaced.contains(&source.name));
+        match policy.expired {
+            Expired::Keep => self.keep(gone, policy.allows_overlap),
+            _ if gone.is_empty() => Ok(Vec::new()),
+            Expired::Refuse => Err(format!(
+                "the export holds rows whose segments have gone from the table: {}. Pass --keep-expired to keep them, or --mirror to delete them",
+                self.describe(&gone)
+            )),
+            Expired::Mirror => {
+                let holes: Vec<&Source> = gone.into_iter().filter(|source| !self.has_surely_left(source)).collect();
+                if holes.is_empty() || policy.allows_missing {
+                    return Ok(Vec::new());
+                }
+                Err(format!(
+                    "segments are missing that are not known to be older than all that remain, so retention may not be the cause: {}. Check that every location is whole. Then pass --controller, or --allow-missing to delete those rows",
+                    self.describe(&holes)
+                ))
+            }
+        }
+    }
+
+    fn keep(&self, gone: Vec<&Source>, allows_overlap: bool) -> Result<Vec<Source>, String> {
+        if self.census.has_upserts {
+            return Err("--keep-expired cannot follow upserts: a later version of a kept row would stand beside it. Pass --mirror, or --as-stored for every version of each row".into());
+        }
+        let (old, new): (Vec<&Source>, Vec<&Source>) = self.doubts(&gone).into_iter().unzip();
+        if !old.is_empty() && !allows_overlap {
+            return Err(format!(
+                "new segments ({}) have the times of some that have gone, and may have their rows too: {}. Name those that were merged with --replaced, and pass --allow-overlap to keep the others. The whole list is {}",
+                abridged(&names_of(&new)),
+                self.describe(&old),
+                names_of(&old).join(",")
+            ));
+        }
+        let kept =
+            |source: &Source| Source { is_expired: allows_overlap || self.has_surely_left(source), ..source.clone() };
+        Ok(gone.into_iter().map(kept).collect())
+    }
+}
+
+/// Sorted, and each once.
+fn names_of<'a>(sources: &[&'a Source]) -> Vec<&'a str> {
+    let names: BTreeSet<&str> = sources.iter().map(|source| source.name.as_str()).collect();
+    names.into_iter().collect()
+}
+
+fn abridged(names: &[&str]) -> String {
+    match names.split_at_checked(3) {
+        Some((first, others @ [_, ..])) => format!("{} and {} more", first.join(", "), others.len()),
+        _ => names.join(", "),
+    }
+}
