@@ -83,6 +83,16 @@ pub(crate) fn no_table(name: &str) -> PinotError {
     PinotError::Invalid(format!("there is no table {name:?}"))
 }
 
+pub(crate) fn read_only(name: &str) -> PinotError {
+    PinotError::Invalid(format!("{name:?} is a Pinot table, which SQL cannot drop, replace or create anew"))
+}
+
+/// Whether `name` means one of Pinot's tables in `schema`, and not something that a session has created there.
+pub(crate) fn is_pinot_table(schema: &dyn SchemaProvider, name: &str) -> bool {
+    let schema = schema.downcast_ref::<PinotSchema>();
+    schema.is_some_and(|schema| !schema.created.table_exist(name) && schema.has_pinot_table(name))
+}
+
 impl CatalogProvider for PinotCatalog {
     fn schema_names(&self) -> Vec<String> {
         let mut names = self.databases().unwrap_or_default();
@@ -167,6 +177,9 @@ impl SchemaProvider for PinotSchema {
     }
 
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if is_pinot_table(self, name) {
+            return Err(read_only(name).into());
+        }
         self.created.deregister_table(name)
     }
 

@@ -73,9 +73,23 @@ impl PinotError {
         |source| Self::Io { path: path.into(), source: Arc::new(source) }
     }
 
+    pub(crate) fn store(url: &str, error: &datafusion::object_store::Error) -> Self {
+        Self::io(url)(std::io::Error::other(without_queries(error)))
+    }
+
     pub(crate) fn refused(table: &str, reason: impl Into<String>) -> Self {
         Self::Refused { table: table.to_owned(), reason: reason.into() }
     }
+}
+
+/// A failed request's message has its URL, and Azure's signature is part of that.
+pub(crate) fn without_queries(error: &datafusion::object_store::Error) -> String {
+    let message = error.to_string();
+    message
+        .split(' ')
+        .map(|word| if word.contains("://") { word.split('?').next().unwrap_or(word) } else { word })
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl From<PinotError> for DataFusionError {

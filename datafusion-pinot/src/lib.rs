@@ -18,6 +18,7 @@ mod aggregate;
 mod block;
 mod builder;
 mod catalog;
+mod compression;
 mod config;
 mod dialect;
 mod discovery;
@@ -33,12 +34,15 @@ mod inspect;
 mod keys;
 mod metrics;
 mod options;
+mod paths;
+mod printable;
 #[cfg(any(feature = "controller", feature = "object-store"))]
 mod remote;
 mod scan;
 mod semantics;
 mod session;
 mod snapshot;
+pub mod staging;
 mod table;
 mod threads;
 mod thresholds;
@@ -50,6 +54,7 @@ mod write;
 
 pub use builder::PinotCatalogBuilder;
 pub use catalog::PinotCatalog;
+pub use compression::{Compression, Compressor};
 pub use dialect::Dialect;
 pub use error::PinotError;
 #[cfg(feature = "export")]
@@ -57,9 +62,11 @@ pub use export::{BatchWriter, Export, ExportProgress, ExportSummary, FileFormat}
 pub use inspect::{ColumnFacts, SegmentFacts, TableReport};
 use options::Progress;
 pub use options::{Nulls, parse_decimal_type, parse_size};
+pub use paths::{Extensions, local_path};
 #[cfg(feature = "controller")]
 pub use pinot_client;
 pub use pinot_segment;
+pub use printable::{printable, printable_lines};
 pub use session::{PinotSession, PreparedQuery, Script, SessionSettings, install};
 pub use table::PinotTable;
 pub use verify::SegmentReport;

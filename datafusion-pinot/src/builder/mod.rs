@@ -11,7 +11,7 @@ use crate::config::Configs;
 use crate::discovery::{Discovery, Files, Opener};
 use crate::options::{Nulls, Options, parse_decimal_type, parse_size};
 use crate::thresholds::Thresholds;
-use crate::{PinotCatalog, PinotError, Progress};
+use crate::{PinotCatalog, PinotError, Progress, local_path};
 
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
 
@@ -193,18 +193,22 @@ impl PinotCatalogBuilder {
         builder.with_cache_dir(opener.archives.folder()).with_cache_size(opener.archives.max_bytes())
     }
 
-    fn opener(&self) -> Arc<Opener> {
+    fn opener(&self) -> Result<Arc<Opener>, PinotError> {
         let default = || dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("datafusion-pinot");
-        let folder = self.cache_dir.clone().unwrap_or_else(default);
+        let folder = match &self.cache_dir {
+            Some(folder) => local_path(folder, "--cache-dir")?,
+            None => default(),
+        };
         let archives = ArchiveCache::new(folder, self.cache_bytes.unwrap_or(DEFAULT_CACHE_BYTES));
-        Arc::new(Opener { access: self.options.access, archives })
+        archives.remove_abandoned();
+        Ok(Arc::new(Opener { access: self.options.access, archives }))
     }
 
     /// A worker with these settings for the cache, the stores and the controller. Tasks bring all else that it needs.
     /// Its `name` appears in metrics and errors.
     #[cfg(feature = "distributed")]
     pub fn build_worker(self, name: impl Into<String>) -> Result<crate::distributed::Worker, PinotError> {
-        let finder = crate::discovery::Finder::new(self.opener(), self.network.connect(&self.progress)?);
+        let finder = crate::discovery::Finder::new(self.opener()?, self.network.connect(&self.progress)?);
         Ok(crate::distributed::Worker::new(name.into(), finder))
     }
 
@@ -235,11 +239,12 @@ impl PinotCatalogBuilder {
                 "a controller has the configs itself: pass it or --config, not both".into(),
             ));
         }
+        let configs = self.configs.iter().map(|file| local_path(file, "--config")).collect::<Result<Vec<_>, _>>()?;
         let network = self.network.connect(&self.progress)?;
         let locations = self.locations.iter().map(|location| network.locate(location)).collect::<Result<_, _>>()?;
         let discovery = Discovery {
-            files: Files { locations, opener: self.opener() },
-            configs: Configs::read(&self.configs)?,
+            files: Files { locations, has_controller, opener: self.opener()? },
+            configs: Configs::read(&configs)?,
             network,
             options: Arc::new(self.options),
             latest: Mutex::default(),

@@ -10,6 +10,7 @@ use pinot_client::{Broker, Connection, Controller};
 #[cfg(any(feature = "controller", feature = "object-store"))]
 use super::PinotCatalogBuilder;
 use crate::discovery::{Location, Place};
+use crate::paths::Named;
 #[cfg(feature = "controller")]
 use crate::remote::Cluster;
 #[cfg(feature = "object-store")]
@@ -145,20 +146,12 @@ impl Settings {
 impl Network {
     /// What a user's path or URL names. It need not exist.
     pub(crate) fn place(&self, location: &Path) -> Result<Place, PinotError> {
-        let is_scheme =
-            |scheme: &str| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
-        match location
-            .to_str()
-            .and_then(|text| Some((text, text.split_once("://").filter(|(scheme, _)| is_scheme(scheme))?)))
-        {
-            None => Ok(Place::Local(location.to_owned())),
-            Some((_, ("file", path))) => {
-                Ok(Place::Local(percent_encoding::percent_decode_str(path).decode_utf8_lossy().as_ref().into()))
-            }
+        match Named::parse(location)? {
+            Named::Local(path) => Ok(Place::Local(path)),
             #[cfg(feature = "object-store")]
-            Some((url, _)) => self.stores.place(url).map(Place::Remote),
+            Named::Url { whole, .. } => self.stores.place(whole).map(Place::Remote),
             #[cfg(not(feature = "object-store"))]
-            Some((_, (scheme, _))) => {
+            Named::Url { scheme, .. } => {
                 Err(PinotError::Invalid(format!("{scheme}:// locations need the feature `object-store`")))
             }
         }

@@ -1,8 +1,10 @@
 //! The tables in some locations, and the entries of a table's folders.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
+
+use pinot_segment::SegmentMetadata;
 
 use super::layout::{self, Contents, Listing};
 use super::names::{Half, RealtimeName, TableName};
@@ -28,6 +30,8 @@ pub(super) struct Listed {
     pub(super) upsert_files: Vec<(Option<Half>, Place)>,
     pub(super) tiered: Vec<(Option<Half>, String)>,
     pub(super) arriving: Vec<(Option<Half>, String)>,
+    /// Segments whose new copy is unpacked, and whose old one seems to have been removed since.
+    swapped: Vec<String>,
     /// The halves that have a folder of their own, even an empty one.
     pub(super) halves: Vec<Half>,
     /// Whether a folder's name says nothing of what it holds.
@@ -44,6 +48,39 @@ impl Listed {
         self.entries.iter().any(|(_, entry)| entry.is_folder() && is_emptied(entry))
             || self.has_just_changed && self.arriving.iter().any(|(_, name)| !names.contains(name.as_str()))
     }
+
+    /// Fails if the folders show that there is a segment besides those `found`.
+    pub(super) fn refuse_gaps(&self, table: &TableName, found: &[Arc<Segment>]) -> Result<(), PinotError> {
+        let names: foldhash::HashSet<&str> = found.iter().map(|segment| segment.name.as_str()).collect();
+        let refuse = |reason: String| Err(PinotError::refused(&table.to_string(), reason));
+        if let Some(name) = self.swapped.iter().find(|name| !names.contains(name.as_str())) {
+            return refuse(format!("its segment {name} is being refreshed. Try again, or pass --as-stored"));
+        }
+        let read: foldhash::HashSet<&Place> =
+            found.iter().filter_map(|segment| Some(&segment.entry()?.place)).collect();
+        let is_unread = |entry: &Entry| !read.contains(&entry.place) && !names.contains(entry.name.as_str());
+        match self.entries.iter().find(|(_, entry)| is_unread(entry) && entry.is_empty_folder()) {
+            Some((_, entry)) => refuse(format!(
+                "the segment folder {} is empty. Try again if a server is refreshing it. Otherwise restore it, remove \
+                 it, or pass --as-stored",
+                entry.place
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Whether a server seems to be refreshing the segment `name` in the `table`'s folder, and not fetching a new one: it
+/// removes an old copy, which changes that folder, only after it has unpacked the new one.
+fn is_being_swapped(table: &Place, name: &str) -> bool {
+    let Some(scratch) = table.as_local().map(|table| Place::Local(table.join("tmp"))) else { return false };
+    let is_unpacked =
+        |download: &Path| [download.join(name), download.join(name).join(name)].iter().any(SegmentMetadata::is_segment);
+    scratch.list().unwrap_or_default().iter().any(|download| {
+        download.name.starts_with(&format!("tmp-{name}-"))
+            && download.place.as_local().is_some_and(is_unpacked)
+            && download.place.modified() < table.modified()
+    })
 }
 
 /// Folders, and when each last changed. While none changes, no segment has come or gone.
@@ -89,6 +126,8 @@ impl Stamps {
 #[derive(Debug)]
 pub(crate) struct Files {
     pub(crate) locations: Vec<Location>,
+    /// It supplies the segments that the locations lack.
+    pub(crate) has_controller: bool,
     pub(crate) opener: Arc<Opener>,
 }
 
@@ -113,7 +152,34 @@ impl Location {
 
 impl Files {
     pub(super) fn check(&self) -> Result<(), PinotError> {
-        self.locations.iter().try_for_each(|location| location.entry().map(drop))
+        for location in &self.locations {
+            location.entry()?;
+            if self.needs_every_location() {
+                self.contents(location)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a location that is empty, as the place of a missing mount is, would make the others pass for the whole.
+    fn needs_every_location(&self) -> bool {
+        self.locations.len() > 1 && !self.has_controller
+    }
+
+    fn contents(&self, location: &Location) -> Result<Contents, PinotError> {
+        let entry = location.entry()?;
+        let contents = layout::contents(&entry)?;
+        // Whatever cannot be listed will fail the queries of its own table.
+        let is_empty =
+            |table: &Entry| layout::list_table(&table.place).is_ok_and(|listing| listing.segments.is_empty());
+        if self.needs_every_location()
+            && let Contents::Tables { tables, .. } = &contents
+            && tables.iter().all(is_empty)
+        {
+            let place = entry.place;
+            return Err(PinotError::Invalid(format!("{place}: it holds no segment. Mount it, or leave it out")));
+        }
+        Ok(contents)
     }
 
     /// The folders of every table. `stamps` gets the folders that a new table would appear in.
@@ -121,7 +187,7 @@ impl Files {
         let mut folders: Vec<TableFolder> = Vec::new();
         for location in &self.locations {
             let named = |entry: Entry| TableFolder { name: TableName::parse(&entry.name), entry, is_segment: false };
-            match layout::contents(&location.entry()?)? {
+            match self.contents(location)? {
                 Contents::Tables { tables, parents } => {
                     parents.iter().for_each(|parent| stamps.add(parent));
                     folders.extend(tables.into_iter().map(named));
@@ -158,7 +224,7 @@ impl Files {
     pub(crate) fn all_entries(&self) -> Result<Vec<Entry>, PinotError> {
         let mut entries = Vec::new();
         for location in &self.locations {
-            let folders = match layout::contents(&location.entry()?)? {
+            let folders = match self.contents(location)? {
                 Contents::Tables { tables, .. } => tables,
                 Contents::Segments(folder) => vec![folder],
                 Contents::Segment(entry) => {
@@ -220,6 +286,8 @@ impl Files {
                     stamps.disturb();
                 }
             }
+            let swapped = listing.arriving.iter().filter(|name| is_being_swapped(&folder.entry.place, name));
+            listed.swapped.extend(swapped.cloned());
             listed.halves.extend(half);
             listed.has_untyped_folder |= half.is_none();
             listed.entries.extend(listing.segments.into_iter().map(|entry| (half, entry)));

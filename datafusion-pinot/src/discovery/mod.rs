@@ -261,9 +261,12 @@ impl Discovery {
         }
 
         let live: Vec<Arc<Segment>> = halves.iter().flat_map(|(_, segments)| segments).cloned().collect();
-        // A segment that stays away for every look is a new one on its way, or an empty folder.
+        // A segment that stays away for every look is a new one on its way, unless it has left a gap.
         if !is_listed && looks_left > 0 && search.listed.may_lack_a_segment(&live) {
             stamps.disturb();
+        }
+        if !is_listed && !self.options.as_stored {
+            search.listed.refuse_gaps(&table, &live)?;
         }
         // An archive can be overwritten in place, and a cluster changes with no sign here.
         let is_watched = listed_tables.is_none() && live.iter().all(|segment| segment.is_folder());

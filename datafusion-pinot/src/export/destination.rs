@@ -1,15 +1,15 @@
 //! The folder or prefix that an export writes to. Every file is staged on a local disk, and appears whole.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tempfile::TempPath;
 
 use super::manifest::{self, JournalEntry, MANIFEST_VERSION, Part};
 use crate::PinotError;
 use crate::discovery::Place;
+use crate::staging::{self, StagedFile, TemporaryFile, TemporaryFolder};
 
 /// Holds the journal and the staged files while a run is unfinished. Readers of Hive folders skip such a name.
 const WORK_FOLDER: &str = "_export";
@@ -109,44 +109,31 @@ impl Destination {
     }
 
     /// A new, empty file that is deleted unless it is published.
-    pub(super) fn stage(&self) -> Result<TempPath, PinotError> {
-        let folder = self.0.as_local().map_or_else(std::env::temp_dir, |root| root.join(WORK_FOLDER));
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        if self.0.as_local().is_some() {
-            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        }
-        let file = fs::create_dir_all(&folder)
-            .and_then(|()| builder.prefix(STAGED_PREFIX).suffix(STAGED_SUFFIX).tempfile_in(&folder));
-        Ok(file.map_err(PinotError::io(folder))?.into_temp_path())
+    pub(super) fn stage(&self) -> Result<StagedFile, PinotError> {
+        let parent = self.staging_parent();
+        StagedFile::new_in(TemporaryFolder::shared_in(&parent)?, self.0.as_local().unwrap_or(&parent))
     }
 
-    pub(super) fn publish(&self, staged: TempPath, relative: &str) -> Result<(), PinotError> {
-        let file = File::options().read(true).write(true).open(&staged).map_err(PinotError::io(&staged))?;
+    fn staging_parent(&self) -> PathBuf {
+        self.0.as_local().map_or_else(std::env::temp_dir, |root| root.join(WORK_FOLDER))
+    }
+
+    pub(super) fn publish(&self, staged: StagedFile, relative: &str) -> Result<(), PinotError> {
         match &self.0 {
-            Place::Local(root) => {
-                let path = root.join(relative);
-                let folder = path.parent().unwrap_or(root);
-                let publish = || {
-                    file.sync_all()?;
-                    drop(file);
-                    fs::create_dir_all(folder)?;
-                    staged.persist(&path).map_err(|error| error.error)?;
-                    // Not every system can sync a folder.
-                    let _ = File::open(folder).and_then(|folder| folder.sync_all());
-                    Ok(())
-                };
-                publish().map_err(PinotError::io(&path))
-            }
+            Place::Local(root) => staged.commit(&root.join(relative)),
             #[cfg(feature = "object-store")]
-            Place::Remote(root) => root.join(relative)?.upload(file),
+            Place::Remote(root) => {
+                let mut staged = staged;
+                root.join(relative)?.upload(staged.open()?)
+            }
         }
     }
 
     pub(super) fn write_json(&self, relative: &str, value: &impl Serialize) -> Result<(), PinotError> {
-        let staged = self.stage()?;
-        let write = || File::create(&staged)?.write_all(&serde_json::to_vec_pretty(value)?);
-        write().map_err(PinotError::io(self.describe(relative)))?;
+        let mut staged = self.stage()?;
+        let written = serde_json::to_writer_pretty(&mut staged, value);
+        staged.check()?;
+        written.map_err(io::Error::from).map_err(PinotError::io(self.describe(relative)))?;
         self.publish(staged, relative)
     }
 
@@ -182,8 +169,14 @@ impl Destination {
         format!("{WORK_FOLDER}/{STAGED_PREFIX}{}{STAGED_SUFFIX}", uuid::Uuid::new_v4().simple())
     }
 
+    /// Ends a lease on a local disk when the result is dropped, or on a signal.
+    pub(super) fn guard_lease(&self, lease: &str) -> Option<TemporaryFile> {
+        self.0.as_local().map(|root| TemporaryFile::at(root.join(lease)))
+    }
+
     /// Deletes what a killed run had staged, and the work folder if that empties it.
     pub(super) fn clear_staged(&self) -> Result<(), PinotError> {
+        staging::remove_abandoned(&self.staging_parent());
         let is_staged = |name: &String| name.starts_with(STAGED_PREFIX) && name.ends_with(STAGED_SUFFIX);
         self.delete(self.work_files()?.into_iter().filter(is_staged).map(|name| format!("{WORK_FOLDER}/{name}")))?;
         let _ = self.0.as_local().map(|root| fs::remove_dir(root.join(WORK_FOLDER)));

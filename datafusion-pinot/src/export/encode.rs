@@ -65,9 +65,9 @@ fn nested_as_json(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
 }
 
 /// Appends one CSV field. Empty text is quoted, which tells it from NULL: Arrow's own writer cannot do that.
-pub(super) fn push_csv_field(text: &str, out: &mut Vec<u8>) {
-    if !text.is_empty() && !text.bytes().fold(false, |found, byte| found | matches!(byte, b',' | b'"' | b'\n' | b'\r'))
-    {
+pub(super) fn push_csv_field(text: &str, separator: u8, out: &mut Vec<u8>) {
+    let is_special = |byte: u8| (byte == separator) | matches!(byte, b'"' | b'\n' | b'\r');
+    if !text.is_empty() && !text.bytes().fold(false, |found, byte| found | is_special(byte)) {
         return out.extend_from_slice(text.as_bytes());
     }
     for part in text.split('"') {
@@ -77,7 +77,7 @@ pub(super) fn push_csv_field(text: &str, out: &mut Vec<u8>) {
     }
 }
 
-pub(super) fn push_csv_rows(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), ArrowError> {
+pub(super) fn push_csv_rows(batch: &RecordBatch, separator: u8, out: &mut Vec<u8>) -> Result<(), ArrowError> {
     let columns = batch.columns().iter().map(nested_as_json).collect::<Result<Vec<_>, _>>()?;
     let (options, mut text) = (FormatOptions::new(), String::new());
     let formatters = columns.iter().map(|column| {
@@ -90,13 +90,13 @@ pub(super) fn push_csv_rows(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()
                 // Many readers skip a blank line.
                 out.extend_from_slice(if columns.len() == 1 { b"\"\"" } else { b"" });
             } else if let Some(views) = views {
-                push_csv_field(views.value(row), out);
+                push_csv_field(views.value(row), separator, out);
             } else {
                 text.clear();
                 formatter.value(row).write(&mut text)?;
-                push_csv_field(&text, out);
+                push_csv_field(&text, separator, out);
             }
-            out.push(b',');
+            out.push(separator);
         }
         out.pop();
         out.push(b'\n');

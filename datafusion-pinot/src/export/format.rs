@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::arrow::json::writer::{LineDelimited, WriterBuilder};
 use datafusion::common::Result;
@@ -66,7 +66,7 @@ impl FromStr for FileFormat {
 
 enum Encoder<W: Write + Send> {
     Parquet(Box<ArrowWriter<W>>),
-    Csv(W, Vec<u8>),
+    Csv { sink: W, separator: u8, buffer: Vec<u8> },
     Ndjson(datafusion::arrow::json::Writer<W, LineDelimited>),
     Arrow(Box<StreamWriter<W>>),
 }
@@ -82,7 +82,7 @@ impl<W: Write + Send> fmt::Debug for BatchWriter<W> {
 
 impl<W: Write + Send> BatchWriter<W> {
     /// Starts a file in `sink`, which should be buffered.
-    pub fn new(mut sink: W, format: FileFormat, schema: SchemaRef) -> Result<Self> {
+    pub fn new(sink: W, format: FileFormat, schema: SchemaRef) -> Result<Self> {
         Ok(Self(match format {
             FileFormat::Parquet => {
                 let properties = WriterProperties::builder()
@@ -94,17 +94,7 @@ impl<W: Write + Send> BatchWriter<W> {
                     ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
                 Encoder::Parquet(Box::new(ArrowWriter::try_new_with_options(sink, schema, options)?))
             }
-            FileFormat::Csv => {
-                let mut header = Vec::new();
-                for field in schema.fields() {
-                    encode::push_csv_field(field.name(), &mut header);
-                    header.push(b',');
-                }
-                header.pop();
-                header.push(b'\n');
-                sink.write_all(&header)?;
-                Encoder::Csv(sink, header)
-            }
+            FileFormat::Csv => return Self::separated(sink, b',', &schema),
             FileFormat::Ndjson => Encoder::Ndjson(
                 WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(JsonEncoders)).build(sink),
             ),
@@ -112,13 +102,30 @@ impl<W: Write + Send> BatchWriter<W> {
         }))
     }
 
+    /// Starts a file like [`FileFormat::Csv`], with tabs in place of commas.
+    pub fn tab_separated(sink: W, schema: &Schema) -> Result<Self> {
+        Self::separated(sink, b'\t', schema)
+    }
+
+    fn separated(mut sink: W, separator: u8, schema: &Schema) -> Result<Self> {
+        let mut header = Vec::new();
+        for field in schema.fields() {
+            encode::push_csv_field(field.name(), separator, &mut header);
+            header.push(separator);
+        }
+        header.pop();
+        header.push(b'\n');
+        sink.write_all(&header)?;
+        Ok(Self(Encoder::Csv { sink, separator, buffer: header }))
+    }
+
     /// Adds rows.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         match &mut self.0 {
             Encoder::Parquet(writer) => writer.write(batch)?,
-            Encoder::Csv(sink, buffer) => {
+            Encoder::Csv { sink, separator, buffer } => {
                 buffer.clear();
-                encode::push_csv_rows(batch, buffer)?;
+                encode::push_csv_rows(batch, *separator, buffer)?;
                 sink.write_all(buffer)?;
             }
             Encoder::Ndjson(writer) => writer.write(batch)?,
@@ -131,7 +138,7 @@ impl<W: Write + Send> BatchWriter<W> {
     pub(super) fn release(&mut self) -> Result<()> {
         match &mut self.0 {
             Encoder::Parquet(writer) => writer.flush()?,
-            Encoder::Csv(_, buffer) => *buffer = Vec::new(),
+            Encoder::Csv { buffer, .. } => *buffer = Vec::new(),
             Encoder::Ndjson(_) | Encoder::Arrow(_) => {}
         }
         Ok(())
@@ -140,17 +147,30 @@ impl<W: Write + Send> BatchWriter<W> {
     pub(super) fn sink(&mut self) -> &mut W {
         match &mut self.0 {
             Encoder::Parquet(writer) => writer.inner_mut(),
-            Encoder::Csv(sink, _) => sink,
+            Encoder::Csv { sink, .. } => sink,
             Encoder::Ndjson(writer) => writer.get_mut(),
             Encoder::Arrow(writer) => writer.get_mut(),
         }
+    }
+
+    /// Ends the file, in place of [`finish`](Self::finish), and gives the sink back.
+    pub(super) fn into_sink(self) -> Result<W> {
+        Ok(match self.0 {
+            Encoder::Parquet(writer) => writer.into_inner()?,
+            Encoder::Csv { sink, .. } => sink,
+            Encoder::Ndjson(mut writer) => {
+                writer.finish()?;
+                writer.into_inner()
+            }
+            Encoder::Arrow(writer) => writer.into_inner()?,
+        })
     }
 
     /// Ends the file. The sink is not flushed.
     pub fn finish(&mut self) -> Result<()> {
         match &mut self.0 {
             Encoder::Parquet(writer) => drop(writer.finish()?),
-            Encoder::Csv(..) => {}
+            Encoder::Csv { .. } => {}
             Encoder::Ndjson(writer) => writer.finish()?,
             Encoder::Arrow(writer) => writer.finish()?,
         }

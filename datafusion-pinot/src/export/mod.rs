@@ -150,6 +150,7 @@ impl Export {
         let file_bytes = self.file_bytes.unwrap_or(DEFAULT_FILE_BYTES);
         let writer =
             PartWriter { plan, destination, format: self.request.format, file_bytes, lease: Destination::new_lease() };
+        let _lease = writer.destination.guard_lease(&writer.lease);
         let (run, todo) = Run::start(&writer, &self.request, &snapshot, &check)?;
 
         let (rows_read, rows_to_read) = (AtomicU64::new(0), todo.iter().map(Piece::visible_rows).sum());

@@ -1,13 +1,11 @@
 //! Writes the files of one part.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use tempfile::TempPath;
 
 use super::destination::Destination;
 use super::folders::Folders;
@@ -16,6 +14,7 @@ use super::pieces::Piece;
 use super::plan::Plan;
 use super::{BatchWriter, FileFormat};
 use crate::PinotError;
+use crate::staging::StagedFile;
 
 /// The rows that a worker holds while it sorts them into folders.
 const MAX_HELD_BYTES: usize = 128 << 20;
@@ -26,47 +25,19 @@ const MAX_FILES_WITH_ROWS: usize = 2;
 /// Beyond this many, a file is ended then too. Even an idle one keeps its footer in memory.
 const MAX_OPEN_FILES: usize = 512;
 
-const BUFFER_BYTES: usize = 1 << 20;
-
 /// Hears how many more rows have been read, and fails once the run is to stop.
 pub(super) type Advance<'a> = &'a (dyn Fn(u64) -> Result<(), PinotError> + Sync);
 
-/// A staged file. It keeps no descriptor, since a part can have more folders than a process has of those.
-struct Staged {
-    path: TempPath,
-    buffer: Vec<u8>,
-    bytes: u64,
-    /// The format writers would flatten it into text.
-    failure: Option<io::Error>,
-}
-
-impl Write for Staged {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.buffer.extend_from_slice(bytes);
-        self.bytes += bytes.len() as u64;
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.flush()?;
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        let buffer = std::mem::take(&mut self.buffer);
-        let written = File::options().append(true).open(&self.path).and_then(|mut file| file.write_all(&buffer));
-        written.map_err(|error| self.failure.insert(error).kind().into())
-    }
-}
-
 struct OpenFile {
-    writer: BatchWriter<Staged>,
+    writer: BatchWriter<StagedFile>,
     rows: u64,
 }
 
 impl OpenFile {
-    fn attempt(&mut self, step: impl FnOnce(&mut BatchWriter<Staged>) -> Result<()>) -> Result<()> {
+    fn attempt(&mut self, step: impl FnOnce(&mut BatchWriter<StagedFile>) -> Result<()>) -> Result<()> {
         let result = step(&mut self.writer);
-        let sink = self.writer.sink();
-        sink.failure.take().map_or(result, |error| Err(PinotError::io(&sink.path)(error).into()))
+        self.writer.sink().check()?;
+        result
     }
 }
 
@@ -86,7 +57,7 @@ struct Files<'a> {
     schema: SchemaRef,
     /// By folder.
     open: foldhash::HashMap<String, OpenFile>,
-    done: Vec<(TempPath, DataFile)>,
+    done: Vec<(StagedFile, DataFile)>,
 }
 
 impl Files<'_> {
@@ -94,26 +65,28 @@ impl Files<'_> {
         let mut file = match self.open.remove(folder) {
             Some(file) => file,
             None => {
-                let sink =
-                    Staged { path: self.writer.destination.stage()?, buffer: Vec::new(), bytes: 0, failure: None };
+                let sink = self.writer.destination.stage()?;
                 OpenFile { writer: BatchWriter::new(sink, self.writer.format, Arc::clone(&self.schema))?, rows: 0 }
             }
         };
         file.attempt(|writer| writer.write(rows))?;
         file.rows += rows.num_rows() as u64;
-        let is_full = file.writer.sink().bytes >= self.writer.file_bytes;
+        let is_full = file.writer.sink().bytes() >= self.writer.file_bytes;
         self.open.insert(folder.to_owned(), file);
         if is_full { self.close(folder) } else { Ok(()) }
     }
 
     fn close(&mut self, folder: &str) -> Result<()> {
         let Some(mut file) = self.open.remove(folder) else { return Ok(()) };
-        file.attempt(|writer| writer.finish().and_then(|()| Ok(writer.sink().flush()?)))?;
+        // A full disk shows here, where its error can be had. Only a footer is left to write.
+        file.attempt(|writer| writer.release().and_then(|()| Ok(writer.sink().flush()?)))?;
         let path = format!("{folder}part-{}-{}.{}", self.id, self.done.len(), self.writer.format.extension());
-        let sink = file.writer.sink();
-        let staged = TempPath::try_from_path(&*sink.path)?;
-        sink.path.disable_cleanup(true);
-        self.done.push((staged, DataFile { path, rows: file.rows, bytes: sink.bytes }));
+        let mut staged = file.writer.into_sink()?;
+        // This frees its buffer.
+        let _ = staged.flush();
+        staged.check()?;
+        let bytes = staged.bytes();
+        self.done.push((staged, DataFile { path, rows: file.rows, bytes }));
         Ok(())
     }
 

@@ -10,6 +10,8 @@ mod cluster;
 #[cfg(feature = "controller")]
 mod consuming;
 #[cfg(feature = "object-store")]
+mod listings;
+#[cfg(feature = "object-store")]
 mod place;
 #[cfg(feature = "object-store")]
 mod registry;

@@ -12,6 +12,7 @@ use super::store::Bucket;
 use super::{Body, wait};
 use crate::PinotError;
 use crate::discovery::{Entry, Place, Version};
+use crate::error::without_queries;
 
 #[derive(Clone)]
 pub(crate) struct RemotePlace {
@@ -65,16 +66,6 @@ impl Address {
     }
 }
 
-/// A failed request's message has its URL, and Azure's signature is part of that.
-fn without_queries(error: &object_store::Error) -> String {
-    let message = error.to_string();
-    message
-        .split(' ')
-        .map(|word| if word.contains("://") { word.split('?').next().unwrap_or(word) } else { word })
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
 impl RemotePlace {
     fn entry(&self, object: Option<&ObjectMeta>) -> Entry {
         let version = object.map(|object| Version {
@@ -112,7 +103,7 @@ impl RemotePlace {
     }
 
     pub(super) fn failure(&self, error: &object_store::Error) -> PinotError {
-        PinotError::io(self.to_string())(std::io::Error::other(without_queries(error)))
+        PinotError::store(&self.to_string(), error)
     }
 
     pub(crate) fn parent(&self) -> Option<Entry> {

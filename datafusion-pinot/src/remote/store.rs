@@ -12,6 +12,7 @@ use object_store::http::HttpBuilder;
 use object_store::{ClientOptions, ObjectStore, ObjectStoreScheme, RetryConfig};
 use url::Url;
 
+use super::listings::StrictListings;
 use super::{RemotePlace, aws_profile};
 use crate::{PinotError, Progress};
 
@@ -76,6 +77,9 @@ impl Stores {
                 "a location's URL cannot hold credentials or a query: set them in the environment".into(),
             ));
         }
+        if url.fragment().is_some() {
+            return Err(PinotError::Invalid("a location's URL cannot hold a #: write it as %23".into()));
+        }
         let failed = |cause: String| PinotError::Invalid(format!("{url}: {cause}"));
         let (scheme, path) = ObjectStoreScheme::parse(&url).map_err(|error| failed(error.to_string()))?;
         let mut root = url.clone();
@@ -119,28 +123,32 @@ impl Stores {
             .map(|(_, value)| value.as_str())
             .collect();
         let client = ClientOptions::new().with_allow_http(root.scheme() == "http" || endpoint.contains("http://"));
-        let open = |request_seconds: u64, total_seconds: u64| -> Result<Arc<dyn ObjectStore>, String> {
+        let open = |request_seconds: u64,
+                    total_seconds: u64,
+                    is_lister: bool|
+         -> Result<Arc<dyn ObjectStore>, String> {
             let client = client.clone().with_timeout(Duration::from_secs(request_seconds));
             let retry_timeout = Duration::from_secs(total_seconds);
             let retry = RetryConfig { max_retries: 6, retry_timeout, ..RetryConfig::default() };
             macro_rules! build {
-                ($builder:ty) => {{
-                    let builder = <$builder>::new().with_url(root.as_str()).with_client_options(client);
+                ($builder:expr) => {{
+                    let builder = $builder.with_url(root.as_str()).with_client_options(client);
                     let known = settings.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value)));
                     let builder = known.fold(builder, |builder, (key, value)| builder.with_config(key, value));
                     Arc::new(builder.with_retry(retry).build().map_err(|error| error.to_string())?)
                 }};
             }
             Ok(match scheme {
-                ObjectStoreScheme::AmazonS3 => build!(AmazonS3Builder),
-                ObjectStoreScheme::GoogleCloudStorage => build!(GoogleCloudStorageBuilder),
-                ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder),
-                ObjectStoreScheme::Http => build!(HttpBuilder),
+                ObjectStoreScheme::AmazonS3 => build!(AmazonS3Builder::new()),
+                ObjectStoreScheme::GoogleCloudStorage => build!(GoogleCloudStorageBuilder::new()),
+                ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder::new()),
+                ObjectStoreScheme::Http if is_lister => build!(HttpBuilder::new().with_http_connector(StrictListings)),
+                ObjectStoreScheme::Http => build!(HttpBuilder::new()),
                 _ => return Err("this kind of store is not supported".into()),
             })
         };
         // The limit on a request covers its whole body. A download that reaches it is resumed.
-        let (store, lister) = (open(120, 1800)?, open(20, 30)?);
+        let (store, lister) = (open(120, 1800, false)?, open(20, 30, true)?);
         let root = root.as_str().trim_end_matches('/').to_owned();
         Ok(Bucket { root, endpoint, store, lister, progress: self.progress.clone() })
     }

@@ -1,7 +1,6 @@
 //! What an export asks of an object store.
 
 use std::fs::File;
-use std::io::Read;
 
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -9,10 +8,6 @@ use object_store::{Error, ObjectStoreExt};
 
 use super::{RemotePlace, wait};
 use crate::PinotError;
-
-/// Stores want the parts of an upload to be of one size, and take 10,000 of them.
-const PART_BYTES: u64 = 16 << 20;
-const CONCURRENT_PARTS: usize = 4;
 
 impl RemotePlace {
     /// The object at `relative`, whose parts are joined by `/` and are taken as they are.
@@ -42,31 +37,8 @@ impl RemotePlace {
     }
 
     /// Writes the object, which appears whole or not at all.
-    pub(crate) fn upload(&self, mut file: File) -> Result<(), PinotError> {
-        let mut next_part = move || {
-            let mut part = Vec::new();
-            let read = (&mut file).take(PART_BYTES).read_to_end(&mut part);
-            read.map(|_| part).map_err(|error| Error::Generic { store: "a staged file", source: error.into() })
-        };
-        self.call(|place| async move {
-            let first = next_part()?;
-            if (first.len() as u64) < PART_BYTES {
-                return place.store().put(&place.path, first.into()).await.map(drop);
-            }
-            let mut upload = place.store().put_multipart(&place.path).await?;
-            let parts = std::iter::once(Ok(first)).chain(std::iter::repeat_with(next_part));
-            let parts = parts.take_while(|part| !part.as_ref().is_ok_and(Vec::is_empty));
-            let sent = futures::stream::iter(parts)
-                .try_for_each_concurrent(CONCURRENT_PARTS, |part| upload.put_part(part.into()));
-            match sent.await {
-                Ok(()) => upload.complete().await.map(drop),
-                Err(error) => {
-                    // The first failure is the one to report.
-                    let _ = upload.abort().await;
-                    Err(error)
-                }
-            }
-        })
+    pub(crate) fn upload(&self, file: File) -> Result<(), PinotError> {
+        self.call(|place| async move { crate::staging::upload(&**place.store(), &place.path, file).await })
     }
 
     /// Deletes the objects at these paths from here, many in a request.

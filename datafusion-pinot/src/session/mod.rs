@@ -7,6 +7,7 @@
 //!
 //! Every guard is in the last steps, which `SessionContext::sql` takes too.
 
+mod definitions;
 mod install;
 mod named;
 pub(crate) mod names;
@@ -141,7 +142,7 @@ impl PinotSession {
         if matches!(plan, LogicalPlan::Statement(PlannedStatement::Prepare(_) | PlannedStatement::Deallocate(_))) {
             return Ok(DataFrame::new(self.context.state(), LogicalPlanBuilder::empty(false).build()?));
         }
-        let result = self.context.execute_logical_plan(plan).await;
+        let result = definitions::execute(&self.context, plan).await;
         self.planners.forget();
         result
     }

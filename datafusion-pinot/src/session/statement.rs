@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::{catalogs, is_definition};
 use crate::dialect::with_hint;
-use crate::workarounds::{before_coercion, mend_syntax, writes};
+use crate::workarounds::{before_coercion, choose_copy_format, mend_syntax, writes};
 use crate::write::guard_parameters;
 use crate::{Dialect, PinotError, PinotTable, times};
 
@@ -35,6 +35,7 @@ pub(super) async fn plan_unbound(
         catalogs(&**state.catalog_list()).try_for_each(|catalog| catalog.table_names().map(drop))?;
     }
     mend_syntax(&mut statement)?;
+    choose_copy_format(&mut statement, state)?;
     let planning = async {
         let plan = dialect.plan(state, times::as_assignment(statement)).await?;
         PinotTable::bind(&plan, state).await.map(|()| plan)

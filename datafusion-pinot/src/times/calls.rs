@@ -18,6 +18,7 @@ use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, zone_of}
 use crate::functions::convert::timestamp_type;
 use crate::functions::time::{in_zone, own_name, shows_a_clock};
 use crate::functions::{RESERVED_PREFIX, compared_operands};
+use crate::workarounds::constants::constant_value;
 
 const HOUR_NANOS: i64 = 3_600_000_000_000;
 
@@ -26,6 +27,24 @@ fn divides_an_hour(width: &Expr) -> bool {
     let interval = width.as_literal().map(|width| width.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)));
     let Some(Ok(ScalarValue::IntervalMonthDayNano(Some(width)))) = interval else { return false };
     width.months == 0 && width.days == 0 && HOUR_NANOS.checked_rem(width.nanoseconds) == Some(0)
+}
+
+/// `to_char` copies whatever has no `%` before it, so a pattern of Postgres or Java would come back as it is.
+fn refuse_foreign_pattern(arguments: &[Expr], scope: &Scope) -> Result<()> {
+    let [time, pattern] = arguments else { return Ok(()) };
+    // A duration takes the name of a style.
+    if matches!(scope.type_of(time), DataType::Duration(_)) {
+        return Ok(());
+    }
+    let Some(value) = constant_value(pattern) else { return Ok(()) };
+    let Some(Some(pattern)) = value.try_as_str() else { return Ok(()) };
+    let has_foreign_field = ["YYYY", "yyyy", "HH24", "HH12"].iter().any(|field| pattern.contains(field));
+    if has_foreign_field || !pattern.is_empty() && !pattern.contains('%') {
+        return plan_err!(
+            "to_char takes a pattern such as '%Y-%m-%d %H:%M:%S', not '{pattern}'. ToDateTime takes Java's patterns"
+        );
+    }
+    Ok(())
 }
 
 impl Times<'_> {
@@ -49,6 +68,9 @@ impl Times<'_> {
 
     /// `date_trunc`, `date_part`, `date_bin` or `to_char`, whose argument `at` is the time.
     fn of_a_time(self, mut call: ScalarFunction, at: usize, scope: &Scope) -> Result<Expr> {
+        if call.name() == "to_char" {
+            refuse_foreign_pattern(&call.args, scope)?;
+        }
         let time = &mut call.args[at];
         match scope.format_of(time)? {
             Some(format) if format.parsed.has_whole_days() => {

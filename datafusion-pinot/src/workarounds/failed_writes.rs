@@ -14,18 +14,18 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 use futures::future::{Either, select};
 use futures::{StreamExt, stream};
 
-use super::copy::Replacement;
+use super::copy::StagedCopy;
 
-/// `write`, which commits `replacement` once it has ended well.
-pub(super) fn guarded(write: &DataSinkExec, replacement: Option<Replacement>) -> Arc<dyn ExecutionPlan> {
-    let sink = GuardedSink { write: write.clone(), replacement };
+/// `write`, which for a `COPY` stages its files.
+pub(super) fn guarded(write: &DataSinkExec, copy: Option<StagedCopy>) -> Arc<dyn ExecutionPlan> {
+    let sink = GuardedSink { write: write.clone(), copy };
     Arc::new(DataSinkExec::new(Arc::clone(write.input()), Arc::new(sink), write.sort_order().clone()))
 }
 
 #[derive(Debug)]
 struct GuardedSink {
     write: DataSinkExec,
-    replacement: Option<Replacement>,
+    copy: Option<StagedCopy>,
 }
 
 impl DisplayAs for GuardedSink {
@@ -44,25 +44,32 @@ impl DataSink for GuardedSink {
         self.write.sink().metrics()
     }
 
-    /// After an error the sink waits for rows that never come, until it is dropped.
     async fn write_all(&self, rows: SendableRecordBatchStream, context: &Arc<TaskContext>) -> Result<u64> {
-        let ((failed, failures), schema) = (futures::channel::mpsc::unbounded(), rows.schema());
-        let rows = rows.flat_map(move |batch| match batch {
-            Ok(batch) => stream::iter([Ok(batch)]).left_stream(),
-            Err(error) => {
-                let _ = failed.unbounded_send(error);
-                stream::pending().right_stream()
-            }
-        });
-        let writing = self.write.sink().write_all(Box::pin(RecordBatchStreamAdapter::new(schema, rows)), context);
-        let count = match select(writing, failures.into_future()).await {
-            Either::Left((written, _)) => written?,
-            Either::Right(((Some(error), _), _)) => return Err(error),
-            Either::Right(((None, _), writing)) => writing.await?,
-        };
-        if let Some(replacement) = &self.replacement {
-            replacement.commit()?;
+        match &self.copy {
+            Some(copy) => copy.write(self.write.sink(), rows, context).await,
+            None => write_unless_failed(self.write.sink(), rows, context).await,
         }
-        Ok(count)
+    }
+}
+
+/// After an error the sink waits for rows that never come, until it is dropped.
+pub(super) async fn write_unless_failed(
+    sink: &dyn DataSink,
+    rows: SendableRecordBatchStream,
+    context: &Arc<TaskContext>,
+) -> Result<u64> {
+    let ((failed, failures), schema) = (futures::channel::mpsc::unbounded(), rows.schema());
+    let rows = rows.flat_map(move |batch| match batch {
+        Ok(batch) => stream::iter([Ok(batch)]).left_stream(),
+        Err(error) => {
+            let _ = failed.unbounded_send(error);
+            stream::pending().right_stream()
+        }
+    });
+    let writing = sink.write_all(Box::pin(RecordBatchStreamAdapter::new(schema, rows)), context);
+    match select(writing, failures.into_future()).await {
+        Either::Left((written, _)) => written,
+        Either::Right(((Some(error), _), _)) => Err(error),
+        Either::Right(((None, _), writing)) => writing.await,
     }
 }

@@ -20,7 +20,7 @@
 //! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
 //! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
 //! | `files`, `int96` | The statistics and schemas of Parquet and CSV files; far dates in Spark's files |
-//! | `copy`, `failed_writes` | A failed `COPY` leaves part of a file |
+//! | `copy`, `failed_writes` | A failed `COPY` leaves part of a file; its path is taken for a glob |
 //!
 //! `rules`, `expressions`, `constants`, `opaque` and `planner` are the tools that these share, and this file puts each in its place.
 
@@ -66,6 +66,7 @@ mod table_factors;
 use std::sync::Arc;
 
 pub(crate) use common_tables::SettleCommonTables;
+pub(crate) use copy::choose_copy_format;
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};

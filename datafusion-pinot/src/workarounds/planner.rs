@@ -15,7 +15,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use super::constants::check_limits;
-use super::copy::Replacement;
+use super::copy::StagedCopy;
 use super::correlation::explain_failure;
 use super::failed_writes::guarded;
 use super::files::check_csv_tables;
@@ -73,7 +73,7 @@ impl GuardedPlanner {
 impl QueryPlanner for GuardedPlanner {
     async fn create_physical_plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         check_csv_tables(logical, session).await?;
-        let (redirected, mut replacement) = Replacement::redirect(logical)?.unzip();
+        let (redirected, mut copy) = StagedCopy::redirect(logical, session)?.unzip();
         let planned = self.plan(redirected.as_ref().unwrap_or(logical), session).await;
         let mut plan =
             planned.map_err(|error| check_limits(logical).err().unwrap_or_else(|| explain_failure(error, logical)))?;
@@ -84,7 +84,7 @@ impl QueryPlanner for GuardedPlanner {
             return Ok(plan);
         }
         plan.transform_up(|node| match node.downcast_ref::<DataSinkExec>() {
-            Some(write) => Ok(Transformed::yes(guarded(write, replacement.take()))),
+            Some(write) => Ok(Transformed::yes(guarded(write, copy.take()))),
             None => Ok(Transformed::no(node)),
         })
         .data()

@@ -225,6 +225,43 @@ async fn a_swap_that_does_not_end_is_an_error() {
     assert_mentions(&failure.to_string(), &["segment b", "being refreshed"]);
 }
 
+#[tokio::test]
+async fn a_gap_that_a_segment_has_left_is_an_error_and_a_first_download_is_not() {
+    let root = TempDir::new().unwrap();
+    put_teams(root.path(), "t_OFFLINE/a");
+    let (segment, select) = (root.path().join("t_OFFLINE/b"), "SELECT COUNT(*) FROM t");
+    fs::create_dir(&segment).unwrap();
+    assert_mentions(&error(&session(builder(&root, ""), true), select).await, &["t_OFFLINE/b is empty"]);
+    assert_eq!(count(builder(&root, "").with_as_stored(true), "t").await, TEAMS);
+    put_teams(root.path(), ".replica/t_OFFLINE/b");
+    assert_eq!(count(builder(&root, "").filesystem(root.path().join(".replica")), "t").await, 2 * TEAMS);
+
+    fs::remove_dir(&segment).unwrap();
+    put_teams(root.path(), DOWNLOAD_OF_B);
+    assert_eq!(count(builder(&root, ""), "t").await, TEAMS);
+    // The old copy goes after the new one has come.
+    fs::create_dir(&segment).unwrap();
+    fs::remove_dir(&segment).unwrap();
+    assert_mentions(&error(&session(builder(&root, ""), true), select).await, &["segment b is being refreshed"]);
+}
+
+#[tokio::test]
+async fn one_of_several_locations_cannot_be_empty_or_become_so() {
+    let root = TempDir::new().unwrap();
+    put_teams(root.path(), "one/t_OFFLINE/a");
+    let both = || builder(&root, "one").filesystem(root.path().join("two"));
+    assert_mentions(&both().build().unwrap_err().to_string(), &["two"]);
+    for folder in ["two", "two/lost+found", "two/t_OFFLINE"] {
+        fs::create_dir(root.path().join(folder)).unwrap();
+        assert_mentions(&both().build().unwrap_err().to_string(), &["two: it holds no segment"]);
+    }
+    let segment = put_teams(root.path(), "two/t_OFFLINE/b");
+    let session = session(both(), true);
+    assert_eq!(value(&session, "SELECT COUNT(*) FROM t").await, json!(2 * TEAMS));
+    fs::remove_dir_all(segment).unwrap();
+    assert_mentions(&error(&session, "SELECT COUNT(*) FROM t").await, &["two: it holds no segment"]);
+}
+
 /// A session that has never seen the segment cannot know that it is missing, so it must wait.
 #[tokio::test]
 async fn a_first_query_waits_for_a_segment_that_is_being_swapped() {

@@ -8,6 +8,7 @@ mod configs;
 mod conformance;
 #[cfg(feature = "controller")]
 mod controller;
+mod copy;
 mod dialect;
 mod differential;
 mod discovery;

@@ -161,3 +161,25 @@ async fn one_archive_opens_from_a_plain_web_server() {
     let refusal = catalog(format!("{}/a.tar.gz?signature=secret", server.url)).build().unwrap_err().to_string();
     assert!(refusal.contains("cannot hold credentials") && !refusal.contains("secret"));
 }
+
+#[test]
+fn a_404_on_a_listing_is_not_an_empty_table() {
+    let folder = |path: &str| {
+        format!(
+            "<response><href>{path}</href><propstat><prop><getlastmodified>Mon, 01 Jan 2024 00:00:00 GMT\
+             </getlastmodified><resourcetype><collection/></resourcetype></prop><status>HTTP/1.1 200 OK</status>\
+             </propstat></response>"
+        )
+    };
+    let server = Server::start(move |request| {
+        let folders = match request.path.trim_end_matches('/') {
+            "" => folder("/") + &folder("/gone_OFFLINE/") + &folder("/empty_OFFLINE/"),
+            "/empty_OFFLINE" => folder("/empty_OFFLINE/"),
+            _ => return Reply::Body(404, Vec::new()),
+        };
+        Reply::Body(207, format!("<multistatus>{folders}</multistatus>").into())
+    });
+    let catalog = PinotCatalog::new(format!("{}/", server.url)).unwrap();
+    assert_mentions(&catalog.table("gone").unwrap_err().to_string(), &["gone_OFFLINE", "404"]);
+    assert_eq!(catalog.table("empty").unwrap().num_rows(), 0);
+}

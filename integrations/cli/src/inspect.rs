@@ -1,13 +1,13 @@
 use std::collections::BTreeSet;
 
 use clap::Args;
-use datafusion_pinot::{ColumnFacts, SegmentFacts, TableReport};
+use datafusion_pinot::{ColumnFacts, SegmentFacts, TableReport, printable};
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::Result;
 use crate::output::Output;
 use crate::source::Tables;
-use crate::terminal::{self, Column, printable};
+use crate::terminal::{self, Column};
 
 const BAR_WIDTH: u64 = 20;
 

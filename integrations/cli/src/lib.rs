@@ -7,6 +7,8 @@ mod output;
 mod progress;
 mod query;
 mod shell;
+mod signals;
+mod sink;
 mod snapshot;
 mod source;
 mod table;
@@ -21,6 +23,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 pub use export::Export;
 pub use output::note;
 pub use query::Query;
+pub use signals::{CtrlC, clean_up_on_signals};
 pub use source::{Cache, Cluster};
 
 /// How a command ends.
@@ -56,7 +59,9 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn run() -> Result<()> {
-    match Cli::parse().command {
+    let command = Cli::parse().command;
+    clean_up_on_signals(if let Command::Query(query) = &command { query.ctrl_c() } else { CtrlC::EndsProcess })?;
+    match command {
         Command::Query(query) => query.run(|_| {}),
         Command::Export(export) => export.run(|export| export),
         Command::Inspect(inspect) => inspect.run(),
@@ -68,8 +73,10 @@ pub fn run() -> Result<()> {
     }
 }
 
-/// Reports a failure on standard error.
+/// Removes the temporary files that are left, and reports a failure on standard error. The process must then end.
 pub fn exit_code(result: Result<()>) -> ExitCode {
+    // If a signal has come first, this waits for its handler to end the process.
+    datafusion_pinot::staging::remove_before_exit();
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::ClosedPipe>() => ExitCode::SUCCESS,

@@ -2,22 +2,25 @@
 
 use std::fmt;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use clap::ValueEnum;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion_pinot::{BatchWriter, FileFormat};
+use datafusion_pinot::{BatchWriter, Compressor, Extensions, FileFormat, local_path, printable_lines};
 use futures::{StreamExt, TryStreamExt};
-use tempfile::NamedTempFile;
 
 use crate::Result;
+use crate::sink::Sink;
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     Table,
     Csv,
+    Tsv,
     Ndjson,
     /// An Arrow IPC stream
     Arrow,
@@ -25,14 +28,26 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn of_files(self) -> Option<FileFormat> {
-        match self {
-            Self::Table => None,
-            Self::Csv => Some(FileFormat::Csv),
-            Self::Ndjson => Some(FileFormat::Ndjson),
-            Self::Arrow => Some(FileFormat::Arrow),
-            Self::Parquet => Some(FileFormat::Parquet),
-        }
+    /// What the extension of `path` names. A file with none, such as `/dev/null`, gets a table.
+    fn of(path: &Path) -> Result<Self> {
+        let extensions = Extensions::of(path)?;
+        let unknown =
+            || format!("{}: its extension names no format that can be written. Pass --format", path.display());
+        Ok(match extensions.format.as_deref() {
+            None if extensions.compression.is_some() => return Err(unknown().into()),
+            None | Some("txt") => Self::Table,
+            Some("tsv") => Self::Tsv,
+            Some(other) => match other.parse().map_err(|_| unknown())? {
+                FileFormat::Csv => Self::Csv,
+                FileFormat::Ndjson => Self::Ndjson,
+                FileFormat::Arrow => Self::Arrow,
+                FileFormat::Parquet => Self::Parquet,
+            },
+        })
+    }
+
+    fn is_binary(self) -> bool {
+        matches!(self, Self::Arrow | Self::Parquet)
     }
 }
 
@@ -50,57 +65,41 @@ impl std::error::Error for ClosedPipe {}
 
 /// Prints a line to standard error. There is nowhere to report a failure to do so.
 pub fn note(line: fmt::Arguments<'_>) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-/// Remembers the first failure, which the format writers would otherwise flatten into text.
-struct Sink {
-    writer: Box<dyn Write + Send>,
-    failure: Option<io::Error>,
-}
-
-impl Sink {
-    fn watch<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
-        result.map_err(|error| {
-            let kind = error.kind();
-            if kind != io::ErrorKind::Interrupted {
-                self.failure.get_or_insert(error);
-            }
-            kind.into()
-        })
-    }
-}
-
-impl Write for Sink {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let result = self.writer.write(bytes);
-        self.watch(result)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        let result = self.writer.flush();
-        self.watch(result)
-    }
+    let _ = io::stderr().write_all((printable_lines(&line.to_string()) + "\n").as_bytes());
 }
 
 pub struct Output {
-    sink: BufWriter<Sink>,
-    /// `None` for a table.
-    format: Option<FileFormat>,
+    sink: BufWriter<Compressor<Sink>>,
+    format: Format,
     name: String,
-    /// The file being written, and the path that it takes once it is complete.
-    pending: Option<(NamedTempFile, PathBuf)>,
+    is_terminal: bool,
     results: usize,
 }
 
 impl Output {
+    /// For results: in `format`, or else in the one that the extension of `path` names.
     pub fn new(path: Option<&Path>, format: Option<Format>) -> Result<Self> {
-        let name = path.map_or("standard output".to_owned(), |path| path.display().to_string());
-        let (writer, pending) = open(path).map_err(|error| format!("{name}: {error}"))?;
-        let extension = path.and_then(Path::extension).and_then(|extension| extension.to_str());
-        let format = format.map_or_else(|| extension?.parse().ok(), Format::of_files);
-        let sink = BufWriter::with_capacity(64 << 10, Sink { writer, failure: None });
-        Ok(Self { sink, format, name, pending, results: 0 })
+        let path = path.map(|path| local_path(path, "--output")).transpose()?;
+        let format = match (format, &path) {
+            (Some(format), _) => format,
+            (None, Some(path)) => Format::of(path)?,
+            (None, None) => Format::Table,
+        };
+        let (name, compression, sink) = match &path {
+            Some(path) => (path.display().to_string(), Extensions::of(path)?.compression, Sink::file(path)?),
+            None => ("standard output".to_owned(), None, Sink::standard_output()),
+        };
+        let is_terminal = sink.is_terminal();
+        if is_terminal && format.is_binary() {
+            return Err("a terminal cannot show this format: pass --output, or use a pipe".into());
+        }
+        let sink = BufWriter::with_capacity(BUFFER_BYTES, Compressor::new(sink, compression)?);
+        Ok(Self { sink, format, name, is_terminal, results: 0 })
+    }
+
+    /// For text that is given [line](Self::line) by line, whatever the extension of `path`.
+    pub fn for_lines(path: Option<&Path>) -> Result<Self> {
+        Self::new(path, Some(Format::Table))
     }
 
     pub async fn write(&mut self, batches: SendableRecordBatchStream) -> Result<()> {
@@ -114,7 +113,7 @@ impl Output {
     }
 
     fn explain(&mut self, result: Result<()>) -> Result<()> {
-        match self.sink.get_mut().failure.take() {
+        match self.sink.get_mut().sink().take_failure() {
             Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
             Some(error) => Err(format!("{}: {error}", self.name).into()),
             None => result,
@@ -132,11 +131,15 @@ impl Output {
         let first = first.unwrap_or_else(|| RecordBatch::new_empty(Arc::clone(&schema)));
         let mut batches = futures::stream::iter([Ok(first)]).chain(batches);
         let mut writer = match self.format {
-            None => return crate::table::write(sink, batches).await,
-            Some(FileFormat::Parquet) if self.results > 1 => {
+            Format::Table => return crate::table::write(sink, batches, self.is_terminal).await,
+            Format::Parquet if self.results > 1 => {
                 return Err("a Parquet file holds one result, but a second statement gave one".into());
             }
-            Some(format) => BatchWriter::new(sink, format, schema)?,
+            Format::Csv => BatchWriter::new(sink, FileFormat::Csv, schema)?,
+            Format::Tsv => BatchWriter::tab_separated(sink, &schema)?,
+            Format::Ndjson => BatchWriter::new(sink, FileFormat::Ndjson, schema)?,
+            Format::Arrow => BatchWriter::new(sink, FileFormat::Arrow, schema)?,
+            Format::Parquet => BatchWriter::new(sink, FileFormat::Parquet, schema)?,
         };
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch)?;
@@ -144,26 +147,12 @@ impl Output {
         Ok(writer.finish()?)
     }
 
+    /// Ends the output. A file appears only now.
     pub fn finish(self) -> Result<()> {
-        let Some((file, path)) = self.pending else { return Ok(()) };
-        Ok(file.persist(path).map(drop).map_err(|error| format!("{}: {}", self.name, error.error))?)
+        if self.format.is_binary() && self.results == 0 {
+            return Err(format!("{}: no statement gave a result to write", self.name).into());
+        }
+        let ended = self.sink.into_inner().map_err(io::IntoInnerError::into_error).and_then(Compressor::finish);
+        ended.map_err(|error| format!("{}: {error}", self.name))?.commit()
     }
-}
-
-type Opened = (Box<dyn Write + Send>, Option<(NamedTempFile, PathBuf)>);
-
-fn open(path: Option<&Path>) -> io::Result<Opened> {
-    let Some(path) = path else { return Ok((Box::new(io::stdout()), None)) };
-    let existing = path.metadata().ok();
-    // A device or a pipe cannot be replaced by a rename.
-    if existing.as_ref().is_some_and(|file| !file.is_file()) {
-        return Ok((Box::new(std::fs::File::create(path)?), None));
-    }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder
-        .permissions(existing.map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |file| file.permissions()));
-    let file = builder.tempfile_in(path.parent().unwrap_or(&path))?;
-    Ok((Box::new(file.as_file().try_clone()?), Some((file, path))))
 }

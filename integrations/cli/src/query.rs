@@ -5,11 +5,11 @@ use std::time::Instant;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use datafusion::prelude::SessionContext;
-use datafusion_pinot::{Dialect, PinotSession, SessionSettings, parse_size};
+use datafusion_pinot::{Dialect, PinotSession, SessionSettings, local_path, parse_size};
 
-use crate::Result;
 use crate::output::{Format, Output, note};
 use crate::source::Tables;
+use crate::{CtrlC, Result};
 
 /// Expressions are walked recursively, and a generated condition can have thousands of terms.
 const STACK_BYTES: usize = 64 << 20;
@@ -32,7 +32,7 @@ pub struct Query {
     #[arg(long, value_enum)]
     format: Option<Format>,
 
-    /// Write the results to a file, which appears only once they are complete
+    /// Write the results to a local file, which appears only once they are complete. .gz and .zst compress it
     #[arg(long, value_name = "PATH")]
     output: Option<PathBuf>,
 
@@ -59,6 +59,15 @@ pub fn note_time(started: Instant) {
 }
 
 impl Query {
+    fn opens_shell(&self) -> bool {
+        self.sql.is_none() && self.file.is_none() && self.output.is_none() && std::io::stdin().is_terminal()
+    }
+
+    /// What Ctrl-C is to do while it runs.
+    pub fn ctrl_c(&self) -> CtrlC {
+        if self.opens_shell() { CtrlC::CancelsStatement } else { CtrlC::EndsProcess }
+    }
+
     /// Runs the statements, once `set_up` has had the session's context.
     pub fn run(self, set_up: impl FnOnce(&SessionContext)) -> Result<()> {
         let (script, catalog) = (self.script()?, self.tables.catalog()?);
@@ -97,10 +106,9 @@ impl Query {
     fn script(&self) -> Result<Option<String>> {
         Ok(Some(match (&self.sql, &self.file) {
             (Some(sql), _) => sql.clone(),
-            (None, Some(file)) => {
-                std::fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?
-            }
-            (None, None) if std::io::stdin().is_terminal() && self.output.is_none() => return Ok(None),
+            (None, Some(file)) => std::fs::read_to_string(local_path(file, "--file")?)
+                .map_err(|error| format!("{}: {error}", file.display()))?,
+            (None, None) if self.opens_shell() => return Ok(None),
             (None, None) => {
                 let mut script = String::new();
                 std::io::stdin().read_to_string(&mut script).map_err(|error| format!("standard input: {error}"))?;

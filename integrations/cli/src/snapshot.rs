@@ -24,7 +24,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn run(self) -> Result<()> {
-        let mut output = Output::new(self.output.as_deref(), None)?;
+        let mut output = Output::for_lines(self.output.as_deref())?;
         let tables: Vec<&str> = self.table.iter().map(String::as_str).collect();
         output.line(format_args!("{}", self.cluster.apply(PinotCatalog::builder())?.snapshot(&tables)?))?;
         output.finish()

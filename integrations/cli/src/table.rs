@@ -4,6 +4,7 @@ use std::io::Write;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion_pinot::printable_lines;
 use futures::{Stream, TryStreamExt};
 
 use crate::Result;
@@ -23,14 +24,23 @@ fn width(line: &str) -> usize {
 }
 
 impl Column {
-    fn of(page: &[RecordBatch], at: usize) -> Result<Self> {
-        let (mut text, options) = (page[0].schema().field(at).name().clone(), FormatOptions::new().with_null("NULL"));
-        let mut ends = vec![0, text.len()];
+    fn of(page: &[RecordBatch], at: usize, is_terminal: bool) -> Result<Self> {
+        let options = FormatOptions::new().with_null("NULL");
+        let mut text = page[0].schema().field(at).name().clone();
+        let mut ends = vec![0];
+        let mut end_cell = |text: &mut String| {
+            if is_terminal {
+                let cell = text.split_off(ends[ends.len() - 1]);
+                text.push_str(&printable_lines(&cell));
+            }
+            ends.push(text.len());
+        };
+        end_cell(&mut text);
         for batch in page {
             let formatter = ArrayFormatter::try_new(batch.column(at), &options)?;
             for row in 0..batch.num_rows() {
                 formatter.value(row).write(&mut text)?;
-                ends.push(text.len());
+                end_cell(&mut text);
             }
         }
         let lines = ends.windows(2).flat_map(|ends| text[ends[0]..ends[1]].split('\n'));
@@ -38,8 +48,8 @@ impl Column {
     }
 }
 
-fn render(page: &[RecordBatch]) -> Result<String> {
-    let columns = (0..page[0].num_columns()).map(|at| Column::of(page, at)).collect::<Result<Vec<_>>>()?;
+fn render(page: &[RecordBatch], is_terminal: bool) -> Result<String> {
+    let columns = (0..page[0].num_columns()).map(|at| Column::of(page, at, is_terminal)).collect::<Result<Vec<_>>>()?;
     let rule = columns.iter().fold("+".to_owned(), |rule, column| rule + &"-".repeat(column.width + 2) + "+") + "\n";
     let (mut out, mut cells, spaces) = (rule.clone(), Vec::new(), " ".repeat(rule.len()));
     for row in 0..=page.iter().map(RecordBatch::num_rows).sum() {
@@ -62,6 +72,7 @@ fn render(page: &[RecordBatch]) -> Result<String> {
 pub async fn write(
     sink: &mut impl Write,
     mut batches: impl Stream<Item = datafusion::common::Result<RecordBatch>> + Unpin,
+    is_terminal: bool,
 ) -> Result<()> {
     let (mut page, mut rows, mut is_first) = (Vec::new(), 0, true);
     loop {
@@ -70,7 +81,7 @@ pub async fn write(
         rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
         page.extend(batch);
         if rows >= ROWS_PER_TABLE || (is_last && (rows > 0 || is_first)) {
-            sink.write_all(render(&page)?.as_bytes())?;
+            sink.write_all(render(&page, is_terminal)?.as_bytes())?;
             (page, rows, is_first) = (Vec::new(), 0, false);
         }
         if is_last {
@@ -89,6 +100,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn on_a_terminal_it_escapes_control_characters_and_keeps_its_columns() {
+        let texts: ArrayRef = Arc::new(StringArray::from(vec!["a\r\nb"]));
+        let batch = RecordBatch::try_from_iter([("\x07", texts)]).unwrap();
+        assert_eq!(
+            render(&[batch], true).unwrap(),
+            "+-------+\n| \\u{7} |\n+-------+\n| a\\r   |\n| b     |\n+-------+\n"
+        );
+    }
+
+    #[test]
     fn it_prints_what_arrow_does() {
         let texts: ArrayRef = Arc::new(StringArray::from(vec![Some("字é"), None, Some("two\nlong lines\n"), Some("")]));
         let batch =
@@ -96,7 +117,7 @@ mod tests {
                 .unwrap();
         for page in [vec![batch.clone(), batch.slice(1, 2)], vec![batch.slice(0, 0)]] {
             let expected = pretty_format_batches_with_options(&page, &FormatOptions::new().with_null("NULL")).unwrap();
-            assert_eq!(render(&page).unwrap(), format!("{expected}\n"));
+            assert_eq!(render(&page, false).unwrap(), format!("{expected}\n"));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Tables that fit a terminal.
 
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
+use datafusion_pinot::printable;
 
 /// A cell is never cut shorter than this to make room for other columns.
 const MIN_CUT_WIDTH: usize = 14;
@@ -16,18 +17,6 @@ pub struct Column {
 /// The height and width of the terminal on standard output, if it is one.
 pub fn size() -> Option<(usize, usize)> {
     console::Term::stdout().size_checked().map(|(rows, columns)| (rows.into(), columns.into()))
-}
-
-/// Text from a table stays text: a terminal would act on its control characters.
-pub fn printable(text: &str) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut out, c| {
-        if c.is_control() {
-            out.extend(c.escape_default())
-        } else {
-            out.push(c)
-        }
-        out
-    })
 }
 
 /// The lines of a table of at most `width` cells across, and how many of the last columns did not fit.

@@ -1,5 +1,6 @@
 use clap::Args;
 use datafusion_pinot::pinot_segment::Health;
+use datafusion_pinot::printable;
 
 use crate::Result;
 use crate::output::{Output, note};
@@ -23,9 +24,10 @@ impl Verify {
                 Health::Unreadable => "unreadable",
                 Health::Damaged => "damaged",
             };
-            let faults: String = report.faults.iter().map(|fault| format!("\n  {fault}")).collect();
+            let faults: String =
+                report.faults.iter().map(|fault| format!("\n  {}", printable(&fault.to_string()))).collect();
             if written.is_ok() {
-                written = output.line(format_args!("{}: {verdict}{faults}", report.location));
+                written = output.line(format_args!("{}: {verdict}{faults}", printable(&report.location)));
             }
             total += 1;
             bad += usize::from(!report.faults.is_empty());

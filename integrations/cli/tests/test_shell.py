@@ -16,12 +16,11 @@ PROMPT = "pinot> "
 
 
 class Shell:
-    def __init__(self, location):
+    def __init__(self, location, *flags):
         self.pid, self.terminal = pty.fork()
         if self.pid == 0:
-            os.execvpe(
-                "datafusion-pinot", ["datafusion-pinot", "query", str(location)], {**os.environ, "TERM": "xterm"}
-            )
+            command = ["datafusion-pinot", "query", str(location), *flags]
+            os.execvpe(command[0], command, {**os.environ, "TERM": "xterm"})
         fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("HHHH", 16, 60, 0, 0))
         self.type("", PROMPT)
 
@@ -67,3 +66,24 @@ def test_ctrl_c_cancels_the_query_and_not_the_shell(shell):
     time.sleep(0.2)
     shell.type("\x03", f"cancelled.*{PROMPT}")
     assert "teamName" in shell.type("DESCRIBE dimBaseballTeams;\r")
+
+
+def test_ctrl_c_removes_what_a_copy_has_staged(shell, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    shell.type(f"COPY (SELECT value FROM range(1000000000000) WHERE value % 99999 = 0) TO '{out}/a.csv';\r", "csv")
+    deadline = time.monotonic() + 60
+    while not any(out.iterdir()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    shell.type("\x03", f"cancelled.*{PROMPT}")
+    shell.type("SELECT 1;\r")
+    assert not any(out.iterdir())
+
+
+@pytest.mark.parametrize("flags", [[], *(["--format", name] for name in ["table", "csv", "tsv", "ndjson"])])
+def test_no_control_character_of_a_value_reaches_the_terminal(testdata, flags):
+    shell = Shell(testdata, *flags)
+    shown = shell.type("SELECT chr(27) || ']0;' || chr(7) || chr(155) || chr(127) AS v;\r")
+    shell.quit()
+    assert "]0;" in shown.rpartition("AS v;")[2] and not re.search("[\x1b\x07\x9b\x7f]", shown)

@@ -1,8 +1,8 @@
 //! Rust's errors as the exceptions of `datafusion_pinot.errors`.
 
 use datafusion::error::DataFusionError;
-use datafusion_pinot::PinotError;
 use datafusion_pinot::pinot_segment::ErrorKind;
+use datafusion_pinot::{PinotError, printable_lines};
 use pyo3::{PyErr, import_exception};
 
 import_exception!(datafusion_pinot.errors, ClusterError);
@@ -14,7 +14,8 @@ import_exception!(datafusion_pinot.errors, UsageError);
 import_exception!(datafusion_pinot.errors, VersionError);
 
 pub fn from_pinot(error: &PinotError) -> PyErr {
-    let message = error.to_string();
+    // A message can quote a value, and a traceback goes to a terminal.
+    let message = printable_lines(&error.to_string());
     match error {
         PinotError::Segment(cause) if cause.kind() == ErrorKind::Io => StorageError::new_err(message),
         PinotError::Segment(_) | PinotError::DecimalDoesNotFit(_) | PinotError::Column { .. } => {
@@ -29,10 +30,11 @@ pub fn from_pinot(error: &PinotError) -> PyErr {
 }
 
 fn from_query(error: &DataFusionError) -> PyErr {
+    let message = printable_lines(&error.to_string());
     match (PinotError::find_in(error), error.find_root()) {
         (Some(own), _) => from_pinot(own),
-        (_, DataFusionError::IoError(_) | DataFusionError::ObjectStore(_)) => StorageError::new_err(error.to_string()),
-        _ => QueryError::new_err(error.to_string()),
+        (_, DataFusionError::IoError(_) | DataFusionError::ObjectStore(_)) => StorageError::new_err(message),
+        _ => QueryError::new_err(message),
     }
 }
 

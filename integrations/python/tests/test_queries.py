@@ -83,6 +83,12 @@ def test_the_notebook_view_escapes_text(db):
     assert repr(db.sql("SELECT 1 AS n WHERE false")) == "n"
 
 
+def test_what_a_terminal_shows_has_no_control_characters(db):
+    assert repr(db.sql("SELECT '\x1b[2J' AS \"\x9b\"")).split() == [r"\x9b", r"\x1b[2J"]
+    with pytest.raises(datafusion_pinot.QueryError, match=r"\\u\{1b\}"):
+        db.sql("SELECT CAST('\x1b' AS INT)").to_arrow()
+
+
 def test_failures_are_typed(db, unpack, tmp_path):
     with pytest.raises(datafusion_pinot.QueryError, match="nothing"):
         db.sql("SELECT nothing FROM baseballStats")

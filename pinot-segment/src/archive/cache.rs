@@ -5,11 +5,12 @@
 //! <cache>/partial/<random>/          work in progress, locked by its owner
 //! ```
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use super::unpack::unpack;
@@ -38,7 +39,24 @@ struct Scratch {
     folder: tempfile::TempDir,
 }
 
+/// The paths of this process's scratch folders.
+fn scratch_folders() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+    static FOLDERS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    FOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        scratch_folders().remove(self.folder.path());
+    }
+}
+
 impl ArchiveCache {
+    /// The folders that this process is unpacking into, in any cache. A program that is told to stop can remove them.
+    pub fn work_in_progress() -> Vec<PathBuf> {
+        scratch_folders().iter().cloned().collect()
+    }
+
     /// A cache in `folder`, which is created on first use. The least recently used segments make way for new ones.
     pub fn new(folder: impl Into<PathBuf>, max_bytes: u64) -> Self {
         Self { folder: folder.into(), max_bytes, headroom: AtomicU64::new(0) }
@@ -108,6 +126,9 @@ impl ArchiveCache {
         let folder = tempfile::tempdir_in(self.folder.join("partial"))?;
         let lock = File::create(folder.path().join(LOCK_FILE))?;
         lock.lock()?;
+        // This tells other processes that the lock has been taken.
+        lock.set_len(1)?;
+        scratch_folders().insert(folder.path().to_owned());
         Ok(Scratch { _lock: lock, folder })
     }
 
@@ -140,7 +161,7 @@ impl ArchiveCache {
         {
             return Ok(());
         }
-        self.remove_abandoned()?;
+        self.remove_abandoned();
         let mut entries: Vec<(Option<SystemTime>, u64, PathBuf)> = Vec::new();
         for entry in fs::read_dir(self.folder.join("unpacked"))? {
             let (entry, file) = entry.map(|entry| (entry.path(), entry.path().join(SIZE_FILE)))?;
@@ -161,16 +182,18 @@ impl ArchiveCache {
         Ok(())
     }
 
-    fn remove_abandoned(&self) -> std::io::Result<()> {
-        for entry in fs::read_dir(self.folder.join("partial"))?.flatten() {
+    /// Removes what killed processes had half unpacked.
+    pub fn remove_abandoned(&self) {
+        for entry in fs::read_dir(self.folder.join("partial")).into_iter().flatten().flatten() {
+            let lock = entry.path().join(LOCK_FILE);
             // A new folder is unlocked for a moment.
             let age = entry.metadata().and_then(|folder| folder.modified()).ok().and_then(|time| time.elapsed().ok());
-            let is_locked = File::open(entry.path().join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock().is_err());
-            if age.is_some_and(|age| age > Duration::from_secs(10)) && !is_locked {
+            let was_locked = fs::metadata(&lock).is_ok_and(|lock| lock.len() > 0);
+            let is_locked = || File::open(&lock).is_ok_and(|lock| lock.try_lock().is_err());
+            if (was_locked || age.is_some_and(|age| age > Duration::from_secs(10))) && !is_locked() {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
-        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser};
 use datafusion_pinot_ballista::Ballista;
-use datafusion_pinot_cli::{Export, Query, Result, exit_code};
+use datafusion_pinot_cli::{CtrlC, Export, Query, Result, clean_up_on_signals, exit_code};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -52,15 +52,24 @@ impl Client {
     }
 }
 
-fn main() -> ExitCode {
-    exit_code(match Command::parse() {
+fn run(command: Command) -> Result<()> {
+    match command {
         Command::Scheduler(scheduler) => serve::run(scheduler.serve()),
+        // Ballista has its own handlers, which let an executor's tasks end first.
         Command::Executor(executor) => serve::run(executor.serve()),
         Command::Query { client, query } => {
-            client.cluster().and_then(|cluster| query.run(|context| cluster.attach(context)))
+            clean_up_on_signals(query.ctrl_c())?;
+            let cluster = client.cluster()?;
+            query.run(|context| cluster.attach(context))
         }
         Command::Export { client, export } => {
-            client.cluster().and_then(|cluster| export.run(|export| cluster.export(export)))
+            clean_up_on_signals(CtrlC::EndsProcess)?;
+            let cluster = client.cluster()?;
+            export.run(|export| cluster.export(export))
         }
-    })
+    }
+}
+
+fn main() -> ExitCode {
+    exit_code(run(Command::parse()))
 }

@@ -1,5 +1,6 @@
 //! The two servers.
 
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use clap::Args;
-use datafusion_pinot::parse_size;
+use datafusion_pinot::staging::TemporaryFolder;
+use datafusion_pinot::{local_path, parse_size, printable_lines};
 use datafusion_pinot_ballista::{Ballista, executor_config, scheduler_config};
 use datafusion_pinot_cli::{Cache, Cluster, Result, note};
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
@@ -25,7 +27,13 @@ const STACK_BYTES: usize = 32 << 20;
 const SCHEDULER_WITHIN: Duration = Duration::from_secs(30);
 
 pub fn run(server: impl Future<Output = Result<()>>) -> Result<()> {
-    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn")).init();
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
+        .format(|out, record| {
+            // A task's error can quote a value.
+            let message = printable_lines(&record.args().to_string());
+            writeln!(out, "[{} {:5} {}] {message}", out.timestamp(), record.level(), record.target())
+        })
+        .init();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     runtime.block_on(server)
 }
@@ -138,9 +146,14 @@ impl Executor {
         let (scheduler_host, scheduler_port) = scheduler.scheduler();
         // Ballista binds these itself, but would advertise a 0, and would report a clash only after joining.
         let (rows, control) = (self.address.listen(self.port)?, self.address.listen(self.control_port)?);
-        let parent = self.work_dir.unwrap_or_else(std::env::temp_dir);
-        let folder = tempfile::Builder::new().prefix("datafusion-pinot-").tempdir_in(&parent);
-        let folder = folder.map_err(|error| format!("{}: {error}", parent.display()))?;
+        let parent = match &self.work_dir {
+            Some(folder) => local_path(folder, "--work-dir")?,
+            None => std::env::temp_dir(),
+        };
+        let folder = TemporaryFolder::new_in(parent)?;
+        // Ballista expects to find only its own files.
+        let work = folder.path().join("work");
+        std::fs::create_dir(&work).map_err(|error| format!("{}: {error}", work.display()))?;
         let worker = self.cluster.apply(self.cache.builder())?.build_worker(format!("{host}:{}", rows.1))?;
 
         let started = Instant::now();
@@ -151,7 +164,7 @@ impl Executor {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         note(format_args!("executor at {}", worker.name()));
-        let defaults = executor_config(worker, folder.path().to_str().ok_or("--work-dir is not UTF-8")?);
+        let defaults = executor_config(worker, work.to_str().ok_or("--work-dir is not UTF-8")?);
         let config = ExecutorProcessConfig {
             bind_host: self.address.bind_host(),
             external_host: Some(host),

@@ -59,7 +59,8 @@ impl Helper {
                 names.extend(table.schema().fields().iter().map(|field| field.name().clone()));
             }
         }
-        [names, tables].concat()
+        // The editor would send a name's control characters to the terminal.
+        names.into_iter().chain(tables).filter(|name| !name.contains(char::is_control)).collect()
     }
 
     fn candidates(&self, line: &str, before: &str, prefix: &str) -> BTreeSet<String> {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion_pinot::PinotSession;
+use datafusion_pinot::{PinotSession, printable};
 use editing::Helper;
 use futures::TryStreamExt;
 use indicatif::HumanCount;
@@ -138,7 +138,7 @@ impl Shell<'_> {
                     .cells
                     .iter()
                     .flat_map(|plan| plan.lines().chain([""]))
-                    .map(terminal::printable)
+                    .map(printable)
                     .collect::<Vec<_>>()
                     .join("\n"),
                 0,

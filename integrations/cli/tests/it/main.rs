@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod export;
+mod files;
 mod import;
 
 use std::fs;
@@ -194,6 +195,7 @@ fn a_killed_download_leaves_no_cache_entry() {
     let entries = |area: &str| fs::read_dir(Path::new(&folder.path().join("cache")).join(area)).unwrap().count();
     assert_eq!(["partial", "unpacked", "outlines"].map(entries), [1, 0, 0]);
     assert_eq!(run(&folder, &arguments).1, "n\n50\n");
+    assert_eq!(entries("partial"), 0);
 }
 
 #[test]

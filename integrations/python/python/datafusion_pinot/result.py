@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 PREVIEW_ROWS = 10
 PREVIEW_CELL_LENGTH = 60
 
+# A terminal would act on these.
+CONTROL_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0))}
+
 
 def _without_views(data_type: pa.DataType, is_nested: bool = False) -> pa.DataType:
     """PyArrow cannot give pandas the views inside a list or a map."""
@@ -105,6 +108,7 @@ class Result:
 
     def __repr__(self) -> str:
         rows, note = self._preview()
+        rows = [[text.translate(CONTROL_ESCAPES) for text in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         return "\n".join([*lines, note]).rstrip()

@@ -1,0 +1,137 @@
+//! The file or folder that a `COPY` names.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_err, plan_datafusion_err, plan_err};
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::object_store::ObjectStore;
+use datafusion::object_store::path::Path as Key;
+use futures::{StreamExt, stream};
+
+use crate::PinotError;
+use crate::paths::Named;
+use crate::staging::{self, StagedFile, TemporaryFolder};
+
+const CONCURRENT_UPLOADS: usize = 4;
+
+#[derive(Debug)]
+pub(super) struct Target {
+    place: Place,
+    pub(super) is_folder: bool,
+}
+
+#[derive(Debug)]
+enum Place {
+    Local(PathBuf),
+    Store(Object),
+}
+
+/// An object, or a prefix.
+#[derive(Debug)]
+struct Object {
+    store: Arc<dyn ObjectStore>,
+    url: String,
+    key: Key,
+}
+
+impl Target {
+    /// Unless `is_single_file` says otherwise, it is a folder if it is one already, ends in `/` or has no extension.
+    pub(super) fn parse(text: &str, is_single_file: Option<bool>, runtime: &RuntimeEnv) -> Result<Self> {
+        let place = match Named::parse(Path::new(text))? {
+            Named::Local(path) => Place::Local(path),
+            Named::Url { scheme, whole } => Place::Store(Object::parse(scheme, whole, runtime)?),
+        };
+        let (has_extension, existing) = match &place {
+            Place::Local(path) => (path.extension().is_some(), path.metadata().ok()),
+            Place::Store(object) => (object.key.extension().is_some(), None),
+        };
+        let must_be_folder = text.ends_with('/') || existing.as_ref().is_some_and(|found| found.is_dir());
+        let is_folder = is_single_file.map_or(must_be_folder || !has_extension, |is_single| !is_single);
+        if must_be_folder && !is_folder {
+            return plan_err!("{text} is a folder, but one file was asked for");
+        }
+        match existing {
+            Some(found) if !found.is_dir() && !found.is_file() => {
+                plan_err!("{text} is a device or a pipe, which COPY cannot write to: use --output")
+            }
+            Some(found) if found.is_file() && is_folder => {
+                plan_err!("{text} is a file, but with PARTITIONED BY or with no extension, COPY writes a folder")
+            }
+            _ => Ok(Self { place, is_folder }),
+        }
+    }
+
+    /// Where its files are to wait, and the path to report if that disk fails.
+    pub(super) fn staging_folder(&self) -> Result<(Arc<TemporaryFolder>, PathBuf), PinotError> {
+        match &self.place {
+            Place::Local(path) => Ok((staging::folder_near(path)?, path.clone())),
+            Place::Store(_) => {
+                let parent = std::env::temp_dir();
+                Ok((Arc::new(TemporaryFolder::new_in(&parent)?), parent))
+            }
+        }
+    }
+
+    /// Each of `files` has its path within a folder.
+    pub(super) async fn commit(&self, staging: &TemporaryFolder, mut files: Vec<(String, StagedFile)>) -> Result<()> {
+        if self.is_folder {
+            return Ok(match &self.place {
+                Place::Local(path) => staging::commit_folder(staging, files, path),
+                Place::Store(prefix) => prefix.add(files).await,
+            }?);
+        }
+        let (Some((_, file)), true) = (files.pop(), files.is_empty()) else {
+            return internal_err!("a COPY to one file did not write exactly one");
+        };
+        Ok(match &self.place {
+            Place::Local(path) => file.commit(path),
+            Place::Store(object) => object.upload(&object.key, file).await,
+        }?)
+    }
+}
+
+impl Object {
+    /// A bucket's key is taken as it is written, as the stores' own tools take it. A web server's is decoded.
+    fn parse(scheme: &str, url: &str, runtime: &RuntimeEnv) -> Result<Self> {
+        let rest = &url[scheme.len() + "://".len()..];
+        let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let is_web = ["http", "https"].contains(&scheme.to_lowercase().as_str());
+        let has_query = rest.split_once('?').is_some_and(|(_, query)| is_web || query.contains('='));
+        if has_query || host.contains(':') && host.contains('@') {
+            return plan_err!("a file's URL cannot hold a password or a query: pass credentials in the environment");
+        }
+        let key = if is_web { Key::from_url_path(key) } else { Key::parse(key) };
+        let key = key.map_err(|error| plan_datafusion_err!("{url}: {error}"))?;
+        let store = runtime.object_store(ObjectStoreUrl::parse(format!("{scheme}://{host}"))?)?;
+        Ok(Self { store, url: url.to_owned(), key })
+    }
+
+    async fn upload(&self, key: &Key, mut file: StagedFile) -> Result<(), PinotError> {
+        let uploaded = staging::upload(&*self.store, key, file.open()?).await;
+        uploaded.map_err(|error| PinotError::store(&self.url, &error))
+    }
+
+    /// Uploads `files` below this prefix. If one fails, the others are deleted again: all their names are new.
+    async fn add(&self, files: Vec<(String, StagedFile)>) -> Result<(), PinotError> {
+        let mut keyed = Vec::new();
+        for (relative, file) in files {
+            let key = Key::parse(format!("{}/{relative}", self.key));
+            keyed.push((key.map_err(|error| PinotError::store(&self.url, &error.into()))?, file));
+        }
+        let mut uploaded = Vec::new();
+        while !keyed.is_empty() {
+            let (keys, files): (Vec<_>, Vec<_>) = keyed.drain(keyed.len().saturating_sub(CONCURRENT_UPLOADS)..).unzip();
+            // Each runs to its end, so that none arrives after the deletions.
+            let results =
+                futures::future::join_all(keys.iter().zip(files).map(|(key, file)| self.upload(key, file))).await;
+            uploaded.extend(keys);
+            if let Some(error) = results.into_iter().find_map(Result::err) {
+                self.store.delete_stream(stream::iter(uploaded).map(Ok).boxed()).count().await;
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}
