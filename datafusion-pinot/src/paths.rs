@@ -20,6 +20,9 @@ impl<'a> Named<'a> {
         let is_scheme =
             |scheme: &str| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
         let whole = path.to_str().unwrap_or_default();
+        if whole.starts_with("~/") && !Path::new("~").exists() {
+            return Err(PinotError::Invalid(format!("{whole}: only a shell knows what ~ means. Write the whole path")));
+        }
         let Some((scheme, rest)) = whole.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) else {
             return Ok(Self::Local(path.to_owned()));
         };
@@ -93,7 +96,7 @@ mod tests {
         ] {
             assert_eq!(local_path(Path::new(given), "--flag").unwrap(), Path::new(path));
         }
-        for url in ["s3://secret/a", "S3:/secret/a", "pinot+https://me:secret@host"] {
+        for url in ["s3://secret/a", "S3:/secret/a", "~/a", "pinot+https://me:secret@host"] {
             assert!(!local_path(Path::new(url), "--flag").unwrap_err().to_string().contains("secret"));
         }
     }

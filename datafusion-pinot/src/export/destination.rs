@@ -111,7 +111,7 @@ impl Destination {
     /// A new, empty file that is deleted unless it is published.
     pub(super) fn stage(&self) -> Result<StagedFile, PinotError> {
         let parent = self.staging_parent();
-        StagedFile::new_in(TemporaryFolder::shared_in(&parent)?, self.0.as_local().unwrap_or(&parent))
+        StagedFile::new_in(TemporaryFolder::shared_in(&parent)?, &parent)
     }
 
     fn staging_parent(&self) -> PathBuf {

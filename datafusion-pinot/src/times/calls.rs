@@ -14,7 +14,7 @@ use super::misreading::misread;
 use super::mixing::not_a_time;
 use super::planning::{time_argument, unwrapped};
 use super::scope::Scope;
-use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, zone_of};
+use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, patterns, zone_of};
 use crate::functions::convert::timestamp_type;
 use crate::functions::time::{in_zone, own_name, shows_a_clock};
 use crate::functions::{RESERVED_PREFIX, compared_operands};
@@ -29,22 +29,12 @@ fn divides_an_hour(width: &Expr) -> bool {
     width.months == 0 && width.days == 0 && HOUR_NANOS.checked_rem(width.nanoseconds) == Some(0)
 }
 
-/// `to_char` copies whatever has no `%` before it, so a pattern of Postgres or Java would come back as it is.
-fn refuse_foreign_pattern(arguments: &[Expr], scope: &Scope) -> Result<()> {
-    let [time, pattern] = arguments else { return Ok(()) };
-    // A duration takes the name of a style.
-    if matches!(scope.type_of(time), DataType::Duration(_)) {
-        return Ok(());
-    }
-    let Some(value) = constant_value(pattern) else { return Ok(()) };
-    let Some(Some(pattern)) = value.try_as_str() else { return Ok(()) };
-    let has_foreign_field = ["YYYY", "yyyy", "HH24", "HH12"].iter().any(|field| pattern.contains(field));
-    if has_foreign_field || !pattern.is_empty() && !pattern.contains('%') {
-        return plan_err!(
-            "to_char takes a pattern such as '%Y-%m-%d %H:%M:%S', not '{pattern}'. ToDateTime takes Java's patterns"
-        );
-    }
-    Ok(())
+/// Checks a constant pattern of `to_char`. Any other is left to our stand-in for that function, as it runs.
+fn has_unchecked_pattern(call: &ScalarFunction, scope: &Scope) -> Result<bool> {
+    let ("to_char", [time, pattern]) = (call.name(), call.args.as_slice()) else { return Ok(false) };
+    let Some(pattern) = constant_value(pattern) else { return Ok(true) };
+    patterns::refuse_foreign(&scope.type_of(time), &pattern.into())?;
+    Ok(false)
 }
 
 impl Times<'_> {
@@ -58,7 +48,8 @@ impl Times<'_> {
             (Some(name), _) => self.pinots(name, call, scope),
             (None, arguments) => match time_argument(&call.func).filter(|at| *at < arguments.len()) {
                 Some(at) => {
-                    let plain = ScalarFunction::new_udf(Arc::new(unwrapped(&call.func).clone()), call.args.clone());
+                    let function = if has_unchecked_pattern(call, scope)? { &call.func } else { unwrapped(&call.func) };
+                    let plain = ScalarFunction::new_udf(Arc::new(function.clone()), call.args.clone());
                     self.of_a_time(plain, at, scope).map(Some)
                 }
                 None => self.making_a_time(call, scope),
@@ -68,9 +59,6 @@ impl Times<'_> {
 
     /// `date_trunc`, `date_part`, `date_bin` or `to_char`, whose argument `at` is the time.
     fn of_a_time(self, mut call: ScalarFunction, at: usize, scope: &Scope) -> Result<Expr> {
-        if call.name() == "to_char" {
-            refuse_foreign_pattern(&call.args, scope)?;
-        }
         let time = &mut call.args[at];
         match scope.format_of(time)? {
             Some(format) if format.parsed.has_whole_days() => {

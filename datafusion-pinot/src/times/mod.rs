@@ -12,6 +12,7 @@
 //! | `bounds` | Turns a comparison with a constant into one of stored values, which can prune |
 //! | `casts`, `calls` | `CAST` and `AT TIME ZONE`; functions |
 //! | `misreading` | Refuses calls and comparisons that would ignore a format |
+//! | `patterns` | Refuses patterns that `to_char` would give back as they are |
 //! | `planning` | Gets such queries past the SQL planner, which checks types before any rule runs |
 //! | `statements` | `SET TIME ZONE`, `CREATE VIEW` and `CREATE TABLE … AS` |
 //!
@@ -22,6 +23,7 @@ mod calls;
 mod casts;
 mod misreading;
 mod mixing;
+mod patterns;
 mod planning;
 mod rule;
 mod scope;

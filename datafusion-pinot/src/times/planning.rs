@@ -20,7 +20,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, TimezoneInfo};
 
-use super::{is_time, is_utc};
+use super::{is_time, is_utc, patterns};
 use crate::functions::convert::timestamp_type;
 
 /// The zone of the type `TIMESTAMPTZ` until the rule puts in the session's. To anything else it is UTC.
@@ -126,11 +126,15 @@ impl ScalarUDFImpl for TakesTimeColumns {
         self.original.return_field_from_args(ReturnFieldArgs { arg_fields, ..given })
     }
 
-    /// This runs only where no analyzer does, as in the arguments of a table function.
+    /// This runs only for `to_char` with a pattern that varies, and where no analyzer does, as in the arguments of a
+    /// table function.
     fn invoke_with_args(&self, mut given: ScalarFunctionArgs) -> Result<ColumnarValue> {
         given.arg_fields = fields_with_udf(&given.arg_fields, self.original.as_ref())?;
         for (argument, field) in given.args.iter_mut().zip(&given.arg_fields) {
             *argument = argument.cast_to(field.data_type(), None)?;
+        }
+        if let ("to_char", [time, pattern]) = (self.name(), given.args.as_slice()) {
+            patterns::refuse_foreign(&time.data_type(), pattern)?;
         }
         self.original.invoke_with_args(given)
     }

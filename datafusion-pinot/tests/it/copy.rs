@@ -217,5 +217,10 @@ async fn to_char_refuses_a_pattern_that_it_would_give_back() {
             assert_mentions(&error(&session, &sql).await, &["%Y-%m-%d"]);
         }
     }
+    let varying = |second: &str| {
+        format!("SELECT MAX(to_char(DATE '2024-03-05', p)) FROM (VALUES ('%d'), (NULL), ('{second}')) t(p)")
+    };
+    assert_mentions(&error(&session, &varying("DD")).await, &["not 'DD'"]);
+    assert_eq!(value(&session, &varying("%Y")).await, "2024");
     assert_eq!(value(&session, "SELECT to_char(DATE '2024-03-05', 'day %d')").await, "day 05");
 }

@@ -95,5 +95,20 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
 
 /// The message without DataFusion's wrapping, which says nothing to a user.
 fn describe(error: &(dyn Error + 'static)) -> String {
-    datafusion_pinot::PinotError::find_in(error).map_or_else(|| error.to_string(), ToString::to_string)
+    if let Some(own) = datafusion_pinot::PinotError::find_in(error) {
+        return own.to_string();
+    }
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    match causes.find(|cause| is_out_of_room(*cause)) {
+        // Our own errors name their files, and DataFusion's about its spills do not.
+        Some(cause) => format!("{cause}. Queries spill to {}, which TMPDIR sets", std::env::temp_dir().display()),
+        None => error.to_string(),
+    }
+}
+
+fn is_out_of_room(error: &(dyn Error + 'static)) -> bool {
+    use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge))
 }

@@ -65,7 +65,7 @@ pub(super) fn take_compression(
     }
     // A `DataFrame` keeps its options in the format.
     let format = file_type_to_format(&copy.file_type)?.create(session, &copy.options)?;
-    if is_folder || format.compression_type().is_some_and(|compression| compression.is_compressed()) {
+    if is_folder && !is_text || format.compression_type().is_some_and(|compression| compression.is_compressed()) {
         return Ok(None);
     }
     Ok(Extensions::of(Path::new(&copy.output_url))?.compression)

@@ -109,17 +109,25 @@ mod stopped {
     #[test]
     fn a_failed_write_gives_its_cause_and_the_path() {
         let folder = TempDir::new().unwrap();
+        let failure = |arguments: &[&str]| {
+            let mut limited = Command::new("sh");
+            limited.args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$@\"", "sh"]);
+            limited.args([env!("CARGO_BIN_EXE_datafusion-pinot"), "query", TESTDATA]).args(arguments);
+            String::from_utf8(limited.current_dir(&folder).env("TMPDIR", folder.path()).output().unwrap().stderr)
+                .unwrap()
+        };
         let select = "SELECT * FROM baseballStats LIMIT 20000";
         for name in ["out.csv", "out.json.gz", "out.parquet"] {
             let copy = format!("COPY ({select}) TO '{name}'");
             for arguments in [&[select, "--output", name][..], &[&copy]] {
-                let mut limited = Command::new("sh");
-                limited.args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$@\"", "sh"]);
-                limited.args([env!("CARGO_BIN_EXE_datafusion-pinot"), "query", TESTDATA]).args(arguments);
-                let log = String::from_utf8(limited.current_dir(&folder).output().unwrap().stderr).unwrap();
+                let log = failure(arguments);
                 assert!(log.starts_with(&format!("error: {name}: File too large")), "{log}");
                 assert_eq!(entries(folder.path()), 0);
             }
         }
+        let sort = "SELECT playerName, hits * value AS n FROM baseballStats, range(12) ORDER BY n";
+        let log = failure(&[sort, "--memory-limit", "48M"]);
+        assert!(log.contains("File too large") && log.contains(folder.path().to_str().unwrap()), "{log}");
+        assert_eq!(entries(folder.path()), 0);
     }
 }
