@@ -194,6 +194,7 @@ impl Export {
             return Ok(ExportSummary { is_dry_run: true, ..ExportSummary::new(&change, written, table.check) });
         }
 
+        let _lease = writer.destination.guard_lease(&writer.lease);
         let mut run = Run { writer: &writer, request: &self.request, table: &table, change };
         let todo = run.start()?;
         let advance = self.progress(&todo);

@@ -14,10 +14,11 @@ use super::misreading::misread;
 use super::mixing::not_a_time;
 use super::planning::{time_argument, unwrapped};
 use super::scope::Scope;
-use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, zone_of};
+use super::{Times, UTC, instant_of, is_date, is_local, is_time, is_utc, patterns, zone_of};
 use crate::functions::convert::timestamp_type;
 use crate::functions::time::{in_zone, own_name, shows_a_clock};
 use crate::functions::{RESERVED_PREFIX, compared_operands};
+use crate::workarounds::constants::constant_value;
 
 const HOUR_NANOS: i64 = 3_600_000_000_000;
 
@@ -26,6 +27,14 @@ fn divides_an_hour(width: &Expr) -> bool {
     let interval = width.as_literal().map(|width| width.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)));
     let Some(Ok(ScalarValue::IntervalMonthDayNano(Some(width)))) = interval else { return false };
     width.months == 0 && width.days == 0 && HOUR_NANOS.checked_rem(width.nanoseconds) == Some(0)
+}
+
+/// Checks a constant pattern of `to_char`. Any other is left to our stand-in for that function, as it runs.
+fn has_unchecked_pattern(call: &ScalarFunction, scope: &Scope) -> Result<bool> {
+    let ("to_char", [time, pattern]) = (call.name(), call.args.as_slice()) else { return Ok(false) };
+    let Some(pattern) = constant_value(pattern) else { return Ok(true) };
+    patterns::refuse_foreign(&scope.type_of(time), &pattern.into())?;
+    Ok(false)
 }
 
 impl Times<'_> {
@@ -39,7 +48,8 @@ impl Times<'_> {
             (Some(name), _) => self.pinots(name, call, scope),
             (None, arguments) => match time_argument(&call.func).filter(|at| *at < arguments.len()) {
                 Some(at) => {
-                    let plain = ScalarFunction::new_udf(Arc::new(unwrapped(&call.func).clone()), call.args.clone());
+                    let function = if has_unchecked_pattern(call, scope)? { &call.func } else { unwrapped(&call.func) };
+                    let plain = ScalarFunction::new_udf(Arc::new(function.clone()), call.args.clone());
                     self.of_a_time(plain, at, scope).map(Some)
                 }
                 None => self.making_a_time(call, scope),
