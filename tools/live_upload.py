@@ -1,16 +1,23 @@
-"""Uploads segments to the cluster that `live-check` started, and reads them back by each kind of discovery."""
+"""Uploads segments to the cluster that `live-check` started, and reads them back by each kind of discovery.
+
+It also checks a replacement that is run again after a failure, the check of the schema, and a hybrid table's guard.
+"""
 
 import json
 import subprocess
 import sys
+import threading
 import time
+import urllib.error
 import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-CONTROLLER, ROWS = "http://localhost:9000", 500
+CONTROLLER, FEEDER, ROWS = "http://localhost:9000", "http://localhost:9093", 500
 BINARY, CLUSTER_DIR = sys.argv[1:]
 BROKERS = ["http://localhost:1,localhost:8099", f"pinot+{CONTROLLER}", "zk://localhost:2181/PinotCluster"]
 FOLDER = Path(CLUSTER_DIR) / "upload"
+DAY, FIRST_DAY = 86_400_000, 1_704_067_200_000
 
 
 def post(path: str, body: object) -> None:
@@ -20,6 +27,41 @@ def post(path: str, body: object) -> None:
 
 def cli(*arguments: str) -> str:
     return subprocess.run([BINARY, *arguments], cwd=FOLDER, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def refused(cause: str, *arguments: str) -> None:
+    result = subprocess.run([BINARY, *arguments], cwd=FOLDER, check=False, capture_output=True, text=True)
+    if result.returncode != 1 or cause not in result.stderr:
+        sys.exit(f"{arguments}: expected an error about {cause}, but got {result.returncode}: {result.stderr}")
+    print(f"refused: {cause}")
+
+
+def get(path: str) -> bytes:
+    with urllib.request.urlopen(CONTROLLER + path, timeout=60) as reply:
+        return bytes(reply.read())
+
+
+class BusyController(BaseHTTPRequestHandler):
+    """Passes each call on to the controller, but answers the commit of a replacement with a 503."""
+
+    def do_GET(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))) if self.command == "POST" else None
+        status, reply = 503, b"{}"
+        if "endReplaceSegments" not in self.path:
+            headers = {"Content-Type": self.headers.get("Content-Type", "application/json")}
+            request = urllib.request.Request(CONTROLLER + self.path, body, headers, method=self.command)
+            try:
+                with urllib.request.urlopen(request, timeout=120) as answer:
+                    status, reply = answer.status, answer.read()
+            except urllib.error.HTTPError as error:
+                status, reply = error.code, error.read()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply)
+
+    def do_POST(self) -> None:
+        self.do_GET()
 
 
 def query(sql: str) -> list[object]:
@@ -43,13 +85,76 @@ def expect(rows: list[dict[str, object]], step: str) -> None:
         print(f"{step}: {len(rows)} rows through {url}")
 
 
-def upload(name: str, first: int, *flags: str) -> list[dict[str, object]]:
+def build(name: str, first: int) -> list[dict[str, object]]:
     rows = [{"id": 2**60 + n, "name": f"é{n % 7}", "tags": [n, -n]} for n in range(first, first + ROWS)]
     (FOLDER / "rows.ndjson").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    cluster = ["--table=loaded", f"--controller={CONTROLLER}"]
-    cli("import", "rows.ndjson", f"--output={name}", "--segment-rows=300", *cluster)
-    cli("upload", name, *cluster, *flags)
+    cli(
+        "import",
+        "rows.ndjson",
+        f"--output={name}",
+        "--segment-rows=300",
+        "--table=loaded",
+        f"--controller={CONTROLLER}",
+    )
     return rows
+
+
+def upload(name: str, first: int, *flags: str) -> list[dict[str, object]]:
+    rows = build(name, first)
+    cli("upload", name, "--table=loaded", f"--controller={CONTROLLER}", *flags)
+    return rows
+
+
+def check_retried_replacement(old: list[dict[str, object]]) -> None:
+    rows, command = build("third", 2 * ROWS), ["upload", "third", "--table=loaded", "--replace-all"]
+    with ThreadingHTTPServer(("127.0.0.1", 0), BusyController) as busy:
+        threading.Thread(target=busy.serve_forever, daemon=True).start()
+        refused("503", *command, f"--controller=http://127.0.0.1:{busy.server_port}")
+        busy.shutdown()
+    expect(old, "failed replacement")
+    for _ in range(2):
+        cli(*command, f"--controller={CONTROLLER}")
+        expect(rows, "retried replacement")
+
+    # Retention deletes the losing side of each lineage entry, and removes the entry in a later run.
+    deadline = time.monotonic() + 120
+    while b"REVERTED" in get("/segments/loaded/lineage?type=OFFLINE"):
+        if time.monotonic() > deadline:
+            sys.exit("retention did not remove the reverted lineage entry")
+        get("/periodictask/run?taskname=RetentionManager&tableName=loaded&type=OFFLINE")
+        time.sleep(5)
+    expect(rows, "retention after the retry")
+
+
+def check_schema() -> None:
+    (FOLDER / "numbers.csv").write_text("id,name\n1,90210\n")
+    cli("import", "numbers.csv", "--table=loaded", "--output=inferred")
+    refused('"name" as', "upload", "inferred", "--table=loaded", f"--controller={CONTROLLER}")
+
+
+def check_hybrid_guard() -> None:
+    time_column = {"name": "ts", "dataType": "LONG", "format": "1:MILLISECONDS:EPOCH", "granularity": "1:DAYS"}
+    post("/schemas", {"schemaName": "halves", "dateTimeFieldSpecs": [time_column]})
+    segments = {"replication": "1", "replicasPerPartition": "1", "schemaName": "halves", "timeColumnName": "ts"}
+    config = {"tableName": "halves", "segmentsConfig": segments, "tenants": {}, "metadata": {}}
+    post("/tables", {**config, "tableType": "OFFLINE", "tableIndexConfig": {}})
+    query(f"INSERT INTO halves VALUES ({FIRST_DAY}), ({FIRST_DAY + 4 * DAY})")
+    urllib.request.urlopen(urllib.request.Request(f"{FEEDER}/topics/halves/1", b"", method="PUT"), timeout=60).close()
+    stream = {
+        "streamType": "kafka",
+        "stream.kafka.topic.name": "halves",
+        "stream.kafka.broker.list": "localhost:9092",
+        "stream.kafka.consumer.type": "lowlevel",
+        "stream.kafka.consumer.factory.class.name": "org.apache.pinot.plugin.stream.kafka20.KafkaConsumerFactory",
+        "stream.kafka.decoder.class.name": "org.apache.pinot.plugin.stream.kafka.KafkaJSONMessageDecoder",
+    }
+    post("/tables", {**config, "tableType": "REALTIME", "tableIndexConfig": {"streamConfigs": stream}})
+
+    before = query("SELECT COUNT(*) FROM halves_OFFLINE")
+    late = f"INSERT INTO halves VALUES ({FIRST_DAY + 29 * DAY})"
+    refused("time boundary", "query", f"pinot+{CONTROLLER}", late, "--committed-only")
+    if query("SELECT COUNT(*) FROM halves_OFFLINE") != before:
+        sys.exit("a refused INSERT changed the table")
 
 
 def main() -> None:
@@ -73,7 +178,11 @@ def main() -> None:
     rows = upload("second", ROWS, "--replace-all")
     expect(rows, "replacement")
     query("INSERT OVERWRITE loaded SELECT id, upper(name), tags FROM loaded")
-    expect([{**row, "name": str(row["name"]).upper()} for row in rows], "INSERT OVERWRITE")
+    rows = [{**row, "name": str(row["name"]).upper()} for row in rows]
+    expect(rows, "INSERT OVERWRITE")
+    check_retried_replacement(rows)
+    check_schema()
+    check_hybrid_guard()
 
 
 if __name__ == "__main__":

@@ -65,6 +65,6 @@ pub use table::PinotTable;
 pub use verify::SegmentReport;
 #[cfg(feature = "controller")]
 pub use write::Replace;
-pub use write::TableLayout;
 #[cfg(feature = "import")]
 pub use write::{Import, ImportSummary, InputFormat};
+pub use write::{SegmentTotals, TableLayout, WriteOptions, WriteSummary};

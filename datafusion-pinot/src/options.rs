@@ -29,6 +29,7 @@ pub(crate) struct Options {
     pub(crate) as_stored: bool,
     pub(crate) committed_only: bool,
     pub(crate) thresholds: Thresholds,
+    pub(crate) write: crate::WriteOptions,
 }
 
 /// Reads a number of bytes, such as `1048576`, `500M` or `1.5G`.

@@ -8,6 +8,7 @@ mod broker;
 mod connection;
 mod controller;
 mod error;
+mod lineage;
 mod retry;
 mod segments;
 mod upload;
@@ -16,5 +17,6 @@ pub use broker::{Broker, Parameter, Query, QueryResult, QueryRows, Statement, St
 pub use connection::{Connection, Download};
 pub use controller::Controller;
 pub use error::{Error, Result};
+pub use lineage::{LineageEntry, LineageState};
 pub use segments::SegmentRecord;
 pub use upload::Archive;

@@ -4,11 +4,13 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::connection::{Connection, Request, escape};
 use crate::controller::{Controller, unless_not_found};
 use crate::error::{Error, Result};
+use crate::lineage::{LineageEntry, LineageState};
 
 /// How long an upload may take, and how long servers may take to load it.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -23,28 +25,25 @@ pub struct Archive {
     pub path: PathBuf,
 }
 
+/// The failure to report once a revert has been tried.
+fn after_undoing(failure: Error, reverted: Result<()>) -> Error {
+    match reverted {
+        Ok(()) => failure,
+        Err(second) => Error::Invalid(format!(
+            "{failure}. The replacement could not be reverted ({second}): check the table's segment lineage"
+        )),
+    }
+}
+
+fn unconfirmed(cause: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("{cause}. The change may have taken effect: check the table before you repeat an INSERT"))
+}
+
 impl Controller {
     fn patient(&self, table: &str) -> Result<Connection> {
         let connection = self.connection_for(table)?;
         let timeout = connection.timeout().max(PATIENCE);
         Ok(connection.with_timeout(timeout))
-    }
-
-    /// A table with none gets an empty reply.
-    async fn lineage(&self, table: &str) -> Result<Value> {
-        let path = format!("/segments/{}/lineage?type=OFFLINE", escape(table)?);
-        Ok(serde_json::from_slice(&self.connection_for(table)?.send(Request::get(&path)).await?).unwrap_or_default())
-    }
-
-    /// The names under which an upload would stay unseen, because a replacement has them on its losing side. A new
-    /// replacement takes over those of one that was reverted.
-    pub async fn hidden_segments(&self, table: &str, is_replacing: bool) -> Result<HashSet<String>> {
-        let lineage = unless_not_found(self.lineage(table).await)?.unwrap_or_default();
-        let entries = lineage["lineageEntries"].as_object().into_iter().flat_map(|entries| entries.values());
-        let names = entries.filter(|entry| !is_replacing || entry["state"] != "REVERTED").filter_map(|entry| {
-            entry[if entry["state"] == "COMPLETED" { "segmentsFrom" } else { "segmentsTo" }].as_array()
-        });
-        Ok(names.flatten().filter_map(|name| Some(name.as_str()?.to_owned())).collect())
     }
 
     /// Uploads one segment. A segment of the same name is an error, and stays as it is. Servers load it afterwards.
@@ -53,67 +52,90 @@ impl Controller {
         self.patient(table)?.send(Request::upload(&path, &archive.path)).await.map(drop)
     }
 
-    /// Makes queries see `new` in place of the live segments `old`, which may be none, all at one moment. The new names
-    /// must be unused. After a failure the table is as it was, unless the error says otherwise.
+    /// Makes queries see `new` in place of the live segments `old`, which may be none, all at one moment, and reads
+    /// back that they do. After a failure the table is as it was, unless the error says otherwise.
+    ///
+    /// The new names must be in neither the table nor its [lineage](Self::lineage), where a failed try leaves its own.
     pub async fn replace_segments(&self, table: &str, old: &[String], new: &[Archive]) -> Result<()> {
-        let (connection, names) =
-            (self.patient(table)?, json!(new.iter().map(|archive| &archive.segment).collect::<Vec<_>>()));
-        let path = |call: &str, id: &str| {
-            Ok::<_, Error>(format!(
-                "/segments/{}/{call}ReplaceSegments?type=OFFLINE&segmentLineageEntryId={}",
-                escape(table)?,
-                escape(id)?
-            ))
-        };
-        let started = format!("/segments/{}/startReplaceSegments?type=OFFLINE", escape(table)?);
-        let started = connection
-            .send_json::<Value>(Request::post(&started, Some(&json!({"segmentsFrom": old, "segmentsTo": names}))))
-            .await;
-        let (id, failure) = match started {
+        let names: Vec<String> = new.iter().map(|archive| archive.segment.clone()).collect();
+        let lineage = self.lineage(table).await?;
+        let taken: HashSet<&String> = lineage.values().flat_map(LineageEntry::names).collect();
+        if let Some(name) = names.iter().find(|name| taken.contains(name)) {
+            return Err(Error::Invalid(format!(
+                "the lineage of {table} has the name {name}, so Pinot could hide that segment and then delete it"
+            )));
+        }
+        let id = match self.start_replacement(table, old, &names).await {
+            Ok(id) => id,
             // The controller refused, so any entry with these names is someone else's.
             Err(error @ Error::Status { status: ..=500, .. }) => return Err(error),
-            Err(error) => (None, error),
-            Ok(reply) => {
-                let id = reply["segmentLineageEntryId"].as_str().unwrap_or_default().to_owned();
-                let finish = async {
-                    for archive in new {
-                        self.upload(table, archive).await?;
-                    }
-                    self.wait_until_online(table, new).await?;
-                    connection.send(Request::post(&path("end", &id)?, None)).await
-                };
-                match finish.await {
-                    Ok(_) => return Ok(()),
-                    Err(error) => (Some(id), error),
-                }
-            }
+            Err(error) => return Err(after_undoing(error, self.revert_unanswered_start(table, &names).await)),
         };
-
-        // A reply may have been lost, and reverting a replacement that completed could lose both sets of segments.
-        let settle = async {
-            let lineage = self.lineage(table).await?;
-            let is_ours = |(key, entry): &(&String, &Value)| match &id {
-                Some(id) => *key == id,
-                None => entry["segmentsTo"] == names && entry["state"] == "IN_PROGRESS",
-            };
-            match lineage["lineageEntries"].as_object().into_iter().flatten().find(is_ours) {
-                Some((_, entry)) if entry["state"] != "IN_PROGRESS" => Ok(entry["state"] == "COMPLETED"),
-                found => match found.map(|(id, _)| id).or(id.as_ref()) {
-                    Some(id) => connection
-                        .send(Request::post(&(path("revert", id)? + "&forceRevert=true"), None))
-                        .await
-                        .map(|_| false),
-                    None => Ok(false),
-                },
-            }
-        };
-        match settle.await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(failure),
-            Err(second) => Err(Error::Invalid(format!(
-                "{failure}. The replacement could not be reverted ({second}): check the table's segment lineage"
-            ))),
+        if let Err(error) = self.send_segments(table, new).await {
+            return Err(after_undoing(error, self.revert_replacement(table, &id).await));
         }
+        if let Err(error) = self.call_on_entry(table, "end", &id, "").await {
+            // Only the reply may have been lost.
+            let lineage = self.lineage(table).await.map_err(|second| unconfirmed(format!("{error}. Then {second}")))?;
+            if lineage.get(&id).is_some_and(|entry| entry.state != LineageState::Completed) {
+                return Err(after_undoing(error, self.revert_replacement(table, &id).await));
+            }
+        }
+        self.confirm(table, &id, old, &names).await
+    }
+
+    /// Gives up the replacement with this id in the lineage. Pinot deletes its new segments.
+    pub async fn revert_replacement(&self, table: &str, id: &str) -> Result<()> {
+        let Err(error) = self.call_on_entry(table, "revert", id, "&forceRevert=true").await else { return Ok(()) };
+        // The reply may have been lost, or another writer may have been first.
+        let is_reverted = self.lineage(table).await?.get(id).is_some_and(|entry| entry.state == LineageState::Reverted);
+        if is_reverted { Ok(()) } else { Err(error) }
+    }
+
+    async fn start_replacement(&self, table: &str, old: &[String], new: &[String]) -> Result<String> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Reply {
+            segment_lineage_entry_id: String,
+        }
+        let path = format!("/segments/{}/startReplaceSegments?type=OFFLINE", escape(table)?);
+        let body = json!({"segmentsFrom": old, "segmentsTo": new});
+        let reply: Reply = self.patient(table)?.send_json(Request::post(&path, Some(&body))).await?;
+        Ok(reply.segment_lineage_entry_id)
+    }
+
+    async fn revert_unanswered_start(&self, table: &str, names: &[String]) -> Result<()> {
+        for (id, entry) in self.lineage(table).await? {
+            if entry.state == LineageState::InProgress && entry.segments_to == names {
+                self.revert_replacement(table, &id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn call_on_entry(&self, table: &str, call: &str, id: &str, more: &str) -> Result<()> {
+        let (escaped, id) = (escape(table)?, escape(id)?);
+        let path = format!("/segments/{escaped}/{call}ReplaceSegments?type=OFFLINE&segmentLineageEntryId={id}{more}");
+        self.patient(table)?.send(Request::post(&path, None)).await.map(drop)
+    }
+
+    async fn send_segments(&self, table: &str, segments: &[Archive]) -> Result<()> {
+        for archive in segments {
+            self.upload(table, archive).await?;
+        }
+        self.wait_until_online(table, segments).await
+    }
+
+    /// A commit that queries do not see is reverted, since Pinot would go on to delete the old segments.
+    async fn confirm(&self, table: &str, id: &str, old: &[String], new: &[String]) -> Result<()> {
+        let live = self.live_segments(table).await.map_err(unconfirmed)?.remove("OFFLINE").unwrap_or_default();
+        let is_live = |name: &&String| live.binary_search(name).is_ok();
+        let fault = match (new.iter().find(|name| !is_live(name)), old.iter().find(is_live)) {
+            (None, None) => return Ok(()),
+            (Some(name), _) => format!("the new segment {name} is not live after the commit"),
+            (_, Some(name)) => format!("the old segment {name} is still live after the commit"),
+        };
+        Err(after_undoing(Error::Invalid(fault), self.revert_replacement(table, id).await))
     }
 
     /// The controller would wait for ever for a segment that a server cannot load.

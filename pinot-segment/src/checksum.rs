@@ -3,7 +3,7 @@
 use simd_adler32::Adler32;
 
 use crate::error::Result;
-use crate::metadata::{CREATION_FILE, IndexKind};
+use crate::metadata::{CREATION_FILE, IndexKind, METADATA_FILE};
 use crate::reader::SegmentReader;
 
 /// Whether a file was there when the checksum was taken.
@@ -14,9 +14,18 @@ fn is_covered(name: &str) -> bool {
 
 /// The checksum of every file. It stops matching once a server adds an index or a column.
 pub(crate) fn of_files(segment: &SegmentReader) -> Result<i64> {
+    of_files_with_metadata(segment, &segment.storage().file(METADATA_FILE)?)
+}
+
+/// The same, were these the contents of `metadata.properties`.
+pub(crate) fn of_files_with_metadata(segment: &SegmentReader, properties: &[u8]) -> Result<i64> {
     let mut checksum = Adler32::new();
     for name in segment.storage().folder.files.keys().filter(|name| is_covered(name)) {
-        checksum.write(&segment.storage().file(name)?);
+        if name == METADATA_FILE {
+            checksum.write(properties);
+        } else {
+            checksum.write(&segment.storage().file(name)?);
+        }
     }
     Ok(checksum.finish().into())
 }

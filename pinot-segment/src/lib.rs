@@ -30,7 +30,7 @@ mod verify;
 mod wire;
 mod write;
 
-pub use archive::{ArchiveCache, is_archive, pack};
+pub use archive::{ArchiveCache, is_archive, pack, pack_as};
 pub use column::{Column, ColumnCursor};
 pub use error::{Error, ErrorKind, Result};
 pub use files::Access;
@@ -45,5 +45,5 @@ pub use values::{DecimalShape, gather};
 pub use verify::{Health, Verification};
 pub use write::{
     BufferLimits, BufferedWriter, CheckedRows, ColumnRole, ColumnSpec, Compression, Overlong, PartitionSpec,
-    SegmentSpec, StagedSegment, Staging, TimeReader, WriteFailure,
+    SegmentSpec, StagedSegment, Staging, TimeReader, UNCOMMITTED_FILE, WriteFailure, undated_name,
 };

@@ -104,6 +104,12 @@ impl PinotCatalogBuilder {
         self
     }
 
+    /// Sets how `INSERT` and uploads treat their guards, and who hears of them.
+    pub fn with_write_options(mut self, options: crate::WriteOptions) -> Self {
+        self.options.write = options;
+        self
+    }
+
     /// For this project's tests: makes small tables take the paths that are meant for large ones.
     #[doc(hidden)]
     pub fn with_small_thresholds(mut self) -> Self {
@@ -142,6 +148,10 @@ impl PinotCatalogBuilder {
             "append_only" => self.with_append_only(flag()?),
             "as_stored" => self.with_as_stored(flag()?),
             "committed_only" => self.with_committed_only(flag()?),
+            "force" => {
+                let options = self.options.write.clone().with_force(flag()?);
+                self.with_write_options(options)
+            }
             "no_mmap" => self.with_mmap(!flag()?),
             "utf8" => self.with_utf8(flag()?),
             "virtual_columns" => self.with_virtual_columns(flag()?),

@@ -8,7 +8,17 @@ use super::{RealtimeName, Segment};
 
 /// Signs that some of the segments replaced others, which only the controller's lineage can confirm.
 pub(super) fn sign_of_replacement(segments: &[Arc<Segment>]) -> Option<String> {
-    sign_of_merge(segments).or_else(|| sign_of_second_push(segments))
+    recorded_replacement(segments).or_else(|| sign_of_merge(segments)).or_else(|| sign_of_second_push(segments))
+}
+
+/// The files of a replacement look the same whether it completed, was reverted or is still on its way.
+fn recorded_replacement(segments: &[Arc<Segment>]) -> Option<String> {
+    let names: foldhash::HashSet<&str> = segments.iter().map(|segment| segment.name.as_str()).collect();
+    segments.iter().find_map(|segment| {
+        let is_here = |name: &&String| **name != segment.name && names.contains(name.as_str());
+        let old = segment.metadata()?.replaces.iter().find(is_here)?;
+        Some(format!("the segment {} was uploaded to replace {old}, and both are here", segment.name))
+    })
 }
 
 fn times(segment: &Segment) -> Option<RangeInclusive<i64>> {

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use pinot_segment::SegmentMetadata;
+use pinot_segment::{SegmentMetadata, UNCOMMITTED_FILE};
 
 use super::names::{RealtimeName, TableName};
 use super::place::{Entry, Place};
@@ -116,9 +116,29 @@ impl Listing {
     }
 }
 
+/// A folder's entries, without the segments that a writer has moved in and has not committed.
+fn committed_entries(folder: &Place) -> Result<Vec<Entry>, PinotError> {
+    let mut looks_left = 5;
+    loop {
+        let mut entries = folder.list()?;
+        let Some(marker) = entries.iter().find(|entry| entry.name == UNCOMMITTED_FILE) else { return Ok(entries) };
+        let read = |contents| std::io::read_to_string(contents).map_err(PinotError::io(marker.place.to_string()));
+        match Place::read(marker).and_then(read) {
+            Ok(text) => {
+                let uncommitted: foldhash::HashSet<&str> = text.lines().collect();
+                entries.retain(|entry| !uncommitted.contains(entry.name.as_str()));
+                return Ok(entries);
+            }
+            Err(error) if looks_left == 0 => return Err(error),
+            // The writer has just finished, and this listing may have only some of its segments.
+            Err(_) => looks_left -= 1,
+        }
+    }
+}
+
 pub(super) fn list_table(folder: &Place) -> Result<Listing, PinotError> {
     let mut listing = Listing::default();
-    let entries = folder.list()?;
+    let entries = committed_entries(folder)?;
     let has = |name: &str| entries.binary_search_by(|entry| entry.name.as_str().cmp(name)).is_ok();
     for entry in entries.iter().filter(|entry| !entry.name.starts_with('.')) {
         let name = entry.name.as_str();

@@ -5,6 +5,7 @@
 //! | `place`, `layout`, `files` | List folders, and recognise what Pinot keeps in them |
 //! | `live` | Decides which segments make up a table |
 //! | `doubts` | Finds the signs that files alone would mislead |
+//! | `stored` | Tells a writer what the locations alone hold |
 //! | `survey` | Says what became of each copy that was found |
 //! | `segment`, `opener`, `open_set` | Open segments, and bound how many stay open |
 //! | `descriptor` | Tells another machine where a segment is |
@@ -20,6 +21,7 @@ mod open_set;
 mod opener;
 mod place;
 mod segment;
+mod stored;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};

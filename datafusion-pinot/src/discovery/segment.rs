@@ -153,6 +153,11 @@ impl Segment {
         self.origins.first()?.entry()
     }
 
+    #[cfg(feature = "controller")]
+    pub(crate) fn local_folder(&self) -> Option<&std::path::Path> {
+        self.entry().filter(|entry| entry.is_folder())?.place.as_local()
+    }
+
     pub(super) fn is_folder(&self) -> bool {
         self.entry().is_some_and(Entry::is_folder)
     }

@@ -19,6 +19,16 @@ use crate::{PinotError, threads};
 
 const HOUR_MILLIS: i64 = 3_600_000;
 
+/// The boundary in milliseconds, given the last time of each OFFLINE segment that has rows.
+pub(crate) fn time_boundary(ends: impl Iterator<Item = i64>, facts: &TableFacts) -> Option<i64> {
+    let is_hourly = facts.configs.get(&Half::Offline).is_some_and(|config| config.is_pushed_hourly());
+    let is_days = facts.time_format().is_ok_and(|(_, format)| format.is_days());
+    // The latest push may hold only part of its day or hour.
+    let margin = if is_hourly && !is_days { HOUR_MILLIS } else { 24 * HOUR_MILLIS };
+    let last = ends.filter(|end| *end > 0).max();
+    facts.fixed_time_boundary.or(last.map(|last| last - margin))
+}
+
 pub(super) struct Boundary {
     column: String,
     /// The last time that the offline half serves, as the column spells it. With `None` it serves nothing.
@@ -28,16 +38,8 @@ pub(super) struct Boundary {
 impl Boundary {
     pub(super) fn new(offline: &[Arc<Segment>], facts: &TableFacts) -> Result<Self, String> {
         let (field, format) = facts.time_format()?;
-        let is_hourly = facts.configs.get(&Half::Offline).is_some_and(|config| config.is_pushed_hourly());
-        // The latest push may hold only part of its day or hour.
-        let margin = if is_hourly && !format.is_days() { HOUR_MILLIS } else { 24 * HOUR_MILLIS };
-        let last = offline
-            .iter()
-            .filter(|segment| segment.total_docs > 0)
-            .filter_map(|segment| Some(segment.time_range()?.1))
-            .filter(|end| *end > 0)
-            .max();
-        let millis = facts.fixed_time_boundary.or(last.map(|last| last - margin));
+        let filled = offline.iter().filter(|segment| segment.total_docs > 0);
+        let millis = time_boundary(filled.filter_map(|segment| Some(segment.time_range()?.1)), facts);
         let value = millis.map(|millis| format.format(millis)).transpose().map_err(|cause| cause.to_string())?;
         Ok(Self { column: field.name.clone(), value })
     }

@@ -5,6 +5,7 @@ mod upsert;
 
 use std::sync::Arc;
 
+pub(crate) use boundary::time_boundary;
 use datafusion::arrow::datatypes::DataType;
 use pinot_segment::DocSet;
 

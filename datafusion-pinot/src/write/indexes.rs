@@ -100,20 +100,23 @@ fn apply_to_column(table: &Value, field: &Value, column: &mut ColumnSpec) -> Res
         column.raw = Some(codec.as_deref().and_then(compression).unwrap_or(usual));
         skipped.extend(codec.filter(|codec| compression(codec).is_none()).map(|codec| format!("{codec} encoding")));
     }
-    if let Some(partition) = table["segmentPartitionConfig"]["columnPartitionMap"].get(name) {
-        let count = text(&partition["numPartitions"]).and_then(|count| count.parse().ok());
-        let (function, count) = text(&partition["functionName"])
-            .zip(count)
-            .ok_or_else(|| format!("the partitions of {name:?} lack a function or a number"))?;
-        let settings = partition["functionConfig"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter_map(|(key, value)| Some((key.clone(), text(value)?)));
-        column.partition = Some(PartitionSpec { function, count, settings: settings.collect() });
-    }
+    column.partition = partition_of(table, name)?;
     wanted.retain(|kind| {
         !["inverted", "range", "bloom", "dictionary", "forward", "sorted", "nullvalue"].contains(&kind.as_str())
     });
     Ok(skipped.into_iter().chain(wanted.into_iter().map(|kind| format!("{kind} index"))).collect())
+}
+
+/// How a `tableIndexConfig` partitions the column `name`, if it does.
+pub(super) fn partition_of(table: &Value, name: &str) -> Result<Option<PartitionSpec>, String> {
+    let Some(partition) = table["segmentPartitionConfig"]["columnPartitionMap"].get(name) else {
+        return Ok(None);
+    };
+    let count = text(&partition["numPartitions"]).and_then(|count| count.parse().ok());
+    let (function, count) = text(&partition["functionName"])
+        .zip(count)
+        .ok_or_else(|| format!("the partitions of {name:?} lack a function or a number"))?;
+    let settings = partition["functionConfig"].as_object().into_iter().flatten();
+    let settings = settings.filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect();
+    Ok(Some(PartitionSpec { function, count, settings }))
 }

@@ -12,11 +12,13 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 use futures::TryStreamExt;
-use pinot_segment::{BufferLimits, ColumnSpec, Compression, IndexKind, PinotType, SegmentSpec, StagedSegment};
+use pinot_segment::{BufferLimits, ColumnSpec, Compression, IndexKind, PinotType, SegmentSpec, StagedSegment, Staging};
 
+use super::change::{Change, Outline};
 use super::layout::{self, TableLayout};
+use super::periods::Periods;
 use super::sink::SegmentSink;
-use crate::discovery::{Half, TableName};
+use crate::discovery::{Half, Segment, TableName};
 use crate::snapshot::Snapshot;
 use crate::threads::unblock;
 use crate::{PinotError, PinotTable};
@@ -53,10 +55,8 @@ struct Insert {
     schema: SchemaRef,
     /// The table's folder, or `None` if the segments go to the controller.
     folder: Option<PathBuf>,
-    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
     overwrites: bool,
     /// The table as the statement found it.
-    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
     current: Arc<Snapshot>,
 }
 
@@ -99,24 +99,70 @@ impl Insert {
         Ok(Self { spec, schema: Arc::clone(&table.snapshot.schema), folder: Some(folder), overwrites, current, table })
     }
 
-    fn publish(&self, segments: Vec<StagedSegment>) -> Result<(), PinotError> {
-        let folders = segments.into_iter().map(StagedSegment::publish).collect::<Result<Vec<_>, _>>()?;
-        self.table.discovery.forget();
+    /// The segments that the query read, so one that arrived meanwhile stays.
+    fn old_segments(&self) -> impl Iterator<Item = &Segment> {
+        self.current.segments.iter().filter(|_| self.overwrites).map(|part| &*part.segment)
+    }
+
+    fn names_both_halves(&self) -> bool {
+        TableName::parse(self.table.name()).half.is_none()
+    }
+
+    fn commit(&self, staging: &Staging, segments: Vec<StagedSegment>) -> Result<(), PinotError> {
+        if segments.is_empty() && self.overwrites {
+            return Err(PinotError::refused(self.table.name(), "there are no rows to overwrite it with"));
+        }
         #[cfg(feature = "controller")]
         if let Some(cluster) = &self.table.discovery.network.cluster {
-            use super::Replace;
-            if folders.is_empty() && self.overwrites {
-                return Err(PinotError::refused(self.table.name(), "there are no rows to overwrite it with"));
-            }
-            // The old segments are those that the query read, so one that arrived meanwhile stays.
-            let old = self.current.segments.iter().filter(|_| self.overwrites).map(|part| part.segment.name.clone());
-            if !folders.is_empty() {
-                cluster.upload(self.table.name(), &folders, Replace::Segments(old.collect()))?;
-            }
+            return self.send(cluster, &segments);
         }
-        drop(folders);
+        if self.plan_in_folder(&segments)?.approve(self.table.name(), &self.table.discovery.options.write)? {
+            staging.publish(segments)?;
+        }
         Ok(())
     }
+
+    fn plan_in_folder(&self, segments: &[StagedSegment]) -> Result<Change, PinotError> {
+        let outline = |new: &StagedSegment| Outline::new(new.name(), new.rows() as u64, new.time_range());
+        let mut change = Change { new: segments.iter().map(outline).collect(), ..Change::default() };
+        let (discovery, name) = (&self.table.discovery, TableName::parse(self.table.name()));
+        if discovery.has_realtime_half(&name)? {
+            let offline = discovery.snapshot(&name.with_half(Some(Half::Offline)))?;
+            for kept in offline.iter().flat_map(|offline| &offline.segments).map(|part| &part.segment) {
+                change.kept.push(Outline::new(&kept.name, kept.total_docs.into(), kept.time_range()));
+            }
+            let facts = discovery.configs.of(&name).cloned().unwrap_or_default();
+            change.guard_time_boundary(&facts, self.names_both_halves());
+        }
+        Ok(change)
+    }
+
+    #[cfg(feature = "controller")]
+    fn send(&self, cluster: &Arc<crate::remote::Cluster>, segments: &[StagedSegment]) -> Result<(), PinotError> {
+        use super::upload::{Replace, Request, Statement};
+        let read_crcs = self.old_segments().filter_map(|old| Some((old.name.clone(), old.crc()?))).collect();
+        let request = Request {
+            table: self.table.name().to_owned(),
+            folders: segments.iter().map(StagedSegment::path).collect(),
+            replace: Replace::Segments(self.old_segments().map(|old| old.name.clone()).collect()),
+            statement: Some(Statement { names_both_halves: self.names_both_halves(), read_crcs }),
+        };
+        cluster.write(&request, &self.table.discovery.options.write).map(drop)
+    }
+}
+
+/// What the labels of one statement's segments start with. The same rows can rightly be inserted twice.
+fn label_prefix() -> String {
+    format!("{:08x}_", uuid::Uuid::new_v4().as_fields().0)
+}
+
+/// Whether the name ends in such a prefix, a number and a digest. A `BufferedWriter`'s numbers have six digits.
+#[cfg(feature = "controller")]
+pub(super) fn is_inserted_name(name: &str) -> bool {
+    let parts: Vec<&str> = name.rsplit('_').collect();
+    let [_digest, number, prefix, ..] = parts[..] else { return false };
+    let is_prefix = prefix.len() == 8 && u32::from_str_radix(prefix, 16).is_ok();
+    is_prefix && number.len() < 6 && pinot_segment::undated_name(name).is_some()
 }
 
 impl DisplayAs for Insert {
@@ -132,12 +178,18 @@ impl DataSink for Insert {
     }
 
     async fn write_all(&self, mut batches: SendableRecordBatchStream, _: &Arc<TaskContext>) -> Result<u64> {
-        let scratch = self.folder.is_none().then(tempfile::tempdir).transpose()?;
-        let folder =
-            scratch.as_ref().map(|scratch| scratch.path().to_owned()).or(self.folder.clone()).unwrap_or_default();
-        // The same rows can rightly be inserted twice.
-        let prefix = format!("{:08x}_", uuid::Uuid::new_v4().as_fields().0);
-        let (mut sink, mut count) = (SegmentSink::new(self.spec.clone(), &folder, BufferLimits::default(), prefix)?, 0);
+        let (folder, scratch) = match &self.folder {
+            Some(folder) if !self.table.discovery.options.write.dry_run => (folder.clone(), None),
+            _ => {
+                let scratch = super::scratch_folder()?;
+                (scratch.path().to_owned(), Some(scratch))
+            }
+        };
+        let staging = unblock(move || Ok(Staging::new(folder)?)).await?;
+        let old_ranges = self.old_segments().filter(|old| old.total_docs > 0).filter_map(Segment::time_range);
+        let mut sink = SegmentSink::new(self.spec.clone(), staging.clone(), BufferLimits::default(), label_prefix())
+            .with_periods(Periods::new(old_ranges));
+        let mut count = 0;
         while let Some(batch) = batches.try_next().await? {
             // The table can show a column that no segment is written with, which an INSERT can only leave out.
             let is_given = |&at: &usize| {
@@ -152,7 +204,13 @@ impl DataSink for Insert {
             sink = unblock(move || sink.push(rows).map(|()| sink)).await?;
         }
         let (insert, staged) = (self.clone(), unblock(move || sink.finish()).await?);
-        unblock(move || insert.publish(staged).map(|()| drop(scratch))).await?;
+        unblock(move || {
+            let committed = insert.commit(&staging, staged);
+            insert.table.discovery.forget();
+            drop((staging, scratch));
+            committed
+        })
+        .await?;
         Ok(count)
     }
 }

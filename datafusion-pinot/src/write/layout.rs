@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::indexes::{self, is_set, text};
 use crate::PinotError;
 use crate::config::{Configs, WholeConfigs};
+use crate::discovery::{Half, TableName};
 use crate::functions::time::TimeFormat;
 
 /// The keys of `ingestionConfig` that change rows.
@@ -38,6 +39,24 @@ pub struct TableLayout {
     pub spec: SegmentSpec,
     /// The indexes that the config asks for and that are not written. A server builds them when it loads a segment.
     pub notices: Vec<String>,
+}
+
+/// The name that a table's segments record, from one that may have a type suffix.
+pub(super) fn bare_name(table: &str) -> Result<&str, PinotError> {
+    let bare = table.strip_suffix("_OFFLINE").unwrap_or(table);
+    match TableName::parse(bare).half {
+        None => Ok(bare),
+        Some(Half::Realtime) => Err(PinotError::refused(table, "only an OFFLINE table can be written")),
+        Some(Half::Offline) => Err(PinotError::refused(table, "its name has two type suffixes")),
+    }
+}
+
+/// Fails for a URL, which the file system would take for a folder such as `s3:`. The rest of one can hold a secret.
+pub(super) fn expect_local(path: &Path, what: &str) -> Result<(), PinotError> {
+    match path.to_string_lossy().split_once("://") {
+        Some((scheme, _)) => Err(PinotError::Invalid(format!("{what} must be a local path, not a {scheme}:// URL"))),
+        None => Ok(()),
+    }
 }
 
 /// Where an import keeps the schema and the table config that it inferred: beside the table's folder.
@@ -129,6 +148,8 @@ impl TableLayout {
     ///
     /// Anything in them that would change rows, such as an ingestion transform, is an error.
     pub fn read(table: &str, files: &[impl AsRef<Path>]) -> Result<Self, PinotError> {
+        let table = bare_name(table)?;
+        files.iter().try_for_each(|file| expect_local(file.as_ref(), "a config"))?;
         Self::new(table, &Configs::read(files)?.whole(table))
     }
 

@@ -3,15 +3,19 @@
 //! | File | Job |
 //! |---|---|
 //! | `layout`, `indexes` | From Pinot's schema and table config to what a segment holds, and back |
-//! | `sink` | Cuts rows into segments, which wait unseen until all are written |
+//! | `sink`, `periods` | Cut rows into segments, which wait unseen until all are written |
+//! | `change`, `options` | The guards that a change must pass, and what its user sets and sees |
 //! | `insert`, `import`, `upload` | The ways in, and the way to a cluster |
 
 mod casts;
+mod change;
 #[cfg(feature = "import")]
 mod import;
 mod indexes;
 mod insert;
 mod layout;
+mod options;
+mod periods;
 mod sink;
 #[cfg(feature = "controller")]
 mod upload;
@@ -21,5 +25,11 @@ pub(crate) use casts::{GUARD_INSERTS, GUARD_PREPARED_INSERTS, guard_casts, guard
 pub use import::{Import, ImportSummary, InputFormat};
 pub(crate) use insert::insert_into;
 pub use layout::TableLayout;
+pub use options::{SegmentTotals, WriteOptions, WriteSummary};
 #[cfg(feature = "controller")]
 pub use upload::Replace;
+
+/// Where segments and their archives wait on their way to a cluster.
+fn scratch_folder() -> Result<tempfile::TempDir, crate::PinotError> {
+    tempfile::TempDir::with_prefix("datafusion-pinot-upload-").map_err(crate::PinotError::io(std::env::temp_dir()))
+}

@@ -1,9 +1,9 @@
-//! The broker client and uploads, against mocks written from Pinot's source. `tools/live-check` uses a real cluster.
+//! The broker client, against mocks written from Pinot's source. `tools/live-check` uses a real cluster.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion_pinot::PinotCatalog;
-use datafusion_pinot::pinot_client::{self, Archive, Broker, Connection, Controller, Query, Statement};
+use datafusion_pinot::pinot_client::{self, Broker, Connection, Query, Statement};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
@@ -93,32 +93,6 @@ async fn pinot_query_joins_with_local_tables() {
         rows(&session(PinotCatalog::builder().filesystem(testdata()), true), &sql).await.unwrap(),
         [json!([262])]
     );
-}
-
-#[tokio::test]
-async fn a_failed_replacement_is_reverted_unless_it_completed() {
-    for (failing, state, is_reverted) in [("/v2/segments", "IN_PROGRESS", true), ("/endReplace", "COMPLETED", false)] {
-        let server = Server::start(move |request| match request.path.as_str() {
-            path if path.contains(failing) => Reply::Body(500, "no room".into()),
-            path if path.contains("/startReplace") => ok(&json!({"segmentLineageEntryId": "e1"})),
-            path if path.contains("/lineage") => ok(&json!({"lineageEntries": {"e1": {"state": state}}})),
-            _ => ok(&json!({"OFFLINE": {"new": {"Server_a": "ONLINE"}}})),
-        });
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let new = [Archive { segment: "new".into(), path: file.path().into() }];
-        let controller = Controller::new(Connection::new(&server.url).unwrap());
-        assert_eq!(controller.replace_segments("t", &["old".into()], &new).await.is_err(), is_reverted);
-        assert_eq!(server.requests().iter().any(|request| request.path.contains("/revertReplace")), is_reverted);
-    }
-}
-
-#[tokio::test]
-async fn a_lineage_entry_hides_its_losing_side() {
-    let entry = |state: &str| json!({"state": state, "segmentsFrom": [format!("from {state}")], "segmentsTo": [format!("to {state}")]});
-    let lineage = json!({"lineageEntries": {"a": entry("COMPLETED"), "b": entry("REVERTED")}});
-    let controller = Controller::new(Connection::new(&Server::start(move |_| ok(&lineage)).url).unwrap());
-    assert_eq!(controller.hidden_segments("t", true).await.unwrap(), ["from COMPLETED".into()].into());
-    assert!(controller.hidden_segments("t", false).await.unwrap().contains("to REVERTED"));
 }
 
 #[tokio::test]

@@ -22,6 +22,30 @@ async fn inserted_rows_join_the_table_and_a_failure_adds_none() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn segments_that_a_killed_writer_had_moved_in_are_unseen_and_the_next_writer_removes_them() {
+    let (state, count) = (state("offline"), "SELECT COUNT(*) FROM orders");
+    let (session, table) = (session(builder(&state, "server"), true), state.path().join("server/orders_OFFLINE"));
+    let before = value(&session, count).await.as_i64().unwrap();
+    std::fs::write(table.join(".uncommitted"), "orders_moved\norders_not_yet\n").unwrap();
+    copy_folder(&table.join("orders_0"), &table.join("orders_moved"));
+    copy_folder(&table.join("orders_0"), &table.join(".staging-killed/orders_not_yet"));
+    assert_eq!(value(&session, count).await, before);
+
+    value(&session, "INSERT INTO orders SELECT * FROM orders LIMIT 1").await;
+    assert_eq!(value(&session, count).await, before + 1);
+    assert!([".uncommitted", "orders_moved", ".staging-killed"].iter().all(|name| !table.join(name).exists()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_insert_into_a_hybrid_tables_directory_keeps_its_time_boundary() {
+    let state = state("hybrid");
+    let session = session(builder(&state, "server").with_append_only(true), true);
+    let insert = |half: &str| format!("INSERT INTO deliveries_OFFLINE SELECT * FROM deliveries_{half}");
+    assert_mentions(&error(&session, &insert("REALTIME")).await, &["time boundary", "--force"]);
+    assert_eq!(value(&session, &(insert("OFFLINE") + " LIMIT 1")).await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_insert_never_changes_a_value() {
     let (folder, dialect) = (tempfile::TempDir::new().unwrap(), testdata().join("dialect"));
     copy_folder(&dialect.join("data"), folder.path());

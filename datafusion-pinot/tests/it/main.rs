@@ -26,4 +26,6 @@ mod support;
 #[cfg(feature = "import")]
 mod times;
 mod types;
+#[cfg(feature = "controller")]
+mod upload;
 mod workarounds;

@@ -10,6 +10,8 @@ pub struct Request {
     /// Lower-cased.
     pub headers: String,
     pub body: String,
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
+    pub bytes: Vec<u8>,
 }
 
 pub enum Reply {
@@ -17,6 +19,9 @@ pub enum Reply {
     /// Announces the whole body, and sends half.
     Cut(Vec<u8>),
     Redirect(String),
+    /// Closes the connection.
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
+    Nothing,
 }
 
 pub struct Server {
@@ -50,17 +55,19 @@ fn serve(
 ) -> std::io::Result<()> {
     let (mut reader, mut head) = (BufReader::new(stream.try_clone()?), String::new());
     while reader.read_line(&mut head)? > 2 {}
-    let (headers, mut body) = (head.to_lowercase(), String::new());
+    let (headers, mut bytes) = (head.to_lowercase(), Vec::new());
     let length = headers
         .lines()
         .find_map(|line| line.strip_prefix("content-length: "))
         .map_or(0, |length| length.parse().unwrap());
-    reader.take(length).read_to_string(&mut body)?;
-    let request = Request { path: head.split(' ').nth(1).unwrap_or_default().to_owned(), headers, body };
+    reader.take(length).read_to_end(&mut bytes)?;
+    let body = String::from_utf8_lossy(&bytes).into_owned();
+    let request = Request { path: head.split(' ').nth(1).unwrap_or_default().to_owned(), headers, body, bytes };
     requests.lock().unwrap().push(request.clone());
     let (status, extra, body, sent) = match answer(&request) {
         Reply::Body(status, body) => (status, String::new(), body, usize::MAX),
         Reply::Cut(body) => (200, String::new(), body.clone(), body.len() / 2),
+        Reply::Nothing => return Ok(()),
         Reply::Redirect(to) => (307, format!("location: {to}\r\n"), Vec::new(), 0),
     };
     write!(stream, "HTTP/1.1 {status} X\r\n{extra}content-length: {}\r\nconnection: close\r\n\r\n", body.len())?;

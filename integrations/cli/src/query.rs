@@ -52,6 +52,9 @@ pub struct Query {
     /// Make sorts, joins and aggregates spill to disk above this size, such as 2G
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<u64>,
+
+    #[command(flatten)]
+    write: crate::upload::WriteFlags,
 }
 
 pub fn note_time(started: Instant) {
@@ -61,11 +64,13 @@ pub fn note_time(started: Instant) {
 impl Query {
     /// Runs the statements, once `set_up` has had the session's context.
     pub fn run(self, set_up: impl FnOnce(&SessionContext)) -> Result<()> {
-        let (script, catalog) = (self.script()?, self.tables.catalog()?);
+        let script = self.script()?;
+        let catalog = self.tables.builder()?.with_write_options(self.write.options(false)).build()?;
         let mut settings = SessionSettings::default();
         (settings.memory_limit, settings.no_rules, settings.dialect) = (self.memory_limit, self.no_rules, self.dialect);
         let session = PinotSession::standalone(&catalog, &settings)?;
         set_up(session.context());
+        self.write.check_script(script.as_deref(), &session)?;
         let runtime =
             tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
         let result = match script {

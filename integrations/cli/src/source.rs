@@ -179,7 +179,11 @@ pub struct Tables {
 
 impl Tables {
     pub fn catalog(&self) -> crate::Result<PinotCatalog> {
-        Ok(self.semantics.apply(self.cluster.apply(self.source.builder())?).build()?)
+        Ok(self.builder()?.build()?)
+    }
+
+    pub fn builder(&self) -> crate::Result<PinotCatalogBuilder> {
+        Ok(self.semantics.apply(self.cluster.apply(self.source.builder())?))
     }
 }
 

@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use datafusion_pinot::{PinotCatalog, PinotCatalogBuilder, Replace};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+use datafusion_pinot::{PinotCatalog, PinotSession, Replace, WriteOptions, WriteSummary};
 
 use crate::Result;
 use crate::output::note;
@@ -26,20 +28,91 @@ pub struct Upload {
     #[arg(long, conflicts_with = "replace")]
     replace_all: bool,
 
+    /// State that the real-time table whose segments these are has no upserts
+    #[arg(long)]
+    append_only: bool,
+
+    /// Send every segment found, even if some may have replaced others
+    #[arg(long)]
+    as_stored: bool,
+
+    #[command(flatten)]
+    write: WriteFlags,
+
     #[command(flatten)]
     cluster: Cluster,
 }
 
+/// The flags that `upload` and `INSERT` share.
+#[derive(Args)]
+pub struct WriteFlags {
+    /// Let an upload or an INSERT change a table's time ranges or its time boundary, or ignore its partitions
+    #[arg(long)]
+    force: bool,
+
+    /// Check an upload or an INSERT and show what it would change, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl WriteFlags {
+    /// Only an `INSERT` knows of dry runs, and any other statement might write a file. `None` stands for a shell.
+    pub fn check_script(&self, script: Option<&str>, session: &PinotSession) -> Result<()> {
+        const ONLY_INSERTS: &str = "--dry-run takes INSERT statements only, and opens no shell";
+        if !self.dry_run {
+            return Ok(());
+        }
+        for statement in session.parse(script.ok_or(ONLY_INSERTS)?)? {
+            if !matches!(statement?, Statement::Statement(inner) if matches!(*inner, ast::Statement::Insert(_))) {
+                return Err(ONLY_INSERTS.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// `is_verbose` is false if a plain addition needs no summary.
+    pub fn options(&self, is_verbose: bool) -> WriteOptions {
+        let dry_run = self.dry_run;
+        let show = move |summary: &WriteSummary| {
+            for notice in &summary.notices {
+                note(format_args!("notice: {notice}"));
+            }
+            if is_verbose || dry_run || summary.old.segments > 0 {
+                note(format_args!("old: {}", summary.old));
+                note(format_args!("new: {}", summary.new));
+            }
+            if dry_run {
+                note(format_args!("dry run: nothing was changed"));
+            }
+        };
+        WriteOptions::default().with_force(self.force).with_dry_run(dry_run).with_listener(show)
+    }
+}
+
 impl Upload {
     pub fn run(self) -> Result<()> {
-        let builder = self.locations.iter().fold(PinotCatalog::builder(), PinotCatalogBuilder::filesystem);
+        let mut builder = PinotCatalog::builder()
+            .with_append_only(self.append_only)
+            .with_as_stored(self.as_stored)
+            .with_write_options(self.write.options(true));
+        for location in &self.locations {
+            // The builder would take it for the controller.
+            if location.to_str().is_some_and(|text| text.starts_with("pinot+") && text.contains("://")) {
+                return Err("only local folders can be uploaded, not a cluster's segments".into());
+            }
+            builder = builder.filesystem(location);
+        }
         let replace = match (self.replace_all, self.replace.is_empty()) {
             (true, _) => Replace::All,
             (_, true) => Replace::Nothing,
             (_, false) => Replace::Segments(self.replace),
         };
-        let uploaded = self.cluster.apply(builder)?.build()?.upload(&self.table, replace)?;
-        note(format_args!("{} segments uploaded", uploaded.len()));
+        let live = self.cluster.apply(builder)?.build()?.upload(&self.table, replace)?;
+        if !self.write.dry_run {
+            for name in live {
+                note(format_args!("live: {name}"));
+            }
+        }
         Ok(())
     }
 }

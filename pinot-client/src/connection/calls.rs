@@ -40,27 +40,25 @@ impl<'a> Request<'a> {
     }
 }
 
-async fn expect_success(url: &Url, response: Response) -> Result<Response> {
+/// A 403 is explained only if the `secrets` that were sent are known, since a server may repeat them.
+async fn expect_success(url: &Url, response: Response, secrets: Option<&[String]>) -> Result<Response> {
     let status = response.status();
-    let explanation = |body: &[u8]| {
-        Some(serde_json::from_slice::<Value>(body).ok()?["error"].as_str()?.chars().take(500).collect::<String>())
+    let explanation = |body: &[u8]| Some(serde_json::from_slice::<Value>(body).ok()?["error"].as_str()?.to_owned());
+    let is_safe = |cause: &str| {
+        let cause = cause.to_lowercase();
+        secrets.is_some_and(|secrets| !secrets.iter().any(|secret| cause.contains(&secret.to_lowercase())))
     };
     let message = match status.as_u16() {
         200 => return Ok(response),
         300..=399 => "redirects are not followed: use the final address".to_owned(),
         code => match explanation(&response.bytes().await.unwrap_or_default()) {
             // A controller also answers 403 to a segment that it will not take.
-            Some(cause)
-                if code == 403 && ["Invalid segment", "Quota check"].iter().any(|start| cause.starts_with(start)) =>
-            {
-                cause
-            }
-            // A server may repeat the credentials that it rejects.
+            Some(cause) if code == 403 && is_safe(&cause) => cause,
             _ if code == 401 || code == 403 => "the credentials are missing or were rejected".to_owned(),
             cause => cause.unwrap_or_else(|| status.canonical_reason().unwrap_or_default().to_owned()),
         },
     };
-    Err(Error::Status { url: shown(url), status: status.as_u16(), message })
+    Err(Error::Status { url: shown(url), status: status.as_u16(), message: message.chars().take(500).collect() })
 }
 
 fn parse<T: DeserializeOwned>(url: &Url, reply: &[u8]) -> Result<T> {
@@ -118,11 +116,9 @@ impl Connection {
                     .body(json.map(Value::to_string).unwrap_or_default()),
             })
         };
-        expect_success(url, self.exchange(url, build).await?)
-            .await?
-            .bytes()
-            .await
-            .map_err(|error| unreachable(url, error))
+        let response = self.exchange(url, build).await?;
+        let secrets = if response.status() == StatusCode::FORBIDDEN { Some(self.secrets().await) } else { None };
+        expect_success(url, response, secrets.as_deref()).await?.bytes().await.map_err(|error| unreachable(url, error))
     }
 
     pub(crate) async fn attempt_json<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<T> {
@@ -146,12 +142,16 @@ impl Connection {
             let from = &url;
             let attempt = |_| async move {
                 let response = self.exchange(from, || async move { Ok(self.client()?.get(from.clone())) }).await?;
-                if response.status().is_redirection() { Ok(response) } else { expect_success(from, response).await }
+                if response.status().is_redirection() {
+                    Ok(response)
+                } else {
+                    expect_success(from, response, None).await
+                }
             };
             let response = with_retries("download", self.retries, attempt).await?;
             match response.headers().get("location").and_then(|location| url.join(location.to_str().ok()?).ok()) {
                 Some(next) if response.status().is_redirection() => url = next,
-                _ => return Ok(Download { response: expect_success(&url, response).await?, url }),
+                _ => return Ok(Download { response: expect_success(&url, response, None).await?, url }),
             }
         }
         Err(Error::Reply { url: shown(&url), cause: "too many redirects".into() })

@@ -174,6 +174,26 @@ impl Connection {
         Ok(Self { url: other.url, headers, ..self.clone() })
     }
 
+    /// The tokens, passwords and header values that it sends, in each form in which a server might repeat them.
+    async fn secrets(&self) -> Vec<String> {
+        let mut secrets = Vec::new();
+        for (_, value) in self.headers.iter().filter(|(name, _)| *name != "database") {
+            let value = String::from_utf8_lossy(value.as_bytes());
+            let last_word = value.rsplit(' ').next().unwrap_or_default();
+            secrets.push(last_word.to_owned());
+            if let Ok(decoded) = base64::engine::general_purpose::STANDARD.decode(last_word)
+                && let Some((user, password)) = String::from_utf8_lossy(&decoded).split_once(':')
+            {
+                secrets.push(if password.is_empty() { user } else { password }.to_owned());
+            }
+        }
+        if let Some(tokens) = &self.tokens {
+            secrets.extend(tokens.current.lock().await.as_deref().map(|token| token.trim().to_owned()));
+        }
+        secrets.retain(|secret| !secret.is_empty());
+        secrets
+    }
+
     /// `http` or `https`.
     pub(crate) fn scheme(&self) -> &str {
         self.url.scheme()

@@ -1,17 +1,94 @@
-use std::io::Write;
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use flate2::write::GzEncoder;
 
+use crate::checksum;
 use crate::error::{Context, Result};
-use crate::metadata::SegmentMetadata;
+use crate::metadata::{CREATION_FILE, METADATA_FILE, NAME_KEY, REPLACES_KEY, put_property};
+use crate::reader::SegmentReader;
 
 /// Writes the segment in `folder` as a `.tar.gz`, the one kind of archive that every controller takes.
 pub fn pack(folder: impl AsRef<Path>, archive: impl Write) -> Result<()> {
-    let (metadata, folder) = (SegmentMetadata::read(&folder)?, folder.as_ref());
+    let segment = SegmentReader::open(&folder)?;
+    write_archive(folder.as_ref(), &segment.metadata().name, &BTreeMap::new(), archive)
+}
+
+/// As [`pack`], but the archive's segment is called `name`, and records that it
+/// [`replaces`](crate::SegmentMetadata::replaces) some others. The folder is only read.
+pub fn pack_as(folder: impl AsRef<Path>, name: &str, replaces: &[String], archive: impl Write) -> Result<()> {
+    let segment = SegmentReader::open(&folder)?;
+    let metadata = segment.metadata();
+    let mut changed = BTreeMap::new();
+    if name != metadata.name || replaces != metadata.replaces {
+        let properties = relabel(&metadata.folder.read_text_file(METADATA_FILE)?, name, replaces);
+        // A checksum that was wrong stays wrong, so that damage still shows.
+        if let Some(creation) = metadata.creation
+            && checksum::of_files(&segment)? == creation.crc
+        {
+            let crc = checksum::of_files_with_metadata(&segment, &properties)?;
+            let old = metadata.folder.read_text_file(CREATION_FILE)?;
+            let rest = old.get(size_of::<i64>()..).unwrap_or_default();
+            changed.insert(CREATION_FILE, [&crc.to_be_bytes(), rest].concat());
+        }
+        changed.insert(METADATA_FILE, properties);
+    }
+    write_archive(folder.as_ref(), name, &changed, archive)
+}
+
+/// Works on bytes, since the other lines may be in either of two encodings.
+fn relabel(properties: &[u8], name: &str, replaces: &[String]) -> Vec<u8> {
+    let mut kept = Vec::with_capacity(properties.len());
+    for line in properties.split_inclusive(|&byte| byte == b'\n') {
+        let key = line.trim_ascii_start().split(|byte| b"=: \t".contains(byte)).next().unwrap_or_default();
+        if key != NAME_KEY.as_bytes() && key != REPLACES_KEY.as_bytes() {
+            kept.extend(line);
+        }
+    }
+    let mut added = String::from(if kept.ends_with(b"\n") { "" } else { "\n" });
+    put_property(&mut added, NAME_KEY, &[name.to_owned()]);
+    if !replaces.is_empty() {
+        put_property(&mut added, REPLACES_KEY, replaces);
+    }
+    kept.extend(added.bytes());
+    kept
+}
+
+/// `changed` has the contents that take the place of some of the segment's files.
+fn write_archive(folder: &Path, name: &str, changed: &BTreeMap<&str, Vec<u8>>, archive: impl Write) -> Result<()> {
     let folder = if folder.ends_with("v3") { folder.parent().unwrap_or(folder) } else { folder };
+    let has_v3 = folder.join("v3").join(METADATA_FILE).is_file();
+    let files = if has_v3 { folder.join("v3") } else { folder.to_owned() };
+    let changed = changed.iter().map(|(file, contents)| (files.join(file), contents.as_slice())).collect();
     let mut tar = tar::Builder::new(GzEncoder::new(archive, flate2::Compression::fast()));
     tar.sparse(false);
     // Pinot takes the first entry for the segment's folder.
-    tar.append_dir_all(&metadata.name, folder).and_then(|()| tar.into_inner()?.finish()?.flush()).in_file(folder)
+    append(&mut tar, folder, Path::new(name), &changed)
+        .and_then(|()| tar.into_inner()?.finish()?.flush())
+        .in_file(folder)
+}
+
+fn append(
+    tar: &mut tar::Builder<impl Write>,
+    path: &Path,
+    name: &Path,
+    changed: &BTreeMap<PathBuf, &[u8]>,
+) -> io::Result<()> {
+    if let Some(&contents) = changed.get(path) {
+        let mut header = tar::Header::new_gnu();
+        header.set_metadata(&path.metadata()?);
+        header.set_size(contents.len() as u64);
+        return tar.append_data(&mut header, name, contents);
+    }
+    if !path.is_dir() {
+        return tar.append_path_with_name(path, name);
+    }
+    // The empty part ends the name in a slash, as `tar` does for a folder.
+    tar.append_dir(name.join(""), path)?;
+    for entry in path.read_dir()? {
+        let entry = entry?;
+        append(tar, &entry.path(), &name.join(entry.file_name()), changed)?;
+    }
+    Ok(())
 }

@@ -1,11 +1,10 @@
 //! The partitions that a column's values fall into: Pinot's `ColumnPartitionMetadata` and its partition functions.
 
-use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-use crate::java_hash;
 use crate::metadata::{PinotType, Properties};
 use crate::select::{Key, ValueSet};
+use crate::{PartitionSpec, java_hash};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Partitions {
@@ -30,12 +29,8 @@ enum Function {
 
 impl Partitioner {
     /// `None` for any function or setting whose result is not certain.
-    pub(crate) fn new<'a>(
-        function: &str,
-        count: i64,
-        settings: impl Iterator<Item = (&'a str, Cow<'a, str>)>,
-    ) -> Option<Self> {
-        let mut function = match function.to_ascii_lowercase().as_str() {
+    pub(crate) fn new(spec: &PartitionSpec) -> Option<Self> {
+        let mut function = match spec.function.to_ascii_lowercase().as_str() {
             "modulo" => Function::Modulo,
             "murmur" | "murmur2" => Function::Murmur2,
             "murmur3" => Function::Murmur3 { seed: 0 },
@@ -43,14 +38,14 @@ impl Partitioner {
             "bytearray" => Function::ByteArray,
             _ => return None,
         };
-        for (key, value) in settings {
-            match (&mut function, key, value.as_ref()) {
+        for (key, value) in &spec.settings {
+            match (&mut function, key.as_str(), value.as_str()) {
                 (Function::Murmur3 { seed }, "seed", value) => *seed = value.parse().ok()?,
                 (Function::Murmur3 { .. }, "variant", "x86_32") => {}
                 _ => return None,
             }
         }
-        (count > 0).then_some(Self { function, count })
+        (spec.count > 0).then_some(Self { function, count: spec.count.into() })
     }
 
     /// The partition of the value that Java prints as `text`.
@@ -68,16 +63,18 @@ impl Partitioner {
 }
 
 impl Partitions {
-    /// `None` unless the partition of a value is certain. Keys start with `prefix`.
-    pub(crate) fn parse(function: &str, properties: &Properties<'_>, prefix: &str) -> Option<Self> {
+    /// `None` unless the partition of a value is certain.
+    pub(crate) fn new(spec: &PartitionSpec, present: &[RangeInclusive<i64>]) -> Option<Self> {
+        let partitioner = Partitioner::new(spec)?;
+        (!present.is_empty()).then(|| Self { partitioner, present: present.to_vec() })
+    }
+
+    /// The function with its settings. Keys start with `prefix`.
+    pub(crate) fn spec(function: String, properties: &Properties<'_>, prefix: &str) -> Option<PartitionSpec> {
         let config = format!("{prefix}partitionFunctionConfig.");
-        let settings = properties.keys().filter_map(|key| Some((key.strip_prefix(&config)?, properties.text(key)?)));
-        let count = properties.required::<i32>(&format!("{prefix}numPartitions")).ok()?;
-        Some(Self {
-            partitioner: Partitioner::new(function, count.into(), settings)?,
-            present: Self::ids(properties, prefix),
-        })
-        .filter(|partitions| !partitions.present.is_empty())
+        let setting = |key: &str| Some((key.strip_prefix(&config)?.to_owned(), properties.text(key)?.into_owned()));
+        let count = properties.required::<i32>(&format!("{prefix}numPartitions")).ok()?.try_into().ok()?;
+        Some(PartitionSpec { function, count, settings: properties.keys().filter_map(setting).collect() })
     }
 
     /// The partitions that are present, or none if the list makes no sense.

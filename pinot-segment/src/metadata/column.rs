@@ -7,11 +7,11 @@ use arrow::datatypes::DataType;
 use super::layout::{IndexKind, IndexLocation};
 use super::properties::Properties;
 use super::types::{Number, PinotType};
-use crate::ColumnRole;
 use crate::error::{Error, Result, ensure, error};
 use crate::index::Partitions;
 use crate::select::{Key, ValueSet};
 use crate::values::float_key;
+use crate::{ColumnRole, PartitionSpec};
 
 /// What a segment's metadata says of one column.
 #[derive(Debug, Clone)]
@@ -40,6 +40,8 @@ pub struct ColumnMetadata {
     pub default: Option<String>,
     /// The partitions that its values fall into, if the table is partitioned by it.
     pub partition_ids: Vec<RangeInclusive<i64>>,
+    /// How those partitions were computed.
+    pub partition: Option<PartitionSpec>,
     pub(crate) has_dictionary: bool,
     pub(crate) bits_per_id: Option<u32>,
     pub(crate) entry_width: usize,
@@ -106,6 +108,7 @@ impl ColumnMetadata {
             role: ColumnRole::Dimension,
             default: None,
             partition_ids: Vec::new(),
+            partition: None,
             partitions: None,
         };
         column.fault = column.fill(&mut keys, stored_docs).err();
@@ -152,7 +155,8 @@ impl ColumnMetadata {
         if let Some(function) = keys.get::<String>(".partitionFunction")? {
             let properties = keys.properties;
             self.partition_ids = Partitions::ids(properties, keys.key("."));
-            self.partitions = Partitions::parse(&function, properties, keys.key("."));
+            self.partition = Partitions::spec(function, properties, keys.key("."));
+            self.partitions = self.partition.as_ref().and_then(|spec| Partitions::new(spec, &self.partition_ids));
         }
         if keys.get(".minMaxValueInvalid")? != Some(true) {
             self.read_bounds(keys)?;

@@ -27,6 +27,10 @@ use crate::wire;
 pub(crate) const METADATA_FILE: &str = "metadata.properties";
 pub(crate) const CREATION_FILE: &str = "creation.meta";
 
+pub(crate) const NAME_KEY: &str = "segment.name";
+/// Pinot passes over this key. It would copy one that starts with `custom.` to ZooKeeper, where a long list does harm.
+pub(crate) const REPLACES_KEY: &str = "datafusion-pinot.replaces";
+
 pub(crate) const COLUMN_LISTS: [&str; 5] = [
     "segment.dimension.column.names",
     "segment.metric.column.names",
@@ -70,6 +74,9 @@ pub struct SegmentMetadata {
     pub creation: Option<Creation>,
     /// Whether a server built the segment from a stream.
     pub is_from_stream: bool,
+    /// The segments that it was uploaded to take the place of, alone or with others. Only the controller knows whether
+    /// that replacement completed. Empty for a segment that Pinot built.
+    pub replaces: Vec<String>,
     /// The segment's star-trees.
     pub star_trees: Vec<StarTreeMetadata>,
     /// Rows in the forward indexes. The first star-tree format appends aggregates to the real rows.
@@ -165,7 +172,8 @@ impl SegmentMetadata {
             None => b'%',
         };
         Ok(Self {
-            name: properties.required("segment.name")?,
+            name: properties.required(NAME_KEY)?,
+            replaces: properties.list(REPLACES_KEY),
             table_name: properties.optional("segment.table.name")?.unwrap_or_default(),
             total_docs,
             unlisted_time_column: time_column.is_none().then(|| unlisted_time_column(properties, &columns)).flatten(),

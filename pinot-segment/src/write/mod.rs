@@ -7,20 +7,27 @@
 //! | `spec` | What a segment is to hold |
 //! | `check`, `parse`, `structs` | From any Arrow column, or from structs, to values that Pinot stores unchanged |
 //! | `stored`, `column` | One column's values, and its indexes and metadata |
-//! | `segment` | The files, which appear whole or not at all |
+//! | `split` | Groups of rows by their time |
+//! | `segment`, `name` | The files, which appear whole or not at all, and what they are called |
+//! | `publish` | Several segments at one moment |
 //! | `buffered` | Segments from a trickle of rows |
 
 mod buffered;
 mod check;
 mod column;
 mod intern;
+mod name;
 mod parse;
+mod publish;
 mod segment;
 mod spec;
+mod split;
 mod stored;
 mod structs;
 
 pub use buffered::{BufferLimits, BufferedWriter, WriteFailure};
 pub use check::CheckedRows;
+pub use name::undated_name;
+pub use publish::UNCOMMITTED_FILE;
 pub use segment::{StagedSegment, Staging};
 pub use spec::{ColumnRole, ColumnSpec, Compression, Overlong, PartitionSpec, SegmentSpec, TimeReader};

@@ -10,6 +10,8 @@ use simd_adler32::Adler32;
 use tempfile::TempDir;
 
 use super::column::{self, BuiltColumn};
+use super::name::segment_name;
+use super::publish::{Turn, sync_folder};
 use super::spec::check_name;
 use super::{CheckedRows, ColumnRole, ColumnSpec, SegmentSpec};
 use crate::error::{Context, Result, error};
@@ -39,18 +41,14 @@ pub struct StagedSegment {
     folder: TempDir,
     name: String,
     rows: usize,
+    times: Option<(i64, i64)>,
 }
 
 fn locked(folder: &Path) -> Option<File> {
     File::open(folder).ok().filter(|folder| folder.try_lock().is_ok())
 }
 
-/// Not every system can sync a folder.
-fn sync_folder(folder: &Path) {
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
-}
-
-fn write_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
+pub(super) fn write_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     File::create(folder.join(name))
         .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
         .in_file(&folder.join(name))
@@ -61,9 +59,12 @@ impl Staging {
     /// away what killed writers left there.
     pub fn new(table: impl AsRef<Path>) -> Result<Self> {
         let table = table.as_ref();
+        if let Some((scheme, _)) = table.to_string_lossy().split_once("://") {
+            return Err(error!(InvalidRequest, "segments are written to a local folder, not to a {scheme}:// URL"));
+        }
         fs::create_dir_all(table).in_file(table)?;
         // Without this, another writer could take the new folder for an abandoned one before it is locked.
-        let _turn = File::open(table).and_then(|folder| folder.lock().map(|()| folder));
+        let _turn = Turn::take(table)?;
         for entry in fs::read_dir(table).in_file(table)?.flatten() {
             if entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX) && locked(&entry.path()).is_some() {
                 fs::remove_dir_all(entry.path()).in_file(&entry.path())?;
@@ -74,8 +75,9 @@ impl Staging {
         Ok(Self(Arc::new(Folders { table: table.to_owned(), _lock: locked(hidden.path()), hidden })))
     }
 
-    /// Writes `rows`, which `spec` has checked, as one segment, on all cores. Its name is the table's, then `label`,
-    /// then a digest of its data, so that different rows never get one name.
+    /// Writes `rows`, which `spec` has checked, as one segment, on all cores. Its name is the table's, then its
+    /// first and last day in UTC if it has a time column, then `label`, then a digest of its data, so
+    /// that different rows never get one name.
     pub fn write(&self, spec: &SegmentSpec, rows: &[CheckedRows], label: &str) -> Result<StagedSegment> {
         check_name(label, "segment label")?;
         let is_own = |rows: &CheckedRows| {
@@ -113,8 +115,10 @@ impl Staging {
         packed.file.sync_all().in_file(&files.join(PACKED_FILE))?;
 
         let digest = murmur3::murmur3_x64_128_of_slice(&[&packed.digests, properties.as_bytes()].concat(), 0) as u64;
-        let name = format!("{}_{label}_{digest:016x}", spec.table.trim_end_matches('_'));
-        let metadata = describe(spec, rows, &name)? + &properties;
+        let ranges = rows.iter().filter_map(|rows| spec.time_range(rows).transpose()).collect::<Result<Vec<_>>>()?;
+        let times = ranges.into_iter().reduce(|all, own| (all.0.min(own.0), all.1.max(own.1)));
+        let name = segment_name(&spec.table, times, label, digest);
+        let metadata = describe(spec, rows, &name, times) + &properties;
         for (file, text) in [(INDEX_MAP, &packed.index_map), (METADATA_FILE, &metadata)] {
             packed.checksum.write(text.as_bytes());
             write_file(&files, file, text.as_bytes())?;
@@ -122,7 +126,23 @@ impl Staging {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         write_file(&files, CREATION_FILE, [packed.checksum.finish().into(), now].map(i64::to_be_bytes).as_flattened())?;
         files.ancestors().take(2).for_each(sync_folder);
-        Ok(StagedSegment { staging: self.clone(), folder, name, rows: rows.iter().map(CheckedRows::len).sum() })
+        Ok(StagedSegment { staging: self.clone(), folder, name, rows: rows.iter().map(CheckedRows::len).sum(), times })
+    }
+
+    /// The hidden folder. Removing it at any moment loses only what has not been published.
+    pub fn path(&self) -> &Path {
+        self.0.hidden.path()
+    }
+
+    /// Adds `segments` to the table, and gives their folders. It never takes the place of another segment.
+    ///
+    /// A reader that heeds the [`UNCOMMITTED_FILE`](super::UNCOMMITTED_FILE) sees all of them or none, even if the process is killed.
+    pub fn publish(&self, segments: Vec<StagedSegment>) -> Result<Vec<PathBuf>> {
+        let moves: Vec<_> = segments.iter().map(|segment| (segment.path(), segment.name())).collect();
+        if !moves.is_empty() {
+            Turn::take(&self.0.table)?.publish(&moves, self.path())?;
+        }
+        Ok(segments.iter().map(|segment| self.0.table.join(&segment.name)).collect())
     }
 }
 
@@ -178,7 +198,7 @@ impl Packed {
 }
 
 /// The segment's own properties.
-fn describe(spec: &SegmentSpec, rows: &[CheckedRows], name: &str) -> Result<String> {
+fn describe(spec: &SegmentSpec, rows: &[CheckedRows], name: &str, times: Option<(i64, i64)>) -> String {
     let mut text = String::new();
     let mut set =
         |key: &str, value: &dyn ToString| put_property(&mut text, &format!("segment.{key}"), &[value.to_string()]);
@@ -187,10 +207,7 @@ fn describe(spec: &SegmentSpec, rows: &[CheckedRows], name: &str) -> Result<Stri
     set("index.version", &"v3");
     set("total.docs", &rows.iter().map(CheckedRows::len).sum::<usize>());
     set("padding.character", &'\0');
-    let ranges = rows.iter().filter_map(|rows| spec.time_range(rows).transpose()).collect::<Result<Vec<_>>>()?;
-    if let (Some((at, _)), Some((start, end))) =
-        (&spec.time, ranges.into_iter().reduce(|all, own| (all.0.min(own.0), all.1.max(own.1))))
-    {
+    if let (Some((at, _)), Some((start, end))) = (&spec.time, times) {
         set("time.column.name", &spec.columns[*at].name);
         set("start.time", &start);
         set("end.time", &end);
@@ -209,7 +226,7 @@ fn describe(spec: &SegmentSpec, rows: &[CheckedRows], name: &str) -> Result<Stri
             put_property(&mut text, list, &names);
         }
     }
-    Ok(text)
+    text
 }
 
 impl StagedSegment {
@@ -223,6 +240,16 @@ impl StagedSegment {
         self.rows
     }
 
+    /// The first and last time of its rows in milliseconds, if it has a time column.
+    pub fn time_range(&self) -> Option<(i64, i64)> {
+        self.times
+    }
+
+    /// Its folder, until it is published or dropped.
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("segment")
+    }
+
     /// Where [`publish`](Self::publish) puts it.
     pub fn destination(&self) -> PathBuf {
         self.staging.0.table.join(&self.name)
@@ -231,9 +258,7 @@ impl StagedSegment {
     /// Adds it to the table, whole and for good. It never takes the place of another segment.
     pub fn publish(self) -> Result<PathBuf> {
         let destination = self.destination();
-        // A rename does not replace a folder that has anything in it.
-        fs::rename(self.folder.path().join("segment"), &destination).in_file(&destination)?;
-        sync_folder(&self.staging.0.table);
+        self.staging.clone().publish(vec![self])?;
         Ok(destination)
     }
 }

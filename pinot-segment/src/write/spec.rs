@@ -57,6 +57,18 @@ pub struct PartitionSpec {
     pub settings: BTreeMap<String, String>,
 }
 
+impl PartitionSpec {
+    /// Whether the writer can compute these partitions for such a column exactly as Pinot does.
+    pub fn can_be_written(&self, data_type: PinotType, is_single_value: bool) -> bool {
+        self.partitioner(data_type, is_single_value).is_some()
+    }
+
+    fn partitioner(&self, data_type: PinotType, is_single_value: bool) -> Option<crate::index::Partitioner> {
+        let is_plain = matches!(data_type, PinotType::Int | PinotType::Long | PinotType::String) && is_single_value;
+        crate::index::Partitioner::new(self).filter(|_| is_plain)
+    }
+}
+
 /// How to store one column. A column whose values are in order gets a sorted index by itself.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -189,11 +201,7 @@ impl ColumnSpec {
     }
 
     pub(super) fn partitions(&self) -> Option<crate::index::Partitioner> {
-        let is_plain =
-            matches!(self.data_type, PinotType::Int | PinotType::Long | PinotType::String) && self.is_single_value;
-        let spec = self.partition.as_ref().filter(|_| is_plain)?;
-        let settings = spec.settings.iter().map(|(key, value)| (key.as_str(), value.as_str().into()));
-        crate::index::Partitioner::new(&spec.function, spec.count.into(), settings)
+        self.partition.as_ref()?.partitioner(self.data_type, self.is_single_value)
     }
 }
 

@@ -135,3 +135,22 @@ fn a_killed_writer_keeps_every_flushed_row_once() {
         assert!(values.len() >= flushed && values.iter().copied().eq(0..values.len() as i32), "{flushed}");
     }
 }
+
+#[test]
+fn segments_are_published_all_or_none() {
+    let folder = TempDir::new().unwrap();
+    let batch = RecordBatch::try_from_iter([("n", Arc::new(Int32Array::from(vec![1])) as ArrayRef)]).unwrap();
+    let (spec, staging) = (SegmentSpec::for_schema("t", &batch.schema()).unwrap(), Staging::new(&folder).unwrap());
+    let stage = |label| staging.write(&spec, &[spec.check(&batch).unwrap()], label).unwrap();
+    let entries =
+        || fs::read_dir(&folder).unwrap().filter(|entry| entry.as_ref().unwrap().path() != staging.path()).count();
+
+    let lost = stage("b");
+    fs::remove_dir_all(lost.path()).unwrap();
+    assert!(staging.publish(vec![stage("a"), lost]).is_err());
+    assert_eq!(entries(), 0);
+
+    assert_eq!(staging.publish(vec![stage("a"), stage("b")]).unwrap().len(), 2);
+    assert_mentions(staging.publish(vec![stage("c"), stage("a")]).unwrap_err(), &["already"]);
+    assert_eq!(entries(), 2);
+}

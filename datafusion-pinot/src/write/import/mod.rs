@@ -8,13 +8,14 @@ mod csv;
 mod infer;
 mod ndjson;
 mod quotes;
+mod saved;
 mod source;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cells::{Cells, Failure};
-use pinot_segment::{BufferLimits, CheckedRows, ColumnSpec, SegmentSpec, StagedSegment};
+use pinot_segment::{BufferLimits, CheckedRows, ColumnSpec, SegmentSpec, StagedSegment, Staging, undated_name};
 pub use source::InputFormat;
 use source::{Rows, located, parquet};
 
@@ -22,6 +23,7 @@ use super::layout::{self, TableLayout};
 use super::sink::SegmentSink;
 use crate::PinotError;
 use crate::config::{Configs, WholeConfigs};
+use crate::discovery::TableName;
 
 const NO_ROWS: &str = "the files have no rows";
 
@@ -51,7 +53,8 @@ pub struct Import {
 }
 
 impl Import {
-    /// Imports `files` into `table`. A CSV or NDJSON file may be gzipped, with `.gz` after its extension.
+    /// Imports local `files` into `table`, whose name may end in `_OFFLINE`. A CSV or NDJSON file may be gzipped, with
+    /// `.gz` after its extension.
     pub fn new(table: impl Into<String>, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         let (table, files) = (table.into(), files.into_iter().map(Into::into).collect());
         Self {
@@ -129,29 +132,39 @@ impl Import {
         Ok(seen.columns())
     }
 
-    fn given_configs(&self, server: &Path) -> Result<WholeConfigs, PinotError> {
-        let given = self
-            .fetched
-            .clone()
-            .map_or_else(|| Ok::<_, PinotError>(Configs::read(&self.configs)?.whole(&self.table)), Ok)?;
+    fn given_configs(&self, server: &Path, table: &str) -> Result<WholeConfigs, PinotError> {
+        let given = match &self.fetched {
+            Some(fetched) => fetched.clone(),
+            None => Configs::read(&self.configs)?.whole(table),
+        };
         let found = [&given.schema, &given.config].into_iter().filter(|part| !part.is_null()).count();
         if found < self.configs.len().min(2) {
-            return Err(PinotError::refused(
-                &self.table,
-                "each --config must be its schema or its OFFLINE table config",
-            ));
+            return Err(PinotError::refused(table, "each --config must be its schema or its OFFLINE table config"));
         }
-        Ok(given.or(layout::read_saved(server, &self.table)?))
+        Ok(given.or(layout::read_saved(server, table)?))
+    }
+
+    fn check_paths(&self, server: &Path, table: &str) -> Result<(), PinotError> {
+        // The name goes into paths, so it is checked before any is made.
+        SegmentSpec::new(table, vec![ColumnSpec::new("any", pinot_segment::PinotType::Int)])?;
+        self.files.iter().try_for_each(|file| layout::expect_local(file, "a file to import"))?;
+        self.configs.iter().try_for_each(|file| layout::expect_local(file, "a config"))?;
+        layout::expect_local(server, "the output")?;
+        if server.file_name().is_some_and(|name| TableName::parse(&name.to_string_lossy()).half.is_some()) {
+            let cause = "this is a table's folder: give the directory that holds it as the output";
+            return Err(PinotError::Invalid(format!("{}: {cause}", server.display())));
+        }
+        Ok(())
     }
 
     /// Checks the rows of every file, and stages them as segments.
     fn stage(
         &self,
         spec: &SegmentSpec,
-        folder: &Path,
+        staging: &Staging,
         notices: &mut Vec<String>,
     ) -> Result<Vec<StagedSegment>, PinotError> {
-        let mut sink = SegmentSink::new(spec.clone(), folder, self.limits, String::new())?;
+        let mut sink = SegmentSink::new(spec.clone(), staging.clone(), self.limits, String::new());
         for file in &self.files {
             let (mut fields, mut rows) = (BTreeSet::new(), 0);
             self.read(
@@ -187,26 +200,38 @@ impl Import {
         sink.finish()
     }
 
-    /// Adds the segments to `<table>_OFFLINE` in `server`, once every row has passed. It blocks.
+    /// Adds the segments to `<table>_OFFLINE` in `server`, all at one moment, once every row has passed. It blocks.
     ///
-    /// The same input gives segments of the same names, so a second run adds only what a killed one did not.
+    /// The same input gives segments of the same names, so a second run never adds the same rows again.
     pub fn run(&self, server: impl AsRef<Path>) -> Result<ImportSummary, PinotError> {
-        let (server, table) = (server.as_ref(), self.table.as_str());
-        // The name goes into paths, so it is checked before any is made.
-        SegmentSpec::new(table, vec![ColumnSpec::new("any", pinot_segment::PinotType::Int)])?;
-        let mut configs = self.given_configs(server)?;
+        let (server, table) = (server.as_ref(), layout::bare_name(&self.table)?);
+        self.check_paths(server, table)?;
+        let configs = self.given_configs(server, table)?;
+        let folder = server.join(format!("{table}_OFFLINE"));
+        let is_new_table = !folder.exists();
+        let summary = self.add_to(&folder, server, table, configs);
+        if summary.is_err() && is_new_table {
+            // This fails, as it should, if another writer has put something there.
+            let _ = std::fs::remove_dir(&folder);
+        }
+        summary
+    }
+
+    fn add_to(
+        &self,
+        folder: &Path,
+        server: &Path,
+        table: &str,
+        mut configs: WholeConfigs,
+    ) -> Result<ImportSummary, PinotError> {
+        // This removes what a killed run left, so it comes before any look at the folder.
+        let staging = Staging::new(folder)?;
         let were_inferred = [configs.schema.is_null(), configs.config.is_null()];
         if configs.config.is_null() {
             configs.config = layout::plain_config(table);
         }
-        let folder = server.join(format!("{table}_OFFLINE"));
         if configs.schema.is_null() {
-            if std::fs::read_dir(&folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .any(|entry| pinot_segment::SegmentMetadata::is_segment(entry.path()))
-            {
+            if !segments_in(folder)?.is_empty() {
                 return Err(PinotError::refused(
                     table,
                     "it has segments, whose types an inferred schema might not match: pass its schema with --config",
@@ -220,30 +245,47 @@ impl Import {
                 layout::inferred_schema(table, &columns, configs.config["segmentsConfig"]["timeColumnName"].as_str());
         }
         let TableLayout { spec, mut notices } = TableLayout::new(table, &configs)?;
-        let staged = self.stage(&spec, &folder, &mut notices).inspect_err(|_| _ = std::fs::remove_dir(&folder))?;
-        if staged.is_empty() || staged.iter().all(|segment| segment.destination().exists()) {
-            let cause = staged
-                .first()
-                .map(|segment| format!("these rows were already imported, as {}", segment.destination().display()));
-            let _ = std::fs::remove_dir(&folder);
+        let staged = self.stage(&spec, &staging, &mut notices)?;
+        let rows = staged.iter().map(StagedSegment::rows).sum();
+
+        let existing = segments_in(folder)?;
+        let (mut segments, mut missing) = (Vec::new(), Vec::new());
+        for segment in staged {
+            match undated_name(segment.name()).and_then(|name| existing.get(&name)) {
+                Some(earlier) => segments.push(earlier.clone()),
+                None => {
+                    segments.push(segment.destination());
+                    missing.push(segment);
+                }
+            }
+        }
+        if missing.is_empty() {
+            let cause =
+                segments.first().map(|first| format!("these rows were already imported, as {}", first.display()));
             return Err(PinotError::Invalid(cause.unwrap_or(NO_ROWS.into())));
         }
 
-        let saved =
-            layout::saved_files(server, table).into_iter().zip([&configs.schema, &configs.config]).zip(were_inferred);
-        for ((file, json), _) in saved.filter(|(_, was_inferred)| *was_inferred) {
-            let draft = file.with_extension("json.partial");
-            std::fs::write(&draft, format!("{json:#}\n"))
-                .and_then(|()| std::fs::rename(&draft, &file))
-                .map_err(PinotError::io(&file))?;
+        let files = layout::saved_files(server, table).into_iter().zip([&configs.schema, &configs.config]);
+        for ((file, json), _) in files.zip(were_inferred).filter(|(_, was_inferred)| *was_inferred) {
+            saved::save_config(&file, json)?;
             notices.push(format!("{} was inferred", file.display()));
         }
-        let rows = staged.iter().map(StagedSegment::rows).sum();
-        let publish = |segment: StagedSegment| {
-            if segment.destination().exists() { Ok(segment.destination()) } else { segment.publish() }
-        };
-        Ok(ImportSummary { rows, segments: staged.into_iter().map(publish).collect::<Result<_, _>>()?, notices })
+        staging.publish(missing)?;
+        Ok(ImportSummary { rows, segments, notices })
     }
+}
+
+/// The segments in a table's folder, by their names without dates, which the first release left out.
+fn segments_in(folder: &Path) -> Result<BTreeMap<String, PathBuf>, PinotError> {
+    let mut segments = BTreeMap::new();
+    for entry in std::fs::read_dir(folder).map_err(PinotError::io(folder))? {
+        let entry = entry.map_err(PinotError::io(folder))?;
+        if pinot_segment::SegmentMetadata::is_segment(entry.path()) {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            segments.insert(undated_name(&name).unwrap_or(name), entry.path());
+        }
+    }
+    Ok(segments)
 }
 
 /// The checked rows, and the names of the input's fields.

@@ -115,3 +115,63 @@ fn a_decimal_that_is_shown_as_text_still_wins_upserts_as_a_number() {
     let flags = ["--config=s.json", "--config=t.json", "--decimal-type=v=text", "--format=csv"];
     assert_eq!(run(&folder, &[&["query", "out", "SELECT v FROM t ORDER BY k"][..], &flags].concat()).1, "v\n10\n1\n");
 }
+
+#[test]
+fn a_url_or_a_tables_own_folder_is_no_place_to_import_from_or_to() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("a.csv"), "id\n1\n").unwrap();
+    for (arguments, cause) in [
+        (["a.csv", "--output=s3://key:secret@bucket/x", "--table=t"].as_slice(), "local path"),
+        (&["gs://key:secret@bucket/a.csv", "--output=out", "--table=t"], "local path"),
+        (&["a.csv", "--output=out", "--table=t", "--config=s3://key:secret@bucket/s.json"], "local path"),
+        (&["a.csv", "--output=out/t_OFFLINE", "--table=t"], "a table's folder"),
+        (&["a.csv", "--output=out", "--table=t_REALTIME"], "only an OFFLINE table"),
+    ] {
+        let (status, _, log) = run(&folder, &[&["import"], arguments].concat());
+        assert!(status == 1 && log.contains(cause) && !log.contains("secret"), "{log}");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+    assert_eq!(run(&folder, &["import", "a.csv", "--output=out", "--table=t_OFFLINE"]).0, 0);
+    assert_eq!(table(&folder, "out/t_OFFLINE", "SELECT id FROM t"), [r#"{"id":1}"#]);
+}
+
+#[test]
+fn an_inferred_schema_never_overwrites_another() {
+    let (folder, other) = (TempDir::new().unwrap(), SCHEMA.replace(r#""t""#, r#""u""#));
+    fs::create_dir(folder.path().join("out")).unwrap();
+    fs::write(folder.path().join("out/t.schema.json"), &other).unwrap();
+    fs::write(folder.path().join("a.csv"), "id\n1\n").unwrap();
+    let (status, _, log) = import(&folder, "a.csv", &[]);
+    assert!(status == 1 && log.contains("t.schema.json"), "{log}");
+    assert_eq!(fs::read_to_string(folder.path().join("out/t.schema.json")).unwrap(), other);
+    assert!(!folder.path().join("out/t_OFFLINE").exists());
+}
+
+#[test]
+fn rows_that_the_first_release_imported_are_not_added_again() {
+    let folder = TempDir::new().unwrap();
+    let config = r#"{"tableName": "t", "tableType": "OFFLINE", "segmentsConfig": {"timeColumnName": "ts"}}"#;
+    fs::write(folder.path().join("t.json"), config).unwrap();
+    fs::write(folder.path().join("a.csv"), "id,ts\n1,1704067200000\n2,1704153600000\n").unwrap();
+    let flags = ["--config=t.json", "--segment-rows=1"];
+    assert_eq!(import(&folder, "a.csv", &flags).0, 0);
+
+    // That release gave the first segment this name, and could be killed before it had added the second.
+    let segment = |name: &str| folder.path().join("out/t_OFFLINE").join(name);
+    fs::rename(segment("t_2024-01-01_2024-01-01_0000_e993dd61ef8a7dfb"), segment("t_0000_e993dd61ef8a7dfb")).unwrap();
+    fs::remove_dir_all(segment("t_2024-01-02_2024-01-02_0001_299aee0a71579375")).unwrap();
+    assert_eq!((import(&folder, "a.csv", &flags).0, import(&folder, "a.csv", &flags).0), (0, 1));
+    assert_eq!(table(&folder, "out", "SELECT id FROM t"), [r#"{"id":1}"#, r#"{"id":2}"#]);
+}
+
+#[test]
+fn a_dry_run_shows_an_insert_and_takes_no_other_statement() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("a.csv"), "id\n1\n").unwrap();
+    assert_eq!(import(&folder, "a.csv", &[]).0, 0);
+    let (status, _, log) = run(&folder, &["query", "out", "INSERT INTO t VALUES (2), (3)", "--dry-run"]);
+    assert!(status == 0 && log.contains("new: 2 rows in 1 segment"), "{log}");
+    assert_eq!(table(&folder, "out", "SELECT id FROM t"), [r#"{"id":1}"#]);
+    assert_eq!(run(&folder, &["query", "out", "COPY t TO 'b.csv'", "--dry-run"]).0, 1);
+    assert!(!folder.path().join("b.csv").exists());
+}

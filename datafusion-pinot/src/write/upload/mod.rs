@@ -1,0 +1,136 @@
+//! Sends segments to a cluster, for an upload and for an `INSERT`.
+//!
+//! | Step | Where |
+//! |---|---|
+//! | Find the segments, and look at the table | `source`, `target` |
+//! | Plan | `plan` |
+//! | Check, and show | `fit`, and the guards of [`Change`](super::change::Change) |
+//! | Stage | Here: an archive of each segment |
+//! | Commit, and confirm | [`Controller::replace_segments`](pinot_client::Controller::replace_segments) |
+
+mod fit;
+mod plan;
+mod source;
+mod target;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pinot_client::{Archive, LineageState};
+use plan::{Parcel, Plan};
+use source::Source;
+
+use super::WriteOptions;
+use crate::discovery::{Half, TableName};
+use crate::remote::{Cluster, wait};
+use crate::{PinotCatalog, PinotError, threads};
+
+/// The segments that an upload takes the place of. Queries see all of the change or none of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Replace {
+    /// None.
+    Nothing,
+    /// These, which may be none.
+    Segments(Vec<String>),
+    /// Every live segment of the table's OFFLINE half.
+    All,
+}
+
+pub(super) struct Request {
+    pub(super) table: String,
+    pub(super) folders: Vec<PathBuf>,
+    pub(super) replace: Replace,
+    /// `None` for an upload.
+    pub(super) statement: Option<Statement>,
+}
+
+/// What an `INSERT` knows beyond its segments.
+pub(super) struct Statement {
+    /// Whether it named the table with no type suffix.
+    pub(super) names_both_halves: bool,
+    /// The checksum that each old segment had when it began.
+    pub(super) read_crcs: BTreeMap<String, i64>,
+}
+
+fn pack(parcel: &Parcel<'_>, path: &Path) -> Result<Archive, PinotError> {
+    let file = BufWriter::new(File::create(path).map_err(PinotError::io(path))?);
+    let source = parcel.source;
+    let replaces = if parcel.replaces.is_empty() { &source.metadata.replaces } else { &parcel.replaces };
+    pinot_segment::pack_as(&source.folder, &parcel.name, replaces, file)?;
+    Ok(Archive { segment: parcel.name.clone(), path: path.to_owned() })
+}
+
+impl Cluster {
+    /// Gives the names that the segments have in the cluster, or in a dry run would have.
+    pub(super) fn write(
+        self: &Arc<Self>,
+        request: &Request,
+        options: &WriteOptions,
+    ) -> Result<Vec<String>, PinotError> {
+        let sources = threads::try_map(&request.folders, threads::cores(), |folder| Source::read(folder))?;
+        let target = self.target(&request.table, &sources)?;
+        let mut plan = plan::plan(request, &sources, &target)?;
+
+        let sent: Vec<&Source> = plan.parcels.iter().map(|parcel| parcel.source).collect();
+        fit::check(&sent, &target, &mut plan.change)?;
+        plan.change.guard_time_ranges();
+        if target.is_hybrid() {
+            let names_both_halves = request.statement.as_ref().is_some_and(|statement| statement.names_both_halves);
+            plan.change.guard_time_boundary(&target.facts, names_both_halves);
+        }
+        if plan.change.approve(&target.name, options)? {
+            self.carry_out(&target.name, &plan)?;
+        }
+        let mut names = plan.present;
+        names.extend(plan.parcels.into_iter().map(|parcel| parcel.name));
+        names.sort();
+        Ok(names)
+    }
+
+    fn carry_out(&self, table: &str, plan: &Plan<'_>) -> Result<(), PinotError> {
+        let scratch = super::scratch_folder()?;
+        let numbered: Vec<_> = plan.parcels.iter().enumerate().collect();
+        let archives = threads::try_map(&numbered, threads::cores(), |(number, parcel)| {
+            pack(parcel, &scratch.path().join(format!("{number}.tar.gz")))
+        })?;
+
+        let (controller, table) = (self.controller.clone(), table.to_owned());
+        let abandoned = plan.abandoned.clone();
+        let old: Vec<String> = plan.change.old.iter().map(|old| old.name.clone()).collect();
+        wait(async move {
+            for id in &abandoned {
+                // Its writer may have been only slow, and Pinot would also revert an entry that has completed since.
+                let state = controller.lineage(&table).await?.get(id).map(|entry| entry.state);
+                if state != Some(LineageState::InProgress) {
+                    return Err(PinotError::refused(&table, format!("the replacement {id} has just ended. Try again")));
+                }
+                controller.revert_replacement(&table, id).await?;
+            }
+            if !archives.is_empty() {
+                controller.replace_segments(&table, &old, &archives).await?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl PinotCatalog {
+    /// Uploads the segment folders of `table` in the catalog's locations to the controller, all at one moment, and gives
+    /// the names that they have there. It blocks, and follows the catalog's [`WriteOptions`].
+    ///
+    /// It is safe to call again after any failure. A segment that is live already is not added twice, and one whose
+    /// name a failed call has used gets another.
+    pub fn upload(&self, table: &str, replace: Replace) -> Result<Vec<String>, PinotError> {
+        let (discovery, wanted) = (self.discovery(), TableName::parse(table));
+        let cluster = discovery.network.cluster.as_ref();
+        let cluster = cluster.ok_or_else(|| PinotError::Invalid("an upload needs a controller".into()))?;
+        if wanted.half == Some(Half::Realtime) {
+            return Err(PinotError::refused(table, "only an OFFLINE table takes uploads"));
+        }
+        let folders = source::find_folders(discovery, &wanted)?;
+        cluster.write(&Request { table: table.to_owned(), folders, replace, statement: None }, &discovery.options.write)
+    }
+}
