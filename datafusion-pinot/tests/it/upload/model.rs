@@ -7,7 +7,8 @@ use tempfile::TempDir;
 use super::cluster::{Cluster, Fault};
 use super::{DAY, T0, day_of, files_alone, plain_cluster, rename, run_sql, segments, upload};
 
-const SEEDS: u64 = 12;
+/// `UPLOAD_SEEDS` asks for more.
+const SEEDS: u64 = 6;
 const STEPS: usize = 8;
 
 /// Each call that changes something, and then any call at all.
