@@ -126,8 +126,6 @@ impl Stamps {
 #[derive(Debug)]
 pub(crate) struct Files {
     pub(crate) locations: Vec<Location>,
-    /// It supplies the segments that the locations lack.
-    pub(crate) has_controller: bool,
     pub(crate) opener: Arc<Opener>,
 }
 
@@ -163,7 +161,7 @@ impl Files {
 
     /// Whether a location that is empty, as the place of a missing mount is, would make the others pass for the whole.
     fn needs_every_location(&self) -> bool {
-        self.locations.len() > 1 && !self.has_controller
+        self.locations.len() > 1
     }
 
     fn contents(&self, location: &Location) -> Result<Contents, PinotError> {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::manifest::{self, JournalEntry, MANIFEST_VERSION, Part};
 use crate::PinotError;
 use crate::discovery::Place;
-use crate::staging::{self, StagedFile, TemporaryFile, TemporaryFolder};
+use crate::staging::{self, StagedFile, TemporaryFolder, TemporaryPath};
 
 /// Holds the journal and the staged files while a run is unfinished. Readers of Hive folders skip such a name.
 const WORK_FOLDER: &str = "_export";
@@ -170,8 +170,8 @@ impl Destination {
     }
 
     /// Ends a lease on a local disk when the result is dropped, or on a signal.
-    pub(super) fn guard_lease(&self, lease: &str) -> Option<TemporaryFile> {
-        self.0.as_local().map(|root| TemporaryFile::at(root.join(lease)))
+    pub(super) fn guard_lease(&self, lease: &str) -> Option<TemporaryPath> {
+        self.0.as_local().map(|root| TemporaryPath::at(root.join(lease)))
     }
 
     /// Deletes what a killed run had staged, and the work folder if that empties it.

@@ -10,7 +10,7 @@ use super::pieces::Piece;
 use crate::discovery::TableName;
 use crate::discovery::{Half, Location, Place};
 use crate::snapshot::Snapshot;
-use crate::{PinotError, PinotTable};
+use crate::{PinotError, PinotTable, threads};
 
 /// The table at one moment.
 pub(super) struct Pinned {
@@ -38,7 +38,7 @@ impl Pinned {
         // Every stored row is read then, whatever the cluster says.
         let has_rules = !table.discovery.options.as_stored;
         let boundary = match found.halves.as_slice() {
-            [(Half::Offline, offline), _] if has_rules => crate::semantics::boundary_millis(offline, facts),
+            [(Half::Offline, offline), _] if has_rules => crate::semantics::boundary_of(offline, facts),
             _ => None,
         };
         let has_upserts =
@@ -81,19 +81,41 @@ impl Pinned {
         Err(PinotError::refused(table.name(), reason))
     }
 
-    /// The replacements that the controller still remembers.
-    pub(super) fn replacements(&self, _fresh: &[&Piece]) -> Result<Vec<Replacement>, PinotError> {
-        let mut replacements = Vec::new();
+    /// The replacements that `fresh` segments record, and those that the controller still remembers.
+    pub(super) fn replacements(&self, fresh: &[&Piece]) -> Result<Vec<Replacement>, PinotError> {
+        let mut replacements = threads::try_map(fresh, threads::cores(), |piece| {
+            let segment = &piece.segment.segment;
+            let old = match segment.metadata() {
+                Some(metadata) => metadata.replaces.clone(),
+                None => segment.open()?.map(|reader| reader.metadata().replaces.clone()).unwrap_or_default(),
+            };
+            Ok(Replacement { old, new: vec![segment.name.clone()] })
+        })?;
+        replacements.retain(|replacement| !replacement.old.is_empty());
         #[cfg(feature = "controller")]
         if let Some(cluster) = &self.table.discovery.network.cluster {
+            let table = TableName::parse(self.table.name()).with_half(None).to_string();
             for half in [Half::Offline, Half::Realtime] {
                 if self.census.segments_of(half).next().is_some() {
-                    let settled = cluster.replacements(&TableName::parse(self.table.name()), half)?;
-                    replacements.extend(settled.into_iter().map(|(old, new)| Replacement { old, new }));
+                    replacements.extend(cluster.lineage(&table, half)?.into_values().filter_map(settled));
                 }
             }
         }
         Ok(replacements)
+    }
+}
+
+/// `None` while it is in progress.
+#[cfg(feature = "controller")]
+fn settled(entry: pinot_client::LineageEntry) -> Option<Replacement> {
+    use pinot_client::LineageState;
+    match entry.state {
+        LineageState::Completed => Some(Replacement { old: entry.segments_from, new: entry.segments_to }),
+        // One that only added segments leaves nothing in their place, so their rows have merely gone.
+        LineageState::Reverted if !entry.segments_from.is_empty() => {
+            Some(Replacement { old: entry.segments_to, new: entry.segments_from })
+        }
+        _ => None,
     }
 }
 

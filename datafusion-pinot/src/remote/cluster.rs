@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use pinot_client::{Broker, Connection, Controller, SegmentRecord};
+use pinot_client::{Broker, Connection, Controller, LineageEntry, SegmentRecord};
 
 use super::{Body, consuming, wait};
 use crate::config::{LiveSegment, SnapshotFile, TableFacts};
@@ -176,15 +176,10 @@ impl Cluster {
         count.get().trim_matches('"').parse().map_err(|_| PinotError::Invalid(format!("{count} is no count")))
     }
 
-    /// The losing and the winning segments of each replacement in one half that has ended.
-    #[cfg(feature = "export")]
-    pub(crate) fn replacements(
-        &self,
-        table: &TableName,
-        half: Half,
-    ) -> Result<Vec<(Vec<String>, Vec<String>)>, PinotError> {
-        let (controller, table) = (self.controller.clone(), table.with_half(None).to_string());
-        wait(async move { Ok(controller.settled_replacements(&table, &half.to_string()).await?) })
+    /// The replacements in one half of a table, by their ids.
+    pub(crate) fn lineage(&self, table: &str, half: Half) -> Result<BTreeMap<String, LineageEntry>, PinotError> {
+        let (controller, table) = (self.controller.clone(), table.to_owned());
+        wait(async move { Ok(controller.lineage_of_half(&table, &half.to_string()).await?) })
     }
 
     /// One committed segment of a table's half.

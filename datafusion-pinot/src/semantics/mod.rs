@@ -6,7 +6,8 @@ mod upsert;
 use std::sync::Arc;
 
 #[cfg(feature = "export")]
-pub(crate) use boundary::boundary_millis;
+pub(crate) use boundary::boundary_of;
+pub(crate) use boundary::time_boundary;
 use datafusion::arrow::datatypes::DataType;
 use pinot_segment::DocSet;
 

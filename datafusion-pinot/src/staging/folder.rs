@@ -98,13 +98,11 @@ impl Drop for TemporaryFolder {
     }
 }
 
-/// The path of a file that must be where others can find it. The file goes when this is dropped, or on a signal.
-#[cfg(feature = "export")]
+/// The path of a file or a folder that must be where others can find it. It goes when this is dropped, or on a signal.
 #[derive(Debug)]
-pub(crate) struct TemporaryFile(PathBuf);
+pub(crate) struct TemporaryPath(PathBuf);
 
-#[cfg(feature = "export")]
-impl TemporaryFile {
+impl TemporaryPath {
     /// The file need not exist yet.
     pub(crate) fn at(path: PathBuf) -> Self {
         registry().insert(path.clone());
@@ -112,8 +110,7 @@ impl TemporaryFile {
     }
 }
 
-#[cfg(feature = "export")]
-impl Drop for TemporaryFile {
+impl Drop for TemporaryPath {
     fn drop(&mut self) {
         remove(&self.0);
         registry().remove(&self.0);

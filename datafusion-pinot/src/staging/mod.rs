@@ -18,7 +18,6 @@ mod upload;
 
 pub use file::StagedFile;
 pub(crate) use file::{commit_folder, folder_near};
-#[cfg(feature = "export")]
-pub(crate) use folder::TemporaryFile;
+pub(crate) use folder::TemporaryPath;
 pub use folder::{TemporaryFolder, remove_abandoned, remove_before_exit};
 pub(crate) use upload::upload;

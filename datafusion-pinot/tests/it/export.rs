@@ -1,5 +1,10 @@
 //! Exports that are run again: what they keep, redo and refuse. The Python tests read the files with other libraries.
 
+#[cfg(feature = "controller")]
+mod gone;
+#[cfg(feature = "controller")]
+mod model;
+
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::ops::ControlFlow;
@@ -7,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use datafusion_pinot::{Export, FileFormat, PinotCatalog, PinotCatalogBuilder, PinotError};
+use datafusion_pinot::{Expired, Export, FileFormat, PinotCatalog, PinotCatalogBuilder, PinotError};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -56,6 +61,11 @@ fn small_files() -> Export {
     Export::default().with_file_size(1000)
 }
 
+/// The baseball tables have no time column, which could show that a segment has expired.
+fn mirroring(export: Export) -> Export {
+    export.with_expired(Expired::Mirror).with_allow_missing(true)
+}
+
 fn baseball(segments: std::ops::Range<usize>, folder: &TempDir) {
     for name in segments.map(|number| format!("baseballStatsSplit_OFFLINE/baseballStatsSplit_{number}")) {
         copy_folder(&testdata().join(&name), &folder.path().join("server").join(name));
@@ -85,7 +95,7 @@ async fn a_later_run_adds_what_is_new_removes_what_is_gone_and_spares_other_file
         )
         .unwrap();
     }
-    let third = run(&export, catalog(), &out).unwrap();
+    let third = run(&mirroring(export), catalog(), &out).unwrap();
     assert_eq!((third.rows_written, third.files_removed), (0, first.files));
     fs::remove_file(copy).unwrap();
     assert_is_table(&out, catalog()).await;
@@ -164,7 +174,7 @@ fn what_would_harm_other_data_is_refused() {
     manifest["parts"][0]["files"][0]["path"] = json!("../server/x");
     for (text, cause) in [
         (manifest.to_string(), "no export would write"),
-        (json!({"manifestVersion": 2}).to_string(), "version 2"),
+        (json!({"manifestVersion": 3}).to_string(), "version 3"),
         ("{}".to_owned(), "not an export's record"),
     ] {
         fs::write(out.join("_manifest.json"), &text).unwrap();
@@ -188,7 +198,9 @@ async fn with_a_controller_the_rows_are_checked_against_the_cluster() {
     let state = state("replaced");
     let (out, no_broker) = (state.path().join("out"), controller(&state));
     let catalog = |url: &str| builder(&state, "deepstore").controller(url).with_broker(url);
-    let summary = run(&Export::default(), catalog(&no_broker.url), &out).unwrap();
+    let unchecked = run(&Export::default(), catalog(&no_broker.url), &out).unwrap_err();
+    assert_mentions(&unchecked.to_string(), &["did not count", "--skip-broker-check"]);
+    let summary = run(&Export::default().with_skip_broker_check(true), catalog(&no_broker.url), &out).unwrap();
     assert_eq!(summary.checked_against, "controller");
     assert_is_table(&out, catalog(&no_broker.url)).await;
 
@@ -221,7 +233,7 @@ async fn an_object_store_takes_an_export_and_its_next_run() {
     let export = small_files().with_columns(["hits"]);
     run(&export, catalog(), Path::new("s3://exports/night")).unwrap();
     fs::remove_dir_all(folder.path().join("server/baseballStatsSplit_OFFLINE/baseballStatsSplit_3")).unwrap();
-    assert_eq!(run(&export, catalog(), Path::new("s3://exports/night/")).unwrap().rows_written, 0);
+    assert_eq!(run(&mirroring(export), catalog(), Path::new("s3://exports/night/")).unwrap().rows_written, 0);
     assert_is_table(&bucket.join("night"), catalog()).await;
 
     // This one needs an upload in several parts, to a folder with an escaped name.
@@ -249,7 +261,8 @@ async fn a_lost_manifest_or_an_emptied_location_changes_nothing() {
     fs::rename(&moved, &manifest).unwrap();
     let (before, table) = (files(&out), state.path().join("server/orders_OFFLINE"));
     fs::remove_dir_all(&table).and_then(|()| fs::create_dir(&table)).unwrap();
-    assert_mentions(&run(&export, configured(&state, "server"), &out).unwrap_err().to_string(), &["no segment"]);
+    let refusal = run(&export.with_expired(Expired::Mirror), configured(&state, "server"), &out).unwrap_err();
+    assert_mentions(&refusal.to_string(), &["160 rows", "--allow-missing"]);
     assert_eq!(files(&out), before);
 }
 
