@@ -56,7 +56,7 @@ impl Discovery {
         mut entries: Vec<Entry>,
     ) -> Result<Survey, PinotError> {
         let latest = self.latest(name);
-        let live = latest.map(|latest| super::all_segments(&latest.halves)).unwrap_or_default();
+        let live = latest.as_ref().map(|latest| super::all_segments(&latest.halves)).unwrap_or_default();
         let rows: foldhash::HashMap<_, _> =
             snapshot.segments.iter().map(|part| (Arc::as_ptr(&part.segment) as usize, part.rows)).collect();
         let of_live = |segment: &Arc<Segment>| Found {
