@@ -1,8 +1,10 @@
 """Uploads segments to the cluster that `live-check` started, and reads them back by each kind of discovery.
 
-It also checks a replacement that is run again after a failure, the check of the schema, and a hybrid table's guard.
+It also checks a replacement that is run again after a failure, the check of the schema, a hybrid table's guard,
+and an export across a retention run.
 """
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -20,8 +22,10 @@ FOLDER = Path(CLUSTER_DIR) / "upload"
 DAY, FIRST_DAY = 86_400_000, 1_704_067_200_000
 
 
-def post(path: str, body: object) -> None:
-    request = urllib.request.Request(CONTROLLER + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
+def post(path: str, body: object, method: str = "POST") -> None:
+    request = urllib.request.Request(
+        CONTROLLER + path, json.dumps(body).encode(), {"Content-Type": "application/json"}, method=method
+    )
     urllib.request.urlopen(request, timeout=60).close()
 
 
@@ -157,6 +161,52 @@ def check_hybrid_guard() -> None:
         sys.exit("a refused INSERT changed the table")
 
 
+def await_count(table: str, count: int, nudge: str) -> None:
+    """Asks the controller for `nudge` until the broker counts that many rows."""
+    sql, deadline = (
+        f"SELECT * FROM pinot_query('SELECT COUNT(*) AS n FROM {table}', 'url={BROKERS[1]}')",
+        time.monotonic() + 120,
+    )
+    while time.monotonic() < deadline:
+        get(nudge)
+        time.sleep(3)
+        with contextlib.suppress(subprocess.CalledProcessError):
+            if query(sql) == [{"n": count}]:
+                return
+    sys.exit(f"{table} did not come to {count} rows")
+
+
+def check_archive() -> None:
+    time_column = {"name": "ts", "dataType": "LONG", "format": "1:MILLISECONDS:EPOCH", "granularity": "1:DAYS"}
+    post("/schemas", {"schemaName": "aging", "dateTimeFieldSpecs": [time_column]})
+    segments = {"replication": "1", "schemaName": "aging", "timeColumnName": "ts", "segmentPushType": "APPEND"}
+    config = {"tableName": "aging", "tableType": "OFFLINE", "tenants": {}, "metadata": {}, "tableIndexConfig": {}}
+    post("/tables", {**config, "segmentsConfig": segments})
+    now = int(time.time() * 1000)
+    times = [now - 40 * DAY, now - 35 * DAY, now - DAY]
+    for ts in times:
+        query(f"INSERT INTO aging VALUES ({ts})")
+    retention = "/periodictask/run?taskname=RetentionManager&tableName=aging&type=OFFLINE"
+    await_count("aging", 3, retention)
+    export = ["export", f"pinot+{CONTROLLER}", "aging", "lake"]
+    cli(*export, "--keep-expired")
+
+    limited = {**segments, "retentionTimeUnit": "DAYS", "retentionTimeValue": "30"}
+    post("/tables/aging", {**config, "segmentsConfig": limited}, "PUT")
+    await_count("aging", 1, retention)
+    times.append(now - 2 * DAY)
+    query(f"INSERT INTO aging VALUES ({times[-1]})")
+    await_count("aging", 2, retention)
+    refused("--keep-expired", *export)
+    for _ in range(2):
+        summary = json.loads(cli(*export, "--keep-expired", "--json"))
+        if query("SELECT ts FROM 'lake/*.parquet' ORDER BY ts") != [{"ts": ts} for ts in sorted(times)]:
+            sys.exit("the archive lost or doubled a row")
+        print(
+            f"archive: {summary['rows']} rows, {summary['rows_expired']} expired, by the {summary['checked_against']}"
+        )
+
+
 def main() -> None:
     FOLDER.mkdir()
     fields = [
@@ -183,6 +233,7 @@ def main() -> None:
     check_retried_replacement(rows)
     check_schema()
     check_hybrid_guard()
+    check_archive()
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ fn recorded_replacement(segments: &[Arc<Segment>]) -> Option<String> {
     let names: foldhash::HashSet<&str> = segments.iter().map(|segment| segment.name.as_str()).collect();
     segments.iter().find_map(|segment| {
         let is_here = |name: &&String| **name != segment.name && names.contains(name.as_str());
-        let old = segment.metadata()?.replaces.iter().find(is_here)?;
+        let old = segment.metadata()?.replaces.keys().find(is_here)?;
         Some(format!("the segment {} was uploaded to replace {old}, and both are here", segment.name))
     })
 }

@@ -10,7 +10,7 @@ use pinot_segment::PinotType;
 
 use super::FileFormat;
 use super::destination::Destination;
-use super::manifest::Manifest;
+use super::manifest::{Column, Manifest};
 use crate::PinotError;
 use crate::snapshot::Snapshot;
 
@@ -36,8 +36,10 @@ pub(super) fn choose(
     if open.is_empty() || !format.has_types() {
         return Ok(DecimalTypes::new());
     }
-    let earlier = Manifest::read(destination)?.or_else(|| neighbour(destination, &table.name, format));
-    let earlier = earlier.map(|earlier| earlier.schema).unwrap_or_default();
+    let earlier = match Manifest::read(destination)? {
+        Some(own) => own.schema,
+        None => neighbours_columns(destination, &table.name, format).unwrap_or_default(),
+    };
     let mut types = DecimalTypes::new();
     for at in open {
         let name = &table.columns[at].name;
@@ -65,8 +67,8 @@ fn usual_type(table: &Snapshot, at: usize) -> Option<String> {
     fits.then(|| column.data_type.column_type(column.is_single_value, value).to_string())
 }
 
-/// Another export of the table, in a folder beside `destination`. Such folders are often periods that are read together.
-fn neighbour(destination: &Destination, table: &str, format: FileFormat) -> Option<Manifest> {
+/// The columns of other exports of the table, in folders beside `destination`. Such folders are often periods that are read together.
+fn neighbours_columns(destination: &Destination, table: &str, format: FileFormat) -> Option<Vec<Column>> {
     let place = match destination.0.as_local() {
         Some(path) => crate::discovery::Place::Local(std::path::absolute(path).ok()?),
         None => destination.0.clone(),
@@ -74,7 +76,11 @@ fn neighbour(destination: &Destination, table: &str, format: FileFormat) -> Opti
     // They are no part of this export, so one that cannot be read is no fault.
     let entries = place.parent()?.place.list().ok()?;
     let folders = entries.into_iter().rev().filter(|entry| entry.is_folder()).take(MAX_NEIGHBOURS);
-    folders
-        .filter_map(|folder| Manifest::read(&Destination(folder.place)).ok()?)
-        .find(|other| other.table == table && other.request.format == format)
+    let others = folders.filter_map(|folder| Manifest::read(&Destination(folder.place)).ok()?);
+    Some(
+        others
+            .filter(|other| other.table == table && other.request.format == format)
+            .flat_map(|other| other.schema)
+            .collect(),
+    )
 }

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeSet;
 
+use datafusion::arrow::temporal_conversions::MILLISECONDS_IN_DAY;
 use foldhash::HashSet;
 
 use super::census::{Census, Replacement};
 use super::manifest::{Part, Source, Times};
 use super::pieces::Piece;
-use crate::discovery::{Half, RealtimeName};
+use crate::discovery::{Half, RealtimeName, Segment};
 
 /// What an export does with the rows of a segment that has gone, with no sign that others replaced it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -45,9 +46,9 @@ pub(super) struct Evidence<'a> {
     pub(super) fresh: Vec<&'a Piece>,
 }
 
-/// Whether a later version of the segment is live. A name that is used again for other times is another segment.
+/// Whether the segment is live, in any version. Once it has expired, another of its name need not be a refresh.
 pub(super) fn is_live(source: &Source, census: &Census) -> bool {
-    census.find(&source.name).is_some_and(|live| !source.is_expired || source.times.overlap(Times::of(live)))
+    census.find(&source.name).is_some_and(|live| !source.is_expired || source.crc.is_none() || live.crc() == source.crc)
 }
 
 fn is_from_stream(name: &str) -> bool {
@@ -75,20 +76,40 @@ impl Evidence<'_> {
         }
     }
 
-    /// Whether the OFFLINE half now answers for all the times of this REALTIME segment.
+    /// Whether the OFFLINE half now answers for this REALTIME segment, and has rows on each of its days.
     fn is_behind_boundary(&self, source: &Source) -> bool {
-        source.half() == Half::Realtime
-            && self.census.boundary.is_some_and(|boundary| source.times.end() <= boundary)
-            && self.census.segments_of(Half::Offline).any(|offline| source.times.overlap(Times::of(offline)))
+        if source.half() != Half::Realtime || self.census.boundary.is_none_or(|boundary| source.times.end() > boundary)
+        {
+            return false;
+        }
+        let days =
+            |(start, end): (i64, i64)| (start.div_euclid(MILLISECONDS_IN_DAY), end.div_euclid(MILLISECONDS_IN_DAY));
+        let mut offline: Vec<_> =
+            self.census.segments_of(Half::Offline).filter_map(Segment::time_range).map(days).collect();
+        offline.sort_unstable();
+        let (mut first_uncovered, last) = days((source.times.start(), source.times.end()));
+        for (start, end) in offline {
+            if start <= first_uncovered {
+                first_uncovered = first_uncovered.max(end + 1);
+            }
+        }
+        first_uncovered > last
     }
 
-    /// The sources that have rows in the export and have merely gone.
-    fn gone(&self) -> Vec<&Source> {
-        let replaced = self.replaced_names();
+    /// The sources that have rows in the export and have merely gone. `replaced` has names, which can be used again.
+    fn gone(&self, replaced: &HashSet<&str>, vouched_for: &[String]) -> Vec<&Source> {
+        let unexpired: HashSet<&str> =
+            self.sources().filter(|source| !source.is_expired).map(|source| source.name.as_str()).collect();
+        let is_replaced = |source: &Source| {
+            let is_last_of_its_name = !source.is_expired || !unexpired.contains(source.name.as_str());
+            let can_be_meant =
+                !source.is_expired || self.fresh.iter().any(|new| new.source.times.overlap(source.times));
+            is_last_of_its_name
+                && (vouched_for.contains(&source.name) || replaced.contains(source.name.as_str()) && can_be_meant)
+        };
         let with_rows = self.exported.iter().filter(|part| part.rows() > 0).flat_map(|part| &part.segments);
         with_rows
-            .filter(|source| !is_live(source, self.census))
-            .filter(|source| !replaced.contains(source.name.as_str()) && !self.is_behind_boundary(source))
+            .filter(|source| !is_live(source, self.census) && !is_replaced(source) && !self.is_behind_boundary(source))
             .collect()
     }
 
@@ -101,37 +122,37 @@ impl Evidence<'_> {
     }
 
     /// Whether `piece` is of a segment that can hold rows which the export has under another segment's name.
-    fn may_be_merged(&self, piece: &Piece) -> bool {
-        let name = &piece.source.name;
-        let exported_docs = self.sources().filter(|source| source.name == *name).map(|source| source.docs().end);
-        let has_known_origin = |replacement: &Replacement| {
-            replacement.new.contains(name)
-                && replacement
-                    .old
-                    .iter()
-                    .all(|old| self.sources().any(|source| source.name == *old && !source.is_expired))
-        };
-        match exported_docs.max() {
-            _ if is_from_stream(name) => false,
-            Some(docs) => piece.segment.segment.total_docs > docs,
-            None => !self.replacements.iter().any(has_known_origin),
+    fn may_be_merged(&self, piece: &Piece, replaced: &HashSet<&str>) -> bool {
+        let new = &piece.source;
+        if is_from_stream(&new.name) {
+            return false;
         }
+        let unexpired = || self.sources().filter(|source| !source.is_expired);
+        let last_stretch = unexpired().filter(|old| old.name == new.name).max_by_key(|old| old.first_doc);
+        if let Some(old) = last_stretch {
+            let has_more_times = new.times.start() < old.times.start() || new.times.end() > old.times.end();
+            return old.crc != new.crc && (has_more_times || piece.segment.segment.total_docs > old.docs().end);
+        }
+        let is_accounted_for =
+            |name: &String| replaced.contains(name.as_str()) && unexpired().any(|old| old.name == *name);
+        let mut origins = self.replacements.iter().filter(|replacement| replacement.new.contains(&new.name)).peekable();
+        origins.peek().is_none() || !origins.all(|replacement| replacement.old.iter().all(is_accounted_for))
     }
 
     /// Each of `gone` whose rows may have come back in a fresh piece, with that piece's source.
-    fn doubts<'a>(&'a self, gone: &[&'a Source]) -> Vec<(&'a Source, &'a Source)> {
+    fn doubts<'a>(&'a self, gone: &[&'a Source], replaced: &HashSet<&str>) -> Vec<(&'a Source, &'a Source)> {
         let mut doubts = Vec::new();
         for piece in &self.fresh {
             let new = &piece.source;
             let mut overlapping = gone.iter().filter(|old| old.times.overlap(new.times)).peekable();
-            let may_be_merged = overlapping.peek().is_some() && self.may_be_merged(piece);
+            let may_be_merged = overlapping.peek().is_some() && self.may_be_merged(piece, replaced);
             for &old in overlapping {
                 let is_doubtful = if old.half() != new.half() {
                     // The halves of a hybrid table hold the same rows.
                     !old.is_expired || old.times.end_time.is_some()
                 } else {
                     // A merge is live before its inputs go, unless it was on a disk that was not mounted.
-                    may_be_merged && (!old.is_expired || new.name.starts_with("merged_"))
+                    may_be_merged && (!old.is_expired || new.name.starts_with("merged_") || new.name == old.name)
                 };
                 if is_doubtful {
                     doubts.push((old, new));
@@ -161,13 +182,13 @@ impl Evidence<'_> {
         if let Some(unknown) = policy.replaced.iter().find(|name| !is_exported(name)) {
             return Err(format!("--replaced: the export has no segment {unknown:?}"));
         }
-        let mut gone = self.gone();
-        gone.retain(|source| !policy.replaced.contains(&source.name));
+        let replaced = self.replaced_names();
+        let gone = self.gone(&replaced, &policy.replaced);
         match policy.expired {
-            Expired::Keep => self.keep(gone, policy.allows_overlap),
+            Expired::Keep => self.keep(gone, &replaced, policy.allows_overlap),
             _ if gone.is_empty() => Ok(Vec::new()),
             Expired::Refuse => Err(format!(
-                "the export holds rows whose segments have gone from the table: {}. Pass --keep-expired to keep them, or --mirror to delete them",
+                "the export holds rows whose segments have gone from the table: {}. Pass --keep-expired to keep them, or --mirror to delete them, with any that earlier runs have kept",
                 self.describe(&gone)
             )),
             Expired::Mirror => {
@@ -183,12 +204,22 @@ impl Evidence<'_> {
         }
     }
 
-    fn keep(&self, gone: Vec<&Source>, allows_overlap: bool) -> Result<Vec<Source>, String> {
+    fn keep(&self, gone: Vec<&Source>, replaced: &HashSet<&str>, allows_overlap: bool) -> Result<Vec<Source>, String> {
         if self.census.has_upserts {
             return Err("--keep-expired cannot follow upserts: a later version of a kept row would stand beside it. Pass --mirror, or --as-stored for every version of each row".into());
         }
-        let (old, new): (Vec<&Source>, Vec<&Source>) = self.doubts(&gone).into_iter().unzip();
+        let (old, new): (Vec<&Source>, Vec<&Source>) = self.doubts(&gone, replaced).into_iter().unzip();
         if !old.is_empty() && !allows_overlap {
+            let straddles = |source: &&Source| {
+                source.half() == Half::Realtime
+                    && self.census.boundary.is_some_and(|boundary| boundary < source.times.end())
+            };
+            if old.iter().any(straddles) {
+                return Err(format!(
+                    "the OFFLINE half now has some of the times of REALTIME segments that have gone: {}. Run it again once the time boundary has passed them",
+                    self.describe(&old)
+                ));
+            }
             return Err(format!(
                 "new segments ({}) have the times of some that have gone, and may have their rows too: {}. Name those that were merged with --replaced, and pass --allow-overlap to keep the others. The whole list is {}",
                 abridged(&names_of(&new)),
@@ -196,8 +227,11 @@ impl Evidence<'_> {
                 names_of(&old).join(",")
             ));
         }
-        let kept =
-            |source: &Source| Source { is_expired: allows_overlap || self.has_surely_left(source), ..source.clone() };
+        let vouched_for = names_of(&old);
+        let kept = |source: &Source| {
+            let is_expired = self.has_surely_left(source) || vouched_for.contains(&source.name.as_str());
+            Source { is_expired, ..source.clone() }
+        };
         Ok(gone.into_iter().map(kept).collect())
     }
 }

@@ -138,7 +138,7 @@ pub(crate) struct Source {
     /// Those of the whole segment's visible rows.
     #[serde(flatten)]
     pub(super) times: Times,
-    /// Whether a run has found that the segment left the table for good.
+    /// Whether the segment has left the table for good, as a run has found or the user has said.
     #[serde(rename = "expired", default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_expired: bool,
 }

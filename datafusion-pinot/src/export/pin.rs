@@ -1,5 +1,6 @@
 //! Fixes the rows that a run exports, and checks them against the cluster.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -35,6 +36,12 @@ impl Pinned {
     fn current(table: &PinotTable) -> Result<Self, PinotError> {
         let found = table.discovery.find(&table.name)?.ok_or_else(|| crate::catalog::no_table(table.name()))?;
         let (snapshot, facts) = (Arc::clone(&found.snapshot), &found.facts);
+        if snapshot.columns.is_empty() {
+            return Err(PinotError::refused(
+                table.name(),
+                "no segment of it was found. Check the location, or pass its schema with --config",
+            ));
+        }
         // Every stored row is read then, whatever the cluster says.
         let has_rules = !table.discovery.options.as_stored;
         let boundary = match found.halves.as_slice() {
@@ -81,17 +88,10 @@ impl Pinned {
         Err(PinotError::refused(table.name(), reason))
     }
 
-    /// The replacements that `fresh` segments record, and those that the controller still remembers.
+    /// The replacements that live segments record, and those that the controller still remembers.
     pub(super) fn replacements(&self, fresh: &[&Piece]) -> Result<Vec<Replacement>, PinotError> {
-        let mut replacements = threads::try_map(fresh, threads::cores(), |piece| {
-            let segment = &piece.segment.segment;
-            let old = match segment.metadata() {
-                Some(metadata) => metadata.replaces.clone(),
-                None => segment.open()?.map(|reader| reader.metadata().replaces.clone()).unwrap_or_default(),
-            };
-            Ok(Replacement { old, new: vec![segment.name.clone()] })
-        })?;
-        replacements.retain(|replacement| !replacement.old.is_empty());
+        #[cfg_attr(not(feature = "controller"), allow(unused_mut))]
+        let mut replacements = self.recorded_replacements(fresh)?;
         #[cfg(feature = "controller")]
         if let Some(cluster) = &self.table.discovery.network.cluster {
             let table = TableName::parse(self.table.name()).with_half(None).to_string();
@@ -103,20 +103,38 @@ impl Pinned {
         }
         Ok(replacements)
     }
+
+    /// Those of which every new segment is live.
+    fn recorded_replacements(&self, fresh: &[&Piece]) -> Result<Vec<Replacement>, PinotError> {
+        // A segment that is yet to be downloaded is opened only if the run will need it anyway.
+        let needed: foldhash::HashSet<&str> = fresh.iter().map(|piece| piece.source.name.as_str()).collect();
+        let live: Vec<_> = self.census.segments_of(Half::Offline).collect();
+        let records = threads::try_map(&live, threads::cores(), |segment| match segment.metadata() {
+            Some(metadata) => Ok(metadata.replaces.clone()),
+            None if needed.contains(segment.name.as_str()) => {
+                Ok(segment.open()?.map(|reader| reader.metadata().replaces.clone()).unwrap_or_default())
+            }
+            None => Ok(BTreeMap::new()),
+        })?;
+        let mut successors: BTreeMap<(String, usize), Vec<String>> = BTreeMap::new();
+        for (segment, record) in live.iter().zip(records) {
+            record.into_iter().for_each(|old| successors.entry(old).or_default().push(segment.name.clone()));
+        }
+        let whole = successors.into_iter().filter(|((_, shares), new)| new.len() >= *shares);
+        Ok(whole.map(|((old, _), new)| Replacement { old: vec![old], new }).collect())
+    }
 }
 
-/// `None` while it is in progress.
+/// `None` while it is in progress, or if it leaves nothing in the place of the old segments.
 #[cfg(feature = "controller")]
 fn settled(entry: pinot_client::LineageEntry) -> Option<Replacement> {
     use pinot_client::LineageState;
-    match entry.state {
-        LineageState::Completed => Some(Replacement { old: entry.segments_from, new: entry.segments_to }),
-        // One that only added segments leaves nothing in their place, so their rows have merely gone.
-        LineageState::Reverted if !entry.segments_from.is_empty() => {
-            Some(Replacement { old: entry.segments_to, new: entry.segments_from })
-        }
-        _ => None,
-    }
+    let (old, new) = match entry.state {
+        LineageState::Completed => (entry.segments_from, entry.segments_to),
+        LineageState::Reverted => (entry.segments_to, entry.segments_from),
+        LineageState::InProgress => return None,
+    };
+    (!new.is_empty()).then_some(Replacement { old, new })
 }
 
 /// Whether the rows that were asked for are those that the broker counts.

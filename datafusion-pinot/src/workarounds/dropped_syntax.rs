@@ -61,10 +61,14 @@ fn orders_percentile_by_another(function: &Function) -> bool {
         return false;
     };
     let name = function.name.to_string().to_lowercase();
+    let spelling = |expr: &Expr| match expr {
+        Expr::Identifier(name) if name.quote_style.is_none() => name.value.to_lowercase(),
+        other => other.to_string(),
+    };
     let is_fraction = matches!(value, Expr::Value(_));
     (name.contains("percentile_cont") || name == "quantile_cont")
         && !is_fraction
-        && keys.iter().any(|key| key.expr != *value)
+        && keys.iter().any(|key| spelling(&key.expr) != spelling(value))
 }
 
 impl Clauses {

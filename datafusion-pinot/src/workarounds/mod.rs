@@ -159,9 +159,14 @@ const BEFORE_COERCION: Analyses = Analyses {
             rewrite: subquery_forms::mend_subqueries,
         },
         Analysis {
-            name: "keep_digits",
-            is_needed_for: mixed_types::may_lose_digits,
-            rewrite: mixed_types::keep_digits,
+            name: "compare_as_floats",
+            is_needed_for: mixed_types::has_decimals,
+            rewrite: mixed_types::compare_as_floats,
+        },
+        Analysis {
+            name: "refuse_times_of_day",
+            is_needed_for: |node| Ok(mixed_types::unites_text_and_dates(node)),
+            rewrite: mixed_types::refuse_times_of_day,
         },
     ],
 };

@@ -1,13 +1,15 @@
 //! Operators whose operands must change before the SQL planner settles the type of the result.
 
 use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
-use datafusion::arrow::temporal_conversions::{MILLISECONDS, NANOSECONDS, NANOSECONDS_IN_DAY};
+use datafusion::arrow::temporal_conversions::NANOSECONDS_IN_DAY;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, WindowFrameBound, binary_expr, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, WindowFrameBound, binary_expr, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::constants::constant_value;
+use crate::functions::own_call;
+use crate::functions::time::own_name;
 use crate::times::is_date;
 
 #[derive(Debug)]
@@ -19,11 +21,10 @@ impl ExprPlanner for MendOperands {
             BinaryOperator::Plus | BinaryOperator::Minus => {
                 // A long sum grows to the left, so that side's type is asked for only when it matters.
                 let right = given.right.get_type(schema).unwrap_or(DataType::Null);
-                if is_span(&right) {
-                    let left = given.left.get_type(schema).unwrap_or(DataType::Null);
-                    make_room(&mut given.left, &left, &given.right);
-                } else if right.is_temporal() && given.left.get_type(schema).is_ok_and(|left| is_span(&left)) {
-                    make_room(&mut given.right, &right, &given.left);
+                if is_span(&right) && given.left.get_type(schema).is_ok_and(|left| is_date(&left)) {
+                    keep_hours(&mut given.left, &given.right);
+                } else if is_date(&right) && given.left.get_type(schema).is_ok_and(|left| is_span(&left)) {
+                    keep_hours(&mut given.right, &given.left);
                 }
                 return Ok(PlannerResult::Original(given));
             }
@@ -41,16 +42,10 @@ fn is_span(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
 }
 
-/// A time plus an interval keeps its type, and loses what is less than its unit. Unless there is none, it gets a finer one.
-fn make_room(time: &mut Expr, own: &DataType, span: &Expr) {
-    let (step, zone) = match own {
-        DataType::Timestamp(TimeUnit::Second, zone) => (NANOSECONDS, zone.clone()),
-        DataType::Timestamp(TimeUnit::Millisecond, zone) => (NANOSECONDS / MILLISECONDS, zone.clone()),
-        _ if is_date(own) => (NANOSECONDS_IN_DAY, None),
-        _ => return,
-    };
-    if !constant_value(span).is_some_and(|span| is_multiple_of(&span, step)) {
-        *time = cast(std::mem::take(time), DataType::Timestamp(TimeUnit::Microsecond, zone));
+/// A date plus an interval stays a date, and loses what is less than a day. Unless there is none, it becomes a timestamp.
+fn keep_hours(date: &mut Expr, span: &Expr) {
+    if !constant_value(span).is_some_and(|span| is_multiple_of(&span, NANOSECONDS_IN_DAY)) {
+        *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
     }
 }
 
@@ -59,12 +54,43 @@ fn is_multiple_of(span: &ScalarValue, nanoseconds: i64) -> bool {
     matches!(span, Ok(ScalarValue::IntervalMonthDayNano(span)) if span.is_none_or(|span| span.nanoseconds % nanoseconds == 0))
 }
 
+/// The nanoseconds in one step of a time, if an interval can have less.
+fn step_of(time: &Expr, schema: &DFSchema) -> Option<i64> {
+    match time.get_type(schema).ok()? {
+        DataType::Timestamp(TimeUnit::Second, _) => Some(1_000_000_000),
+        DataType::Timestamp(TimeUnit::Millisecond, _) => Some(1_000_000),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(1000),
+        other => is_date(&other).then_some(NANOSECONDS_IN_DAY),
+    }
+}
+
+/// A time plus an interval keeps its unit. This gives the same sum with an interval that fails where it has less.
+pub(super) fn with_checked_span(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
+    let Expr::BinaryExpr(sum) = expr else { return Ok(None) };
+    let needs_check = |span: &Expr| {
+        matches!(span.get_type(schema), Ok(DataType::Interval(IntervalUnit::MonthDayNano)))
+            && !matches!(span, Expr::ScalarFunction(call) if own_name(&call.func) == Some("wholesteps"))
+    };
+    let check = |time: &Expr, span: &Expr| {
+        let step = needs_check(span).then(|| step_of(time, schema)).flatten();
+        let step = step.filter(|&step| !constant_value(span).is_some_and(|span| is_multiple_of(&span, step)));
+        step.map(|step| own_call("wholesteps", vec![span.clone(), lit(step)])).transpose()
+    };
+    if !matches!(sum.op, Operator::Plus | Operator::Minus) {
+        return Ok(None);
+    }
+    if let Some(span) = check(&sum.left, &sum.right)? {
+        return Ok(Some(binary_expr(Expr::clone(&sum.left), sum.op, span)));
+    }
+    Ok(check(&sum.right, &sum.left)?.map(|span| binary_expr(span, sum.op, Expr::clone(&sum.right))))
+}
+
 /// Refuses what the planner could not mend, since it had no type yet, as with a parameter, or was not a plain operator.
 pub(super) fn refuse_unmended(expr: &Expr, schema: &DFSchema) -> Result<()> {
     let has_type = |value: &Expr, test: fn(&DataType) -> bool| value.get_type(schema).is_ok_and(|own| test(&own));
     let is_row = |value: &Expr| has_type(value, |own| matches!(own, DataType::Struct(_)));
-    let cuts = |date: &Expr, span: &ScalarValue| {
-        is_span(&span.data_type()) && !is_multiple_of(span, NANOSECONDS_IN_DAY) && has_type(date, is_date)
+    let cuts = |time: &Expr, span: &ScalarValue| {
+        is_span(&span.data_type()) && step_of(time, schema).is_some_and(|step| !is_multiple_of(span, step))
     };
     let (orders_rows, loses_hours) = match expr {
         Expr::BinaryExpr(both) => match both.op {
@@ -86,7 +112,7 @@ pub(super) fn refuse_unmended(expr: &Expr, schema: &DFSchema) -> Result<()> {
         return plan_err!("rows have an order only as in (a, b) < (c, d): compare their fields");
     }
     if loses_hours {
-        return plan_err!("a date would lose the hours of an interval: cast it to TIMESTAMP");
+        return plan_err!("a date or a time would lose the finest part of an interval: cast it to TIMESTAMP");
     }
     Ok(())
 }

@@ -72,7 +72,7 @@ fn rename(server: &TempDir, name_for: impl Fn(i32) -> String) {
     for folder in folders(server) {
         let name = name_for(SegmentReader::open(&folder).unwrap().read_int_column("id").unwrap()[0]);
         let mut archive = Vec::new();
-        datafusion_pinot::pinot_segment::pack_as(&folder, &name, &[], &mut archive).unwrap();
+        datafusion_pinot::pinot_segment::pack_as(&folder, &name, &Default::default(), &mut archive).unwrap();
         fs::remove_dir_all(&folder).unwrap();
         tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).unpack(folder.parent().unwrap()).unwrap();
     }
@@ -327,7 +327,10 @@ fn an_overwrite_keeps_time_ranges_apart_and_files_alone_never_count_both() {
     let state = cluster.state();
     let new: Vec<_> = state.live().iter().map(|name| &state.segments[name]).collect();
     assert_eq!(new.iter().map(|new| &new.ids[..]).collect::<Vec<_>>(), [&[100, 0][..], &[1100, 1000], &[2000]]);
-    assert_eq!(new.iter().map(|new| new.metadata.replaces.concat()).collect::<Vec<_>>(), names);
+    assert_eq!(
+        new.iter().map(|new| new.metadata.replaces.keys().cloned().collect::<String>()).collect::<Vec<_>>(),
+        names
+    );
     drop(state);
     assert_mentions(&files_alone(&cluster).unwrap_err(), &["to replace", "--controller"]);
     cluster.state().clean_up_lineage(false);

@@ -17,11 +17,16 @@ pub fn pack(folder: impl AsRef<Path>, archive: impl Write) -> Result<()> {
 
 /// As [`pack`], but the archive's segment is called `name`, and records that it
 /// [`replaces`](crate::SegmentMetadata::replaces) some others. The folder is only read.
-pub fn pack_as(folder: impl AsRef<Path>, name: &str, replaces: &[String], archive: impl Write) -> Result<()> {
+pub fn pack_as(
+    folder: impl AsRef<Path>,
+    name: &str,
+    replaces: &BTreeMap<String, usize>,
+    archive: impl Write,
+) -> Result<()> {
     let segment = SegmentReader::open(&folder)?;
     let metadata = segment.metadata();
     let mut changed = BTreeMap::new();
-    if name != metadata.name || replaces != metadata.replaces {
+    if name != metadata.name || *replaces != metadata.replaces {
         let properties = relabel(&metadata.folder.read_text_file(METADATA_FILE)?, name, replaces);
         // A checksum that was wrong stays wrong, so that damage still shows.
         if let Some(creation) = metadata.creation
@@ -38,7 +43,7 @@ pub fn pack_as(folder: impl AsRef<Path>, name: &str, replaces: &[String], archiv
 }
 
 /// Works on bytes, since the other lines may be in either of two encodings.
-fn relabel(properties: &[u8], name: &str, replaces: &[String]) -> Vec<u8> {
+fn relabel(properties: &[u8], name: &str, replaces: &BTreeMap<String, usize>) -> Vec<u8> {
     let mut kept = Vec::with_capacity(properties.len());
     for line in properties.split_inclusive(|&byte| byte == b'\n') {
         let key = line.trim_ascii_start().split(|byte| b"=: \t".contains(byte)).next().unwrap_or_default();
@@ -49,7 +54,8 @@ fn relabel(properties: &[u8], name: &str, replaces: &[String]) -> Vec<u8> {
     let mut added = String::from(if kept.ends_with(b"\n") { "" } else { "\n" });
     put_property(&mut added, NAME_KEY, &[name.to_owned()]);
     if !replaces.is_empty() {
-        put_property(&mut added, REPLACES_KEY, replaces);
+        let items: Vec<String> = replaces.iter().map(|(name, shares)| format!("{shares}/{name}")).collect();
+        put_property(&mut added, REPLACES_KEY, &items);
     }
     kept.extend(added.bytes());
     kept

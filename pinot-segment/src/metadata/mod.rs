@@ -31,6 +31,12 @@ pub(crate) const NAME_KEY: &str = "segment.name";
 /// Pinot passes over this key. It would copy one that starts with `custom.` to ZooKeeper, where a long list does harm.
 pub(crate) const REPLACES_KEY: &str = "datafusion-pinot.replaces";
 
+/// An item under [`REPLACES_KEY`] is `<shares>/<name>`.
+fn replaced_segment(item: &str) -> Option<(String, usize)> {
+    let (shares, name) = item.split_once('/')?;
+    Some((name.to_owned(), shares.parse().ok()?))
+}
+
 pub(crate) const COLUMN_LISTS: [&str; 5] = [
     "segment.dimension.column.names",
     "segment.metric.column.names",
@@ -74,9 +80,9 @@ pub struct SegmentMetadata {
     pub creation: Option<Creation>,
     /// Whether a server built the segment from a stream.
     pub is_from_stream: bool,
-    /// The segments that it was uploaded to take the place of, alone or with others. Only the controller knows whether
-    /// that replacement completed. Empty for a segment that Pinot built.
-    pub replaces: Vec<String>,
+    /// The segments that it was uploaded to take the place of, each with the number of new segments that share its rows.
+    /// Only the controller knows whether that replacement completed. Empty for a segment that Pinot built.
+    pub replaces: std::collections::BTreeMap<String, usize>,
     /// The segment's star-trees.
     pub star_trees: Vec<StarTreeMetadata>,
     /// Rows in the forward indexes. The first star-tree format appends aggregates to the real rows.
@@ -173,7 +179,7 @@ impl SegmentMetadata {
         };
         Ok(Self {
             name: properties.required(NAME_KEY)?,
-            replaces: properties.list(REPLACES_KEY),
+            replaces: properties.list(REPLACES_KEY).iter().filter_map(|item| replaced_segment(item)).collect(),
             table_name: properties.optional("segment.table.name")?.unwrap_or_default(),
             total_docs,
             unlisted_time_column: time_column.is_none().then(|| unlisted_time_column(properties, &columns)).flatten(),

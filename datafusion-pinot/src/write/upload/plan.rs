@@ -16,8 +16,8 @@ use crate::write::insert::is_inserted_name;
 pub(super) struct Parcel<'a> {
     pub(super) source: &'a Source,
     pub(super) name: String,
-    /// What it records as replaced.
-    pub(super) replaces: Vec<String>,
+    /// What it records as replaced, each with the number of parcels that do.
+    pub(super) replaces: BTreeMap<String, usize>,
 }
 
 pub(super) struct Plan<'a> {
@@ -230,15 +230,20 @@ impl<'a> Planner<'a> {
             earlier_tries.entry(stem(name)).or_default().push(name);
         }
 
-        let mut parcels = Vec::new();
+        let (mut parcels, mut shares) = (Vec::new(), BTreeMap::<&str, usize>::new());
         for (&source, new) in sources.iter().zip(&change.new) {
             let mut replaces = for_all.clone();
             replaces.extend(change.old.iter().filter(|old| old.shares_a_day(new)).map(|old| old.name.as_str()));
             replaces.extend(earlier_tries.get(&source.stem()).into_iter().flatten());
             let name = source.free_name(|name| in_lineage.contains(name) || self.live(name).is_some());
-            parcels.push(Parcel { source, name, replaces: replaces.into_iter().map(str::to_owned).collect() });
+            replaces.iter().for_each(|old| *shares.entry(old).or_default() += 1);
+            parcels.push((source, name, replaces));
         }
+        let counted = |names: BTreeSet<&str>| names.into_iter().map(|old| (old.to_owned(), shares[old])).collect();
         parcels
+            .into_iter()
+            .map(|(source, name, replaces)| Parcel { source, name, replaces: counted(replaces) })
+            .collect()
     }
 
     /// Hidden segments with other versions of the rows of `old`. Their files can outlast those of `old`.

@@ -15,9 +15,10 @@ use crate::upload::cluster::Entry;
 use crate::upload::{config, folders, plain_cluster, schema, segments};
 
 /// A segment of these ids, as a deep store has it.
-pub fn archive(name: &str, ids: &[i32], replaces: &[String]) -> Vec<u8> {
+pub fn archive(name: &str, ids: &[i32], replaces: &[(&str, usize)]) -> Vec<u8> {
+    let replaces = replaces.iter().map(|&(name, shares)| (name.to_owned(), shares)).collect();
     let (server, mut archive) = (segments(&[ids]), Vec::new());
-    pack_as(&folders(&server)[0], name, replaces, &mut archive).unwrap();
+    pack_as(&folders(&server)[0], name, &replaces, &mut archive).unwrap();
     archive
 }
 
@@ -167,6 +168,19 @@ fn an_expired_name_that_is_used_for_other_times_is_another_segment() {
         site.export(keep()).unwrap();
         assert_eq!(site.ids(), [0, 100, 500]);
     }
+    site.remove("day0");
+    unpack_into(&archive("fixed", &[501], &[("day0", 1)]), &site.half_of(""));
+    site.export(keep()).unwrap();
+    assert_eq!(site.ids(), [0, 100, 501]);
+}
+
+#[test]
+fn an_expired_name_that_is_used_for_the_same_times_may_be_a_refresh() {
+    let site = Site::with_days(0..2);
+    site.remove("day0");
+    site.export(keep()).unwrap();
+    site.add("day0", &[1]);
+    site.assert_refused(keep(), &["--replaced"]);
 }
 
 #[test]
@@ -186,9 +200,21 @@ fn an_archive_refuses_what_may_be_a_merge_until_it_is_told() {
 fn a_segment_that_records_what_it_replaces_is_evidence() {
     let site = Site::with_days(0..3);
     site.remove("day1");
-    unpack_into(&archive("fixed", &[101], &["day1".into()]), &site.half_of(""));
+    unpack_into(&archive("first", &[101], &[("day1", 2)]), &site.half_of(""));
+    site.assert_refused(Export::default(), &["day1"]);
+    site.assert_refused(keep(), &["day1"]);
+    unpack_into(&archive("second", &[102], &[("day1", 2)]), &site.half_of(""));
     site.export(Export::default()).unwrap();
-    assert_eq!(site.ids(), [0, 101, 200]);
+    assert_eq!(site.ids(), [0, 101, 102, 200]);
+}
+
+#[test]
+fn a_refresh_that_spreads_over_the_times_of_a_gone_segment_may_be_a_merge() {
+    let site = Site::with_days(0..3);
+    site.remove("day1");
+    site.remove("day2");
+    site.add("day1", &[200]);
+    site.assert_refused(keep(), &["The whole list is day2"]);
 }
 
 #[test]
@@ -214,6 +240,26 @@ fn lineage_is_evidence_while_its_new_segments_live() {
     replace("c", "d", 4);
     cluster.state().segments.remove("d");
     assert_mentions(&export().unwrap_err().to_string(), &["--keep-expired"]);
+
+    // One of its two outputs lives, and has some of the same rows.
+    cluster.state().store(archive("e", &[3], &[]));
+    cluster.state().lineage.get_mut("d").unwrap().to.push("e".into());
+    let archive = run(&keep().with_skip_broker_check(true), catalog(), &site.lake());
+    assert_mentions(&archive.unwrap_err().to_string(), &["The whole list is c"]);
+}
+
+#[test]
+fn the_time_boundary_is_no_evidence_for_days_that_the_offline_half_lacks() {
+    let site = Site { folder: TempDir::new().unwrap(), is_hybrid: true };
+    let [old, new] = ["t__0__0__20240101T0000Z", "t__0__1__20240101T0000Z"];
+    site.add("day0", &[0]);
+    site.add(old, &[101, 201, 301]);
+    site.add(new, &[601]);
+    site.export(keep()).unwrap();
+    site.remove(old);
+    site.add("later", &[300, 400, 500]);
+    site.assert_refused(Export::default(), &[old]);
+    site.assert_refused(keep(), &[old]);
 }
 
 #[test]

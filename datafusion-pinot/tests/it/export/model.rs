@@ -151,11 +151,11 @@ impl World {
         ids_in(files.map(|file| self.lake().join(file["path"].as_str().unwrap())))
     }
 
-    /// What an operator who knows the history would give to `--replaced`.
+    /// What an operator who knows the history would give to `--replaced`: the segments whose rows live on.
     fn merged_away(&self) -> Vec<String> {
         let sources = self.parts().into_iter().flat_map(|part| part["segments"].as_array().unwrap().clone());
         let lives_on = |name: &String| {
-            let mut later = std::iter::successors(self.successors.get(name), |name| self.successors.get(*name));
+            let mut later = std::iter::successors(Some(name), |name| self.successors.get(*name));
             later.any(|name| self.live.get(name).is_some_and(|segment| self.is_seen(segment)))
         };
         sources.map(|source| source["name"].as_str().unwrap().to_owned()).filter(lives_on).collect()
