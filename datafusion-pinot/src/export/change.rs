@@ -120,7 +120,8 @@ impl<'a> Change<'a> {
             }
         }
         let is_whole = is_whole(&part, sizes, self.destination)?;
-        if !live.is_empty() && !(is_whole && self.wanted.take(&mut live)) {
+        let live_rows_hold = live.is_empty() || is_whole && self.wanted.take(&mut live);
+        if !live_rows_hold {
             return Err(self.refusal(format!(
                 "the files part-{}-… mix the rows of {}, which has gone, with rows that must be written again. Export to a new folder, or pass --mirror",
                 part.id, gone[0].name

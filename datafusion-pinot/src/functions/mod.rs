@@ -19,6 +19,7 @@ mod choices;
 mod comparisons;
 pub(crate) mod convert;
 mod expand;
+pub(crate) mod float_decimals;
 pub(crate) mod json;
 mod numbers;
 mod patterns;

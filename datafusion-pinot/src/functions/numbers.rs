@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use bigdecimal::RoundingMode;
-use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
 use datafusion::arrow::array::{AsArray, make_array};
 use datafusion::arrow::compute;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::datatypes::{Float32Type, Float64Type, IntervalMonthDayNanoType};
+use datafusion::arrow::datatypes::{ArrowPrimitiveType, Float32Type, Float64Type, IntervalMonthDayNanoType};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use datafusion::functions::math;
@@ -96,9 +96,9 @@ pub(super) const RESERVED: &[Function] = &[
     // The second argument of these is an Arrow type.
     Function::kernel(
         &["floatasdecimal"],
-        2..=2,
+        3..=3,
         |call| Ok(call.fixed(1)?.parse()?),
-        |arguments| float_as_decimal(&arguments.array(0)?, arguments.returns.data_type()),
+        super::float_decimals::float_as_decimal,
     ),
     Function::kernel(
         &["exactcast"],
@@ -123,41 +123,16 @@ pub(super) const RESERVED: &[Function] = &[
     ),
 ];
 
-/// The intervals, if each is a multiple of the nanoseconds that the second argument gives.
+/// The intervals or durations, if each is a multiple of the nanoseconds that the second argument gives.
 fn whole_steps(arguments: &Arguments) -> Fallible<ArrayRef> {
     let (spans, steps) = (arguments.array(0)?, arguments.longs_or(1, 1)?);
-    let given = spans.as_primitive_opt::<IntervalMonthDayNanoType>().ok_or("it takes intervals")?;
-    for (span, step) in given.iter().zip(&steps) {
+    let intervals = compute::cast(&spans, &IntervalMonthDayNanoType::DATA_TYPE)?;
+    for (span, step) in intervals.as_primitive::<IntervalMonthDayNanoType>().iter().zip(&steps) {
         if span.zip(step).is_some_and(|(span, step)| span.nanoseconds.checked_rem(step) != Some(0)) {
             return Err("a date or a time would lose the finest part of an interval: cast it to TIMESTAMP".into());
         }
     }
     Ok(spans)
-}
-
-/// Each float as the shortest decimal that reads back as it, unless `target` would cut off more than its last digits.
-fn float_as_decimal(floats: &ArrayRef, target: &DataType) -> Fallible<ArrayRef> {
-    let (texts, tolerance): (StringArray, f64) = match floats.as_primitive_opt::<Float32Type>() {
-        Some(singles) => (singles.iter().map(|value| Some(value?.to_string())).collect(), 1e-4),
-        None => {
-            let doubles = floats.as_primitive_opt::<Float64Type>().ok_or("it takes floats")?;
-            (doubles.iter().map(|value| Some(value?.to_string())).collect(), 1e-9)
-        }
-    };
-    let strict = compute::CastOptions { safe: false, ..Default::default() };
-    let decimals = compute::cast_with_options(&texts, target, &strict)?;
-    let (given, kept) = (compute::cast(floats, &DataType::Float64)?, compute::cast(&decimals, &DataType::Float64)?);
-    for (given, kept) in given.as_primitive::<Float64Type>().iter().zip(kept.as_primitive::<Float64Type>()) {
-        if let Some((given, kept)) = given.zip(kept)
-            && (given - kept).abs() > given.abs() * tolerance
-        {
-            return Err(format!(
-                "{given:e} would lose its digits as {target}: round it, or cast the decimal to DOUBLE"
-            )
-            .into());
-        }
-    }
-    Ok(decimals)
 }
 
 /// An argument as an exact decimal.

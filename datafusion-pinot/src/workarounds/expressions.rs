@@ -5,10 +5,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
 use super::opaque::is_hidden;
-use super::{
-    aggregates, integer_overflow, intervals, mixed_types, operands, scalar_functions, signed_nan, signed_zero,
-    simplifier,
-};
+use super::{aggregates, integer_overflow, intervals, operands, scalar_functions, signed_nan, signed_zero, simplifier};
 use crate::expr::{input_schema, map_keeping_names};
 
 /// Where an expression stands.
@@ -43,11 +40,6 @@ impl Place {
 fn replacement(expr: &Expr, place: Place, schema: &DFSchema) -> Result<Option<Expr>> {
     operands::refuse_unmended(expr, schema)?;
     if let Some(mended) = intervals::with_whole_days(expr, schema)? {
-        return Ok(Some(mended));
-    }
-    if let Expr::Cast(cast) = expr
-        && let Some(mended) = mixed_types::mend_cast(cast, schema)?
-    {
         return Ok(Some(mended));
     }
     if let Some(checked) = operands::with_checked_span(expr, schema)? {

@@ -10,10 +10,10 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::dml::WriteOp;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, lit};
 
-use super::constants::is_constant;
 use crate::expr::{has_expression, map_keeping_names};
+use crate::functions::float_decimals::TinyFloats;
 use crate::functions::own_call;
 
 fn exact_cast(value: Expr, target: &DataType) -> Result<Expr> {
@@ -35,56 +35,65 @@ fn converted(rows: &Arc<LogicalPlan>, convert: impl Fn(usize, Expr) -> Result<Ex
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(outputs, Arc::clone(rows))?)))
 }
 
-/// What takes the place of a cast that coercion may have added. Those have at least 15 digits after the point for a DOUBLE,
-/// and 7 for a FLOAT.
-pub(super) fn mend_cast(given: &Cast, schema: &DFSchema) -> Result<Option<Expr>> {
-    let target = given.field.data_type();
-    let (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) = target else { return Ok(None) };
-    match (given.expr.get_type(schema)?, scale) {
-        (DataType::Float64, 15..) | (DataType::Float32, 7..) => {
-            own_call("floatasdecimal", vec![Expr::clone(&given.expr), lit(target.to_string())]).map(Some)
-        }
-        _ => Ok(None),
-    }
-}
-
-fn compares(operator: Operator) -> bool {
-    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
-    matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
-}
-
 /// A quick test, which holds wherever a node reads a decimal column or casts to a decimal.
 pub(super) fn has_decimals(plan: &LogicalPlan) -> Result<bool> {
     let has_decimal = |rows: &LogicalPlan| rows.schema().fields().iter().any(|field| field.data_type().is_decimal());
-    let gives_decimal = |expr: &Expr| matches!(expr, Expr::Cast(cast) if cast.field.data_type().is_decimal());
-    Ok(plan.inputs().into_iter().any(has_decimal) || has_expression(plan, gives_decimal)?)
+    Ok(plan.inputs().into_iter().any(has_decimal) || casts_to_decimal(plan)?)
 }
 
-/// Compares a decimal with a float that varies as floats, as DuckDB does. A constant such as `10.55` is a DOUBLE too, but
-/// means that decimal. This runs before type coercion.
-pub(super) fn compare_as_floats(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    if !has_decimals(&plan)? {
+pub(super) fn casts_to_decimal(plan: &LogicalPlan) -> Result<bool> {
+    has_expression(plan, |expr| matches!(expr, Expr::Cast(cast) if cast.field.data_type().is_decimal()))
+}
+
+/// Mends `expr` if it casts a float to as many digits as coercion would: 15 after the point for a DOUBLE, and 7 for a FLOAT.
+fn with_shortest_digits(expr: Expr, tiny: TinyFloats, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::Cast(cast) = &expr else { return Ok(Transformed::no(expr)) };
+    let target = cast.field.data_type();
+    let (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) = target else {
+        return Ok(Transformed::no(expr));
+    };
+    if !matches!((cast.expr.get_type(schema), scale), (Ok(DataType::Float64), 15..) | (Ok(DataType::Float32), 7..)) {
+        return Ok(Transformed::no(expr));
+    }
+    own_call("floatasdecimal", vec![Expr::clone(&cast.expr), lit(target.to_string()), lit(tiny as i64)])
+        .map(Transformed::yes)
+}
+
+/// The user's own casts may round. This runs before type coercion, so that any cast that is left afterwards is its.
+pub(super) fn mend_written_casts(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    // The planner has already given the rows of `VALUES` one type.
+    if matches!(plan, LogicalPlan::Values(_)) || !casts_to_decimal(&plan)? {
         return Ok(Transformed::no(plan));
     }
     map_keeping_names(plan, |expr, schema| {
-        expr.transform_up(|mut expr| {
-            let Expr::BinaryExpr(test) = &mut expr else { return Ok(Transformed::no(expr)) };
-            let has_changed = compares(test.op)
-                && (cast_to_float(&mut test.left, &test.right, schema)
-                    || cast_to_float(&mut test.right, &test.left, schema));
-            Ok(Transformed::new_transformed(expr, has_changed))
-        })
+        expr.transform_up(|expr| with_shortest_digits(expr, TinyFloats::Round, schema))
     })
 }
 
-fn cast_to_float(decimal: &mut Expr, float: &Expr, schema: &DFSchema) -> bool {
-    match (decimal.get_type(schema), float.get_type(schema)) {
-        (Ok(own), Ok(target)) if own.is_decimal() && target.is_floating() && !is_constant(float) => {
-            *decimal = cast(std::mem::take(decimal), target);
-            true
+fn is_comparison(expr: &Expr) -> bool {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    match expr {
+        Expr::BinaryExpr(test) => {
+            matches!(test.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
         }
-        _ => false,
+        other => matches!(other, Expr::Between(_) | Expr::InList(_) | Expr::InSubquery(_)),
     }
+}
+
+/// Runs after type coercion.
+pub(super) fn mend_added_casts(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !casts_to_decimal(&plan)? {
+        return Ok(Transformed::no(plan));
+    }
+    map_keeping_names(plan, |expr, schema| {
+        expr.transform_down(|expr| {
+            if is_comparison(&expr) {
+                expr.map_children(|operand| with_shortest_digits(operand, TinyFloats::KeepSign, schema))
+            } else {
+                with_shortest_digits(expr, TinyFloats::Refuse, schema)
+            }
+        })
+    })
 }
 
 /// Whether one input of `union` has text in a column in which another has dates.

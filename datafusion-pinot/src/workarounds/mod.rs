@@ -159,9 +159,9 @@ const BEFORE_COERCION: Analyses = Analyses {
             rewrite: subquery_forms::mend_subqueries,
         },
         Analysis {
-            name: "compare_as_floats",
-            is_needed_for: mixed_types::has_decimals,
-            rewrite: mixed_types::compare_as_floats,
+            name: "mend_written_casts",
+            is_needed_for: mixed_types::casts_to_decimal,
+            rewrite: mixed_types::mend_written_casts,
         },
         Analysis {
             name: "refuse_times_of_day",
@@ -171,9 +171,16 @@ const BEFORE_COERCION: Analyses = Analyses {
     ],
 };
 
+const MEND_ADDED_CASTS: Analysis = Analysis {
+    name: "mend_added_casts",
+    is_needed_for: mixed_types::casts_to_decimal,
+    rewrite: mixed_types::mend_added_casts,
+};
+
 const AFTER_COERCION: Analyses = Analyses {
     name: "mend_after_coercion",
     steps: &[
+        MEND_ADDED_CASTS,
         Analysis {
             name: "refuse_mixed_types",
             is_needed_for: |node| Ok(set_operations::is_set_operation(node)),
@@ -292,7 +299,13 @@ pub(crate) fn mend_syntax(statement: &mut Statement) -> Result<()> {
 
 /// For the plan of a new view, whose types DataFusion coerces before any rule sees it.
 pub(crate) fn before_coercion(plan: LogicalPlan) -> Result<LogicalPlan> {
-    BEFORE_COERCION.analyze(plan, &ConfigOptions::default())
+    let options = ConfigOptions::default();
+    let plan = BEFORE_COERCION.analyze(plan, &options)?;
+    if !rules::has_node(&plan, mixed_types::has_decimals)? {
+        return Ok(plan);
+    }
+    // Later, the casts of coercion would pass for the user's own.
+    MEND_ADDED_CASTS.analyze(TypeCoercion::new().analyze(plan, &options)?, &options)
 }
 
 /// DataFusion's rule, where it is right.

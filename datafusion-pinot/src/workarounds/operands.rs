@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::arrow::temporal_conversions::NANOSECONDS_IN_DAY;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, WindowFrameBound, binary_expr, cast, lit};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, Operator, WindowFrameBound, binary_expr, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::constants::constant_value;
@@ -54,33 +54,60 @@ fn is_multiple_of(span: &ScalarValue, nanoseconds: i64) -> bool {
     matches!(span, Ok(ScalarValue::IntervalMonthDayNano(span)) if span.is_none_or(|span| span.nanoseconds % nanoseconds == 0))
 }
 
-/// The nanoseconds in one step of a time, if an interval can have less.
+fn nanoseconds_in(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1000,
+        TimeUnit::Nanosecond => 1,
+    }
+}
+
+/// The nanoseconds in one step of a date or a timestamp.
 fn step_of(time: &Expr, schema: &DFSchema) -> Option<i64> {
     match time.get_type(schema).ok()? {
-        DataType::Timestamp(TimeUnit::Second, _) => Some(1_000_000_000),
-        DataType::Timestamp(TimeUnit::Millisecond, _) => Some(1_000_000),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(1000),
+        DataType::Timestamp(unit, _) => Some(nanoseconds_in(unit)),
         other => is_date(&other).then_some(NANOSECONDS_IN_DAY),
     }
+}
+
+/// `None` if it is known to have whole steps.
+fn checked_span(span: &Expr, step: i64, schema: &DFSchema) -> Result<Option<Expr>> {
+    // Coercion casts a difference of timestamps to the unit of the time that it is added to.
+    if let Expr::Cast(cast) = span
+        && matches!(cast.expr.get_type(schema)?, DataType::Duration(_))
+    {
+        let checked = checked_span(&cast.expr, step, schema)?;
+        return Ok(checked.map(|checked| Expr::Cast(Cast { expr: Box::new(checked), ..cast.clone() })));
+    }
+    let own_step = match span.get_type(schema)? {
+        DataType::Interval(IntervalUnit::MonthDayNano) => 1,
+        DataType::Duration(unit) => nanoseconds_in(unit),
+        _ => step,
+    };
+    let is_checked = matches!(span, Expr::ScalarFunction(call) if own_name(&call.func) == Some("wholesteps"));
+    if own_step >= step || is_checked || constant_value(span).is_some_and(|span| is_multiple_of(&span, step)) {
+        return Ok(None);
+    }
+    own_call("wholesteps", vec![span.clone(), lit(step)]).map(Some)
 }
 
 /// A time plus an interval keeps its unit. This gives the same sum with an interval that fails where it has less.
 pub(super) fn with_checked_span(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
     let Expr::BinaryExpr(sum) = expr else { return Ok(None) };
-    let needs_check = |span: &Expr| {
-        matches!(span.get_type(schema), Ok(DataType::Interval(IntervalUnit::MonthDayNano)))
-            && !matches!(span, Expr::ScalarFunction(call) if own_name(&call.func) == Some("wholesteps"))
-    };
     let check = |time: &Expr, span: &Expr| {
-        let step = needs_check(span).then(|| step_of(time, schema)).flatten();
-        let step = step.filter(|&step| !constant_value(span).is_some_and(|span| is_multiple_of(&span, step)));
-        step.map(|step| own_call("wholesteps", vec![span.clone(), lit(step)])).transpose()
+        let step = span.get_type(schema).is_ok_and(|own| is_span(&own)).then(|| step_of(time, schema)).flatten();
+        step.map_or(Ok(None), |step| checked_span(span, step, schema))
     };
     if !matches!(sum.op, Operator::Plus | Operator::Minus) {
         return Ok(None);
     }
     if let Some(span) = check(&sum.left, &sum.right)? {
         return Ok(Some(binary_expr(Expr::clone(&sum.left), sum.op, span)));
+    }
+    // A long sum grows to the left, so that side's type is asked for only when it matters.
+    if step_of(&sum.right, schema).is_none() {
+        return Ok(None);
     }
     Ok(check(&sum.right, &sum.left)?.map(|span| binary_expr(span, sum.op, Expr::clone(&sum.right))))
 }

@@ -103,7 +103,7 @@ pub(super) fn refuse_mixed_types(plan: LogicalPlan) -> Result<Transformed<Logica
     let is_text = |side: &DataType| holds(side, DataType::is_string);
     let columns = join.left.schema().fields().iter().zip(join.right.schema().fields()).filter(|_| has_set_form(join));
     for (name, left, right) in columns.map(|(left, right)| (left.name(), left.data_type(), right.data_type())) {
-        let fits_float = left.is_floating() || *left == DataType::Int32 && *right == DataType::Float64;
+        let fits_float = left.is_floating() || left.is_integer() && left.primitive_width() < right.primitive_width();
         let is_lossy = is_text(left) != is_text(right) || right.is_floating() && !fits_float;
         if is_lossy && !holds(left, DataType::is_null) && !holds(right, DataType::is_null) {
             return plan_err!(

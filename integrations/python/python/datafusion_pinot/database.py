@@ -102,7 +102,7 @@ class Database:
 
         The keywords are the flags of the command `export`.
         """
-        flags = {
+        flags: dict[str, object] = {
             "format": format,
             "columns": _listed(columns),
             "condition": where,
