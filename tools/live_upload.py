@@ -48,6 +48,9 @@ def get(path: str) -> bytes:
 class BusyController(BaseHTTPRequestHandler):
     """Passes each call on to the controller, but answers the commit of a replacement with a 503."""
 
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
     def do_GET(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))) if self.command == "POST" else None
         status, reply = 503, b"{}"
@@ -218,7 +221,8 @@ def main() -> None:
     config = {
         "tableName": "loaded",
         "tableType": "OFFLINE",
-        "segmentsConfig": {"replication": "1", "schemaName": "loaded"},
+        # Without a push type, Pinot 0.11 fails to clean up a table's lineage.
+        "segmentsConfig": {"replication": "1", "schemaName": "loaded", "segmentPushType": "APPEND"},
         "tenants": {},
         "metadata": {},
         "tableIndexConfig": {"invertedIndexColumns": ["name"], "rangeIndexColumns": ["id"]},
