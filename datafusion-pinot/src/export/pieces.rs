@@ -125,6 +125,7 @@ pub(super) enum Grain {
     /// A part has pieces of one segment, so that its files can outlive that segment or go with it, and no others need change.
     Part,
     /// A task has whole segments, since its worker has to fetch each.
+    #[cfg_attr(not(feature = "distributed"), allow(dead_code))]
     Task,
 }
 

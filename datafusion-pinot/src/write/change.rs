@@ -85,7 +85,12 @@ impl Change {
                 return Some(format!("{} overlaps {}, which stays, and no segment that goes", new.name, kept.name));
             }
         }
-        None
+        // A segment that was left out of the list, between two that are in it.
+        let is_spanned = |kept: &&Outline| {
+            self.new.iter().any(|new| new.overlaps(kept)) && !self.old.iter().any(|old| old.overlaps(kept))
+        };
+        let kept = self.kept.iter().find(is_spanned)?;
+        Some(format!("the new segments overlap {}, which stays, and the old ones did not", kept.name))
     }
 
     /// A broker takes a hybrid table's rows from its OFFLINE half up to the boundary, and from its REALTIME half after.

@@ -276,7 +276,8 @@ fn a_replacement_of_other_times_needs_force() {
         (&[&[101][..]][..], only(&names[0]), "different days"),
         (&[&[1, 101]], Replace::All, "different days"),
         (&[&[1], &[201]], Replace::All, "any of the days"),
-        (&[&[1], &[101], &[201]], ends, "which stays"),
+        (&[&[1], &[101], &[201]], ends.clone(), "which stays"),
+        (&[&[1, 101, 201]], ends, "the old ones did not"),
     ] {
         assert_refused(&cluster, &[cause, "2024-01-01", "--force"], || upload(&cluster, &segments(lists), replace));
     }
@@ -335,4 +336,12 @@ fn an_overwrite_keeps_time_ranges_apart_and_files_alone_never_count_both() {
     assert_mentions(&files_alone(&cluster).unwrap_err(), &["to replace", "--controller"]);
     cluster.state().clean_up_lineage(false);
     assert_eq!(files_alone(&cluster).unwrap(), [0, 100, 1000, 1100, 2000]);
+}
+
+#[test]
+fn a_misspelt_name_does_not_pass_for_a_replacement_that_is_done() {
+    let (cluster, names) = loaded(&[&[0], &[1]]);
+    let fixed = segments(&[&[2]]);
+    upload(&cluster, &fixed, only(&names[0])).unwrap();
+    assert_refused(&cluster, &["misspelt"], || upload(&cluster, &fixed, only("misspelt")));
 }

@@ -106,9 +106,13 @@ impl<'a> Planner<'a> {
                     created.is_some() && self.target.creation_times.get(&live.name).copied() == created
                 };
                 let was_replaced = |name| self.completed().any(|entry| entry.segments_from.contains(name));
+                // Once Pinot has forgotten the entry, nothing shows which names it had.
+                let is_forgotten = |live: &LiveSegment, source: &Source| {
+                    live.crc != source.crc() && !self.completed().any(|entry| entry.segments_to.contains(&live.name))
+                };
                 !named.iter().any(|name| self.live(name).is_some())
                     && all(&|live, source| source.is_copied_in(live) || is_same_build(live, source))
-                    && (named.iter().all(was_replaced) || all(&|live, source| live.crc != source.crc()))
+                    && (named.iter().all(was_replaced) || all(&is_forgotten))
             }
             Replace::All => {
                 self.target.live.len() == self.sources.len() && all(&|live, source| source.is_copied_in(live))
