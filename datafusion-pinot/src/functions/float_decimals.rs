@@ -48,5 +48,6 @@ pub(super) fn float_as_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
     let rows = doubles.as_primitive::<Float64Type>().iter().zip(&modes);
     let texts: Result<StringArray, String> =
         rows.map(|(value, mode)| value.zip(mode).map(|(value, mode)| to_text(value, mode)).transpose()).collect();
-    Ok(cast_with_options(&texts?, target, &CastOptions { safe: false, ..Default::default() })?)
+    let safe = arguments.name.starts_with("try");
+    Ok(cast_with_options(&texts?, target, &CastOptions { safe, ..Default::default() })?)
 }

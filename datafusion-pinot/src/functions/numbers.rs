@@ -95,7 +95,7 @@ pub(super) const RESERVED: &[Function] = &[
     Function::kernel(&["wholesteps"], 2..=2, |call| Ok(call.types[0].clone()), whole_steps),
     // The second argument of these is an Arrow type.
     Function::kernel(
-        &["floatasdecimal"],
+        &["floatasdecimal", "tryfloatasdecimal"],
         3..=3,
         |call| Ok(call.fixed(1)?.parse()?),
         super::float_decimals::float_as_decimal,

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::dml::WriteOp;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, lit};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, Union, lit};
 
 use crate::expr::{has_expression, map_keeping_names};
 use crate::functions::float_decimals::TinyFloats;
@@ -42,21 +42,27 @@ pub(super) fn has_decimals(plan: &LogicalPlan) -> Result<bool> {
 }
 
 pub(super) fn casts_to_decimal(plan: &LogicalPlan) -> Result<bool> {
-    has_expression(plan, |expr| matches!(expr, Expr::Cast(cast) if cast.field.data_type().is_decimal()))
+    has_expression(plan, |expr| as_cast(expr).is_some_and(|(_, target)| target.is_decimal()))
+}
+
+fn as_cast(expr: &Expr) -> Option<(&Expr, &DataType)> {
+    match expr {
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => Some((expr, field.data_type())),
+        _ => None,
+    }
 }
 
 /// Mends `expr` if it casts a float to as many digits as coercion would: 15 after the point for a DOUBLE, and 7 for a FLOAT.
 fn with_shortest_digits(expr: Expr, tiny: TinyFloats, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let Expr::Cast(cast) = &expr else { return Ok(Transformed::no(expr)) };
-    let target = cast.field.data_type();
-    let (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) = target else {
+    let Some((value, target @ (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)))) = as_cast(&expr)
+    else {
         return Ok(Transformed::no(expr));
     };
-    if !matches!((cast.expr.get_type(schema), scale), (Ok(DataType::Float64), 15..) | (Ok(DataType::Float32), 7..)) {
+    if !matches!((value.get_type(schema), scale), (Ok(DataType::Float64), 15..) | (Ok(DataType::Float32), 7..)) {
         return Ok(Transformed::no(expr));
     }
-    own_call("floatasdecimal", vec![Expr::clone(&cast.expr), lit(target.to_string()), lit(tiny as i64)])
-        .map(Transformed::yes)
+    let name = if matches!(expr, Expr::TryCast(_)) { "tryfloatasdecimal" } else { "floatasdecimal" };
+    own_call(name, vec![value.clone(), lit(target.to_string()), lit(tiny as i64)]).map(Transformed::yes)
 }
 
 /// The user's own casts may round. This runs before type coercion, so that any cast that is left afterwards is its.
