@@ -7,6 +7,9 @@ use datafusion::arrow::datatypes::{DataType, Float64Type};
 use super::Fallible;
 use super::arguments::Arguments;
 
+/// A float that would keep fewer of its digits is tiny.
+const DIGITS_TO_KEEP: i32 = 4;
+
 /// What becomes of a float so small that the decimal has no room for most of its digits.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum TinyFloats {
@@ -23,16 +26,16 @@ pub(super) fn float_as_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
         return Err("it gives decimals".into());
     };
     let is_single = *floats.data_type() == DataType::Float32;
-    let digits_to_keep = if is_single { 4 } else { 9 };
     let step = 10_f64.powi(-i32::from(scale));
-    let least_whole = step * 10_f64.powi(digits_to_keep - 1);
+    let least_whole = step * 10_f64.powi(DIGITS_TO_KEEP - 1);
 
     let (doubles, modes) = (cast(&floats, &DataType::Float64)?, arguments.longs_or(2, 0)?);
     let to_text = |value: f64, mode: i64| {
         let text = match value {
             // The shortest digits of a large whole number would end in zeros that it does not have.
             _ if value.fract() == 0.0 => format!("{value:.0}"),
-            _ if is_single => (value as f32).to_string(),
+            // A FLOAT has so few digits that its shortest ones would change a large value with a quarter or an eighth.
+            _ if is_single && (value * 8.0).fract() != 0.0 => (value as f32).to_string(),
             _ => value.to_string(),
         };
         let is_cut = value.abs() < least_whole
@@ -41,6 +44,9 @@ pub(super) fn float_as_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
             Err(format!("{value:e} would lose its digits as {target}: round it, or cast the decimal to DOUBLE"))
         } else if is_cut && mode == TinyFloats::KeepSign as i64 && value.abs() < step {
             Ok(step.copysign(value).to_string())
+        } else if value.abs() < step / 10.0 {
+            // Arrow cannot parse the hundreds of digits that such a value can have.
+            Ok("0".to_owned())
         } else {
             Ok(text)
         }

@@ -10,9 +10,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::dml::WriteOp;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, Union, lit};
+use datafusion::logical_expr::{
+    Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, Union, cast, lit,
+};
 
-use crate::expr::{has_expression, map_keeping_names};
+use crate::expr::{has_expression, holds, map_keeping_names};
 use crate::functions::float_decimals::TinyFloats;
 use crate::functions::own_call;
 
@@ -42,7 +44,7 @@ pub(super) fn has_decimals(plan: &LogicalPlan) -> Result<bool> {
 }
 
 pub(super) fn casts_to_decimal(plan: &LogicalPlan) -> Result<bool> {
-    has_expression(plan, |expr| as_cast(expr).is_some_and(|(_, target)| target.is_decimal()))
+    has_expression(plan, |expr| as_cast(expr).is_some_and(|(_, target)| holds(target, DataType::is_decimal)))
 }
 
 fn as_cast(expr: &Expr) -> Option<(&Expr, &DataType)> {
@@ -54,6 +56,21 @@ fn as_cast(expr: &Expr) -> Option<(&Expr, &DataType)> {
 
 /// Mends `expr` if it casts a float to as many digits as coercion would: 15 after the point for a DOUBLE, and 7 for a FLOAT.
 fn with_shortest_digits(expr: Expr, tiny: TinyFloats, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::Cast(Cast { expr: row, field }) = &expr
+        && let (Expr::ScalarFunction(call), DataType::Struct(targets)) = (&**row, field.data_type())
+        && call.name() == "struct"
+    {
+        // Rows are compared in one type, as in `(a, b) IN ((1.5, 2))`.
+        let mut call = call.clone();
+        for (value, target) in call.args.iter_mut().zip(targets) {
+            let mended = with_shortest_digits(cast(value.clone(), target.data_type().clone()), tiny, schema)?;
+            if mended.transformed {
+                *value = mended.data;
+            }
+        }
+        let row = Box::new(Expr::ScalarFunction(call));
+        return Ok(Transformed::yes(Expr::Cast(Cast { expr: row, field: Arc::clone(field) })));
+    }
     let Some((value, target @ (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)))) = as_cast(&expr)
     else {
         return Ok(Transformed::no(expr));

@@ -104,15 +104,15 @@ class Database:
         """
         flags: dict[str, object] = {
             "format": format,
-            "columns": _listed(columns),
+            "columns": list[str](_listed(columns)),
             "condition": where,
-            "partition_by": _listed(partition_by),
+            "partition_by": list[str](_listed(partition_by)),
             "file_size": None if file_size is None else str(file_size),
             "keep_expired": keep_expired,
             "mirror": mirror,
             "allow_missing": allow_missing,
             "allow_overlap": allow_overlap,
-            "replaced": _listed(replaced),
+            "replaced": list[str](_listed(replaced)),
             "skip_broker_check": skip_broker_check,
             "dry_run": dry_run,
         }
