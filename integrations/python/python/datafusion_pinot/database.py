@@ -39,6 +39,10 @@ def _listed(value: T | Sequence[T] | None) -> list[T]:
     return [] if value is None else [value]
 
 
+def _names(value: str | Sequence[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or [])
+
+
 def _bound(params: Sequence[object] | Mapping[str, object] | None) -> pa.Table | None:
     """The parameters as one Arrow row, whose columns are named as the placeholders are."""
     if isinstance(params, str | bytes):
@@ -104,15 +108,15 @@ class Database:
         """
         flags: dict[str, object] = {
             "format": format,
-            "columns": list[str](_listed(columns)),
+            "columns": _names(columns),
             "condition": where,
-            "partition_by": list[str](_listed(partition_by)),
+            "partition_by": _names(partition_by),
             "file_size": None if file_size is None else str(file_size),
             "keep_expired": keep_expired,
             "mirror": mirror,
             "allow_missing": allow_missing,
             "allow_overlap": allow_overlap,
-            "replaced": list[str](_listed(replaced)),
+            "replaced": _names(replaced),
             "skip_broker_check": skip_broker_check,
             "dry_run": dry_run,
         }
