@@ -40,7 +40,11 @@ pub(super) fn distrust_statistics(node: &Plan) -> Result<Option<Plan>> {
     let schema = filter.input().schema();
     let mut conjuncts = Vec::new();
     for conjunct in split_conjunction(filter.predicate()).into_iter().cloned() {
-        conjuncts.push(if reads_floats(&conjunct, &schema)? { physical_barrier(conjunct, &schema)? } else { conjunct });
+        conjuncts.push(if reads_floats(&conjunct, &schema)? {
+            physical_barrier(conjunct, 0, &schema)?
+        } else {
+            conjunct
+        });
     }
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(conjunction(conjuncts)).build()?)))
 }

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
     Volatility,
 };
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,13 +43,14 @@ pub(super) fn is_hidden(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<Identity>())
 }
 
-pub(super) fn physical_barrier(expr: PhysicalExprRef, schema: &Schema) -> Result<PhysicalExprRef> {
+/// Barriers around two equal values are taken to be equal too, unless they have different `position`s.
+pub(super) fn physical_barrier(expr: PhysicalExprRef, position: usize, schema: &Schema) -> Result<PhysicalExprRef> {
     let call = |arguments| {
         let call = ScalarFunctionExpr::try_new(Arc::new(Identity::Barrier.into()), arguments, schema, Arc::default());
         call.map(|call| Arc::new(call) as PhysicalExprRef)
     };
     // Any function of constants is taken for a constant, but one with no arguments is not.
-    call(vec![expr, call(Vec::new())?])
+    call(vec![expr, call(Vec::new())?, lit(position as u64)])
 }
 
 impl ScalarUDFImpl for Identity {

@@ -38,7 +38,8 @@ fn hiding(plan: Plan, is_hidden: impl Fn(usize) -> bool) -> Result<Plan> {
     let mut outputs = Vec::new();
     for (at, field) in schema.fields().iter().enumerate() {
         let column: PhysicalExprRef = Arc::new(Column::new(field.name(), at));
-        outputs.push((if is_hidden(at) { physical_barrier(column, &schema)? } else { column }, field.name().clone()));
+        outputs
+            .push((if is_hidden(at) { physical_barrier(column, at, &schema)? } else { column }, field.name().clone()));
     }
     Ok(Arc::new(ProjectionExec::try_new(outputs, plan)?))
 }
@@ -85,14 +86,14 @@ fn join_type(node: &Plan) -> Option<JoinType> {
     hash.or_else(nested).or_else(|| node.downcast_ref().map(SortMergeJoinExec::join_type))
 }
 
-/// A key that some grouping sets leave null is still taken to be as constant or as sorted as it came in
+/// A key that some grouping sets leave null is still taken to be as constant, sorted or equal to another as it came in
 /// (apache/datafusion#24421).
 fn with_hidden_keys(aggregate: &AggregateExec) -> Result<Plan> {
     let (keys, input) = (aggregate.group_expr(), aggregate.input());
-    let hide = |(key, name): &(PhysicalExprRef, String)| {
-        Ok((physical_barrier(Arc::clone(key), &input.schema())?, name.clone()))
+    let hide = |(at, (key, name)): (usize, &(PhysicalExprRef, String))| {
+        Ok((physical_barrier(Arc::clone(key), at, &input.schema())?, name.clone()))
     };
-    let hidden = keys.expr().iter().map(hide).collect::<Result<_>>()?;
+    let hidden = keys.expr().iter().enumerate().map(hide).collect::<Result<_>>()?;
     Ok(Arc::new(AggregateExec::try_new(
         *aggregate.mode(),
         PhysicalGroupBy::new(hidden, keys.null_expr().to_vec(), keys.groups().to_vec(), true),
