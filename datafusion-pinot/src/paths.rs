@@ -23,6 +23,11 @@ impl<'a> Named<'a> {
         if whole.starts_with("~/") && !Path::new("~").exists() {
             return Err(PinotError::Invalid(format!("{whole}: only a shell knows what ~ means. Write the whole path")));
         }
+        if whole.starts_with(char::is_whitespace)
+            && whole.trim_start().split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+        {
+            return Err(PinotError::Invalid("a URL cannot start with a space".into()));
+        }
         let Some((scheme, rest)) = whole.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) else {
             return Ok(Self::Local(path.to_owned()));
         };
@@ -50,6 +55,10 @@ pub fn local_path(path: &Path, flag: &str) -> Result<PathBuf, PinotError> {
             Err(PinotError::Invalid(format!("{flag} takes a local path, not a URL such as {scheme}://…")))
         }
     }
+}
+
+pub(crate) fn local_paths(paths: &[impl AsRef<Path>], flag: &str) -> Result<Vec<PathBuf>, PinotError> {
+    paths.iter().map(|path| local_path(path.as_ref(), flag)).collect()
 }
 
 /// What the end of a file's name says, as in `rows.csv.gz`.
@@ -96,7 +105,7 @@ mod tests {
         ] {
             assert_eq!(local_path(Path::new(given), "--flag").unwrap(), Path::new(path));
         }
-        for url in ["s3://secret/a", "S3:/secret/a", "~/a", "pinot+https://me:secret@host"] {
+        for url in ["s3://secret/a", " s3://secret/a", "S3:/secret/a", "~/a", "pinot+https://me:secret@host"] {
             assert!(!local_path(Path::new(url), "--flag").unwrap_err().to_string().contains("secret"));
         }
     }

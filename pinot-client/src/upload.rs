@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use futures::future::{Either, select};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -57,6 +59,18 @@ impl Controller {
     ///
     /// The new names must be in neither the table nor its [lineage](Self::lineage), where a failed try leaves its own.
     pub async fn replace_segments(&self, table: &str, old: &[String], new: &[Archive]) -> Result<()> {
+        self.replace_segments_unless(table, old, new, std::future::pending()).await
+    }
+
+    /// The same, but it reverts the replacement and fails if `stop` is ready before the commit. Dropping the call would
+    /// leave the replacement unfinished.
+    pub async fn replace_segments_unless(
+        &self,
+        table: &str,
+        old: &[String],
+        new: &[Archive],
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
         let names: Vec<String> = new.iter().map(|archive| archive.segment.clone()).collect();
         let lineage = self.lineage(table).await?;
         let taken: HashSet<&String> = lineage.values().flat_map(LineageEntry::names).collect();
@@ -71,7 +85,11 @@ impl Controller {
             Err(error @ Error::Status { status: ..=500, .. }) => return Err(error),
             Err(error) => return Err(after_undoing(error, self.revert_unanswered_start(table, &names).await)),
         };
-        if let Err(error) = self.send_segments(table, new).await {
+        let sent = match select(pin!(stop), pin!(self.send_segments(table, new))).await {
+            Either::Left(_) => Err(Error::Invalid("cancelled".into())),
+            Either::Right((sent, _)) => sent,
+        };
+        if let Err(error) = sent {
             return Err(after_undoing(error, self.revert_replacement(table, &id).await));
         }
         if let Err(error) = self.call_on_entry(table, "end", &id, "").await {

@@ -25,6 +25,7 @@ mod metadata;
 mod reader;
 mod select;
 mod simd;
+pub mod temporary;
 mod values;
 mod verify;
 mod wire;
@@ -45,5 +46,5 @@ pub use values::{DecimalShape, gather};
 pub use verify::{Health, Verification};
 pub use write::{
     BufferLimits, BufferedWriter, CheckedRows, ColumnRole, ColumnSpec, Compression, Overlong, PartitionSpec,
-    SegmentSpec, StagedSegment, Staging, TimeReader, UNCOMMITTED_FILE, WriteFailure, undated_name,
+    SegmentSpec, StagedSegment, Staging, TimeReader, UNCOMMITTED_FILE, WriteFailure, undated_name, values_digest,
 };

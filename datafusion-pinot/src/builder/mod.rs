@@ -249,7 +249,7 @@ impl PinotCatalogBuilder {
                 "a controller has the configs itself: pass it or --config, not both".into(),
             ));
         }
-        let configs = self.configs.iter().map(|file| local_path(file, "--config")).collect::<Result<Vec<_>, _>>()?;
+        let configs = crate::paths::local_paths(&self.configs, "--config")?;
         let network = self.network.connect(&self.progress)?;
         let locations = self.locations.iter().map(|location| network.locate(location)).collect::<Result<_, _>>()?;
         let discovery = Discovery {

@@ -21,8 +21,8 @@ pub(super) struct Change<'a> {
     pub(super) kept: Vec<Part>,
     /// The parts that stay because they cannot be made again.
     pub(super) archived: Vec<Part>,
-    /// The rows of live segments among them, before any filter.
-    live_rows_archived: u64,
+    /// The rows of segments that have gone among them. For a filtered part that mixes segments, it is the most there can be.
+    pub(super) rows_expired: u64,
     /// The listed parts that are to go.
     pub(super) stale: Vec<Part>,
     /// What a failed run left, and this one has no use for.
@@ -69,7 +69,7 @@ impl<'a> Change<'a> {
             wanted: Wanted::new(pieces),
             kept: Vec::new(),
             archived: Vec::new(),
-            live_rows_archived: 0,
+            rows_expired: 0,
             stale: Vec::new(),
             needless: Vec::new(),
         };
@@ -141,7 +141,7 @@ impl<'a> Change<'a> {
             // Should the segment come back, what is left must not pass for all its rows.
             (part.files, part.plan) = (present, String::new());
         }
-        self.live_rows_archived += live.iter().map(|source| u64::from(source.visible_rows)).sum::<u64>();
+        self.rows_expired += part.rows().min(gone.iter().map(|source| u64::from(source.visible_rows)).sum());
         part.segments = [gone, live].concat();
         self.archived.push(part);
         Ok(())
@@ -163,11 +163,6 @@ impl<'a> Change<'a> {
             }
         }
         Ok(())
-    }
-
-    /// The rows of the archived parts whose segments have gone.
-    pub(super) fn rows_expired(&self) -> u64 {
-        self.archived.iter().map(Part::rows).sum::<u64>().saturating_sub(self.live_rows_archived)
     }
 
     /// Takes over what a failed run has written, and gives the pieces that are still to do.
@@ -216,7 +211,7 @@ fn staying_sources(
     let sources = || listed.iter().flat_map(|part| &part.segments);
     let exported: HashSet<_> = sources().map(Source::stretch).collect();
     let fresh: Vec<&Piece> = pieces.iter().filter(|piece| !exported.contains(&piece.source.stretch())).collect();
-    let have_all_stayed = sources().all(|source| gone::is_live(source, &table.census));
+    let have_all_stayed = sources().all(|source| gone::is_live(source, &table.census, policy.expired));
     let evidence = Evidence {
         census: &table.census,
         is_listed: !matches!(table.check, Check::Files),

@@ -10,7 +10,7 @@ use pinot_segment::PinotType;
 
 use super::FileFormat;
 use super::destination::Destination;
-use super::manifest::{Column, Manifest};
+use super::manifest::{Column, Manifest, Request};
 use crate::PinotError;
 use crate::snapshot::Snapshot;
 
@@ -25,9 +25,10 @@ pub(super) type DecimalTypes = BTreeMap<String, String>;
 
 pub(super) fn choose(
     table: &Snapshot,
-    format: FileFormat,
+    request: &Request,
     destination: &Destination,
 ) -> Result<DecimalTypes, PinotError> {
+    let format = request.format;
     let is_open = |&at: &usize| {
         let column = &table.columns[at];
         column.data_type == PinotType::BigDecimal && !table.options.decimal_types.contains_key(&column.name)
@@ -44,7 +45,10 @@ pub(super) fn choose(
     for at in open {
         let name = &table.columns[at].name;
         let known = earlier.iter().find(|column| column.name == *name && holds_decimals(&column.data_type));
-        let data_type = known.map(|column| column.data_type.clone()).or_else(|| usual_type(table, at));
+        // Some of a table's rows are read together with its others, wherever those were exported to.
+        let is_usual = request.filter.is_some() || fits_usual_type(table, at);
+        let data_type =
+            known.map(|column| column.data_type.clone()).or_else(|| is_usual.then(|| usual_type(table, at)));
         types.extend(data_type.map(|data_type| (name.clone(), data_type)));
     }
     Ok(types)
@@ -58,13 +62,14 @@ fn holds_decimals(data_type: &str) -> bool {
     })
 }
 
-/// `None` if the column has values that it cannot hold.
-fn usual_type(table: &Snapshot, at: usize) -> Option<String> {
-    let (column, shape) = (&table.columns[at], table.decimal_shape(at));
-    let fits =
-        shape.scale <= USUAL_SCALE.into() && shape.integer_digits <= (DECIMAL128_MAX_PRECISION - USUAL_SCALE).into();
-    let value = DataType::Decimal128(DECIMAL128_MAX_PRECISION, USUAL_SCALE as i8);
-    fits.then(|| column.data_type.column_type(column.is_single_value, value).to_string())
+fn fits_usual_type(table: &Snapshot, at: usize) -> bool {
+    let shape = table.decimal_shape(at);
+    shape.scale <= USUAL_SCALE.into() && shape.integer_digits <= (DECIMAL128_MAX_PRECISION - USUAL_SCALE).into()
+}
+
+fn usual_type(table: &Snapshot, at: usize) -> String {
+    let (column, value) = (&table.columns[at], DataType::Decimal128(DECIMAL128_MAX_PRECISION, USUAL_SCALE as i8));
+    column.data_type.column_type(column.is_single_value, value).to_string()
 }
 
 /// The columns of other exports of the table, in folders beside `destination`. Such folders are often periods that are read together.

@@ -4,12 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use pinot_segment::temporary::TemporaryPath;
 use serde::Serialize;
 
 use super::manifest::{self, JournalEntry, MANIFEST_VERSION, Part};
 use crate::PinotError;
 use crate::discovery::Place;
-use crate::staging::{self, StagedFile, TemporaryFolder, TemporaryPath};
+use crate::staging::{self, StagedFile};
 
 /// Holds the journal and the staged files while a run is unfinished. Readers of Hive folders skip such a name.
 const WORK_FOLDER: &str = "_export";
@@ -111,7 +112,7 @@ impl Destination {
     /// A new, empty file that is deleted unless it is published.
     pub(super) fn stage(&self) -> Result<StagedFile, PinotError> {
         let parent = self.staging_parent();
-        StagedFile::new_in(TemporaryFolder::shared_in(&parent)?, &parent)
+        StagedFile::new_in(staging::shared_folder_in(&parent)?, &parent)
     }
 
     fn staging_parent(&self) -> PathBuf {

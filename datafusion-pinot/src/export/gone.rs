@@ -5,13 +5,14 @@
 
 use std::collections::BTreeSet;
 
-use datafusion::arrow::temporal_conversions::MILLISECONDS_IN_DAY;
 use foldhash::HashSet;
 
 use super::census::{Census, Replacement};
 use super::manifest::{Part, Source, Times};
 use super::pieces::Piece;
 use crate::discovery::{Half, RealtimeName, Segment};
+use crate::printable::counted;
+use crate::semantics::{days, share_a_day};
 
 /// What an export does with the rows of a segment that has gone, with no sign that others replaced it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -46,13 +47,29 @@ pub(super) struct Evidence<'a> {
     pub(super) fresh: Vec<&'a Piece>,
 }
 
-/// Whether the segment is live, in any version. Once it has expired, another of its name need not be a refresh.
-pub(super) fn is_live(source: &Source, census: &Census) -> bool {
-    census.find(&source.name).is_some_and(|live| !source.is_expired || source.crc.is_none() || live.crc() == source.crc)
+/// Whether the segment is live, in any version. Another of its name need not be a refresh, once it has expired, or if an
+/// archive finds that it has other days.
+pub(super) fn is_live(source: &Source, census: &Census, expired: Expired) -> bool {
+    let Some(live) = census.find(&source.name) else { return false };
+    let has_other_days = || !share_a_day(source.times.range(), Times::of(live).range());
+    let may_be_another = source.is_expired || expired == Expired::Keep && has_other_days();
+    !may_be_another || source.crc.is_none() || live.crc() == source.crc
 }
 
 fn is_from_stream(name: &str) -> bool {
     RealtimeName::parse(name).is_some_and(|name| name.sequence.is_some())
+}
+
+/// Whether `new` has the very first and last time of several `old` segments, and no fewer rows. Late rows rarely do.
+fn is_concatenation<'a>(new: &Segment, old: impl Iterator<Item = &'a Source>) -> bool {
+    let (start, end) = Times::of(new).range();
+    let within: Vec<&Source> = old.filter(|old| start <= old.times.start() && old.times.end() <= end).collect();
+    let span = within.iter().map(|old| old.times).reduce(Times::span).map(Times::range);
+    let rows: u64 = within.iter().map(|old| u64::from(old.visible_rows)).sum();
+    new.time_range().is_some()
+        && span == Some((start, end))
+        && names_of(&within).len() > 1
+        && rows <= new.total_docs.into()
 }
 
 impl Evidence<'_> {
@@ -82,12 +99,10 @@ impl Evidence<'_> {
         {
             return false;
         }
-        let days =
-            |(start, end): (i64, i64)| (start.div_euclid(MILLISECONDS_IN_DAY), end.div_euclid(MILLISECONDS_IN_DAY));
         let mut offline: Vec<_> =
             self.census.segments_of(Half::Offline).filter_map(Segment::time_range).map(days).collect();
         offline.sort_unstable();
-        let (mut first_uncovered, last) = days((source.times.start(), source.times.end()));
+        let (mut first_uncovered, last) = days(source.times.range());
         for (start, end) in offline {
             if start <= first_uncovered {
                 first_uncovered = first_uncovered.max(end + 1);
@@ -97,7 +112,7 @@ impl Evidence<'_> {
     }
 
     /// The sources that have rows in the export and have merely gone. `replaced` has names, which can be used again.
-    fn gone(&self, replaced: &HashSet<&str>, vouched_for: &[String]) -> Vec<&Source> {
+    fn gone(&self, replaced: &HashSet<&str>, policy: &Policy) -> Vec<&Source> {
         let unexpired: HashSet<&str> =
             self.sources().filter(|source| !source.is_expired).map(|source| source.name.as_str()).collect();
         let is_replaced = |source: &Source| {
@@ -105,11 +120,15 @@ impl Evidence<'_> {
             let can_be_meant =
                 !source.is_expired || self.fresh.iter().any(|new| new.source.times.overlap(source.times));
             is_last_of_its_name
-                && (vouched_for.contains(&source.name) || replaced.contains(source.name.as_str()) && can_be_meant)
+                && (policy.replaced.contains(&source.name) || replaced.contains(source.name.as_str()) && can_be_meant)
         };
         let with_rows = self.exported.iter().filter(|part| part.rows() > 0).flat_map(|part| &part.segments);
         with_rows
-            .filter(|source| !is_live(source, self.census) && !is_replaced(source) && !self.is_behind_boundary(source))
+            .filter(|source| {
+                !is_live(source, self.census, policy.expired)
+                    && !is_replaced(source)
+                    && !self.is_behind_boundary(source)
+            })
             .collect()
     }
 
@@ -146,13 +165,15 @@ impl Evidence<'_> {
             let new = &piece.source;
             let mut overlapping = gone.iter().filter(|old| old.times.overlap(new.times)).peekable();
             let may_be_merged = overlapping.peek().is_some() && self.may_be_merged(piece, replaced);
+            let looks_merged = may_be_merged && is_concatenation(&piece.segment.segment, overlapping.clone().copied());
             for &old in overlapping {
                 let is_doubtful = if old.half() != new.half() {
                     // The halves of a hybrid table hold the same rows.
                     !old.is_expired || old.times.end_time.is_some()
                 } else {
                     // A merge is live before its inputs go, unless it was on a disk that was not mounted.
-                    may_be_merged && (!old.is_expired || new.name.starts_with("merged_") || new.name == old.name)
+                    may_be_merged
+                        && (!old.is_expired || looks_merged || new.name.starts_with("merged_") || new.name == old.name)
                 };
                 if is_doubtful {
                     doubts.push((old, new));
@@ -172,8 +193,7 @@ impl Evidence<'_> {
         };
         let rows: u64 = self.exported.iter().map(at_stake).sum();
         let times = sources.iter().map(|source| source.times).reduce(Times::span).unwrap_or_default();
-        let plural = if rows == 1 { "" } else { "s" };
-        format!("{rows} row{plural} {times}, from {}", abridged(&names))
+        format!("{} {times}, from {}", counted(rows, "row"), abridged(&names))
     }
 
     /// The sources whose rows are to stay although their segments have gone, or the reason to change nothing.
@@ -183,7 +203,7 @@ impl Evidence<'_> {
             return Err(format!("--replaced: the export has no segment {unknown:?}"));
         }
         let replaced = self.replaced_names();
-        let gone = self.gone(&replaced, &policy.replaced);
+        let gone = self.gone(&replaced, policy);
         match policy.expired {
             Expired::Keep => self.keep(gone, &replaced, policy.allows_overlap),
             _ if gone.is_empty() => Ok(Vec::new()),
@@ -227,7 +247,16 @@ impl Evidence<'_> {
                 names_of(&old).join(",")
             ));
         }
-        let vouched_for = names_of(&old);
+        let name_is_reused = |source: &&Source| !source.is_expired && self.census.find(&source.name).is_some();
+        let reused: Vec<&Source> = gone.iter().copied().filter(name_is_reused).collect();
+        if !reused.is_empty() && !allows_overlap {
+            return Err(format!(
+                "live segments have the names of exported ones, but other days: {}. Name those that were corrected with --replaced, and pass --allow-overlap to keep the others. The whole list is {}",
+                self.describe(&reused),
+                names_of(&reused).join(",")
+            ));
+        }
+        let vouched_for = names_of(&[old, reused].concat());
         let kept = |source: &Source| {
             let is_expired = self.has_surely_left(source) || vouched_for.contains(&source.name.as_str());
             Source { is_expired, ..source.clone() }

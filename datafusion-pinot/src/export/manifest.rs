@@ -193,6 +193,10 @@ impl Times {
         self.end_time.unwrap_or(i64::MAX)
     }
 
+    pub(super) fn range(self) -> (i64, i64) {
+        (self.start(), self.end())
+    }
+
     pub(super) fn overlap(self, other: Self) -> bool {
         self.start() <= other.end() && other.start() <= self.end()
     }

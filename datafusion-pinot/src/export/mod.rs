@@ -178,7 +178,7 @@ impl Export {
         let destination = Destination(table.discovery.network.place(destination)?);
         pin::check_is_apart(table, &destination.0)?;
         let table = Pinned::new(table, self.skips_broker_check)?;
-        let decimal_types = decimals::choose(&table.snapshot, self.request.format, &destination)?;
+        let decimal_types = decimals::choose(&table.snapshot, &self.request, &destination)?;
         let plan = Plan::new(&self.request, &table.snapshot, decimal_types, chrono::Utc::now())?;
         let file_bytes = self.file_bytes.unwrap_or(DEFAULT_FILE_BYTES);
         let writer =

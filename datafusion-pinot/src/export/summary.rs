@@ -95,7 +95,7 @@ impl ExportSummary {
         Self {
             rows: all.rows,
             rows_written: written.rows,
-            rows_expired: change.rows_expired(),
+            rows_expired: change.rows_expired,
             rows_removed: removed.rows,
             files: all.files,
             files_written: written.files,

@@ -8,6 +8,7 @@ use object_store::{Error, ObjectStoreExt};
 
 use super::{RemotePlace, wait};
 use crate::PinotError;
+use crate::staging::{self, Stop};
 
 impl RemotePlace {
     /// The object at `relative`, whose parts are joined by `/` and are taken as they are.
@@ -38,7 +39,7 @@ impl RemotePlace {
 
     /// Writes the object, which appears whole or not at all.
     pub(crate) fn upload(&self, file: File) -> Result<(), PinotError> {
-        self.call(|place| async move { crate::staging::upload(&**place.store(), &place.path, file).await })
+        self.call(|place| async move { staging::upload(&**place.store(), &place.path, file, &Stop::new()).await })
     }
 
     /// Deletes the objects at these paths from here, many in a request.

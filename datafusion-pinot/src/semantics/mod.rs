@@ -1,6 +1,7 @@
 //! Which of the live segments' rows are visible: upserts first, then a hybrid table's time boundary.
 
 mod boundary;
+mod days;
 mod upsert;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 pub(crate) use boundary::boundary_of;
 pub(crate) use boundary::time_boundary;
 use datafusion::arrow::datatypes::DataType;
+pub(crate) use days::{days, share_a_day};
 use pinot_segment::DocSet;
 
 use crate::PinotError;

@@ -10,7 +10,6 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 
 use super::{PinotSession, install};
 use crate::discovery::DEFAULT_DATABASE;
-use crate::staging::TemporaryFolder;
 use crate::{Dialect, PinotCatalog};
 
 /// With less memory than this, a partition's sorts cannot merge what they have spilled.
@@ -40,7 +39,7 @@ impl PinotSession {
         if let Some(bytes) = settings.memory_limit {
             runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes as usize)));
             // DataFusion's own folder would outlast a signal. If none can be made, the first spill will say why.
-            if let Ok(spills) = TemporaryFolder::new_in(std::env::temp_dir()) {
+            if let Ok(spills) = crate::staging::system_folder() {
                 runtime = runtime.with_temp_file_path(spills.path());
                 config.set_extension(Arc::new(spills));
             }

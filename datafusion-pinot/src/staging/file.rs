@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::folder::{TemporaryFolder, registry, remove_abandoned};
+use pinot_segment::temporary::{TemporaryFolder, uninterrupted};
+
 use crate::PinotError;
 
 const BUFFER_BYTES: usize = 1 << 20;
@@ -44,10 +45,26 @@ pub(crate) fn folder_near(target: &Path) -> Result<Arc<TemporaryFolder>, PinotEr
     let create = || {
         let target = followed(target)?;
         let parent = target.ancestors().find(|folder| folder.is_dir()).ok_or(ErrorKind::NotFound)?;
-        remove_abandoned(parent);
-        TemporaryFolder::create(parent)
+        TemporaryFolder::new_in(parent)
     };
     create().map(Arc::new).map_err(PinotError::io(target))
+}
+
+/// The temporary folder in `parent` that all callers share while any of them holds it, so that they need one descriptor.
+#[cfg(feature = "export")]
+pub(crate) fn shared_folder_in(parent: &Path) -> Result<Arc<TemporaryFolder>, PinotError> {
+    use std::sync::{Mutex, PoisonError, Weak};
+    static SHARED: Mutex<Vec<(PathBuf, Weak<TemporaryFolder>)>> = Mutex::new(Vec::new());
+    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    shared.retain(|(_, folder)| folder.strong_count() > 0);
+    let mut in_parent = shared.iter().filter(|(known, _)| known == parent);
+    if let Some(folder) = in_parent.find_map(|(_, folder)| folder.upgrade()) {
+        return Ok(folder);
+    }
+    let folder = fs::create_dir_all(parent).and_then(|()| TemporaryFolder::create(parent));
+    let folder = Arc::new(folder.map_err(PinotError::io(parent))?);
+    shared.push((parent.to_owned(), Arc::downgrade(&folder)));
+    Ok(folder)
 }
 
 /// Not every system can sync a folder.
@@ -141,7 +158,6 @@ pub(crate) fn commit_folder(
     };
     let commit = || {
         let target = followed(&target.components().collect::<PathBuf>())?;
-        let _holds_off_signals = registry();
         if target.is_dir() {
             return add_all(&target);
         }
@@ -150,7 +166,7 @@ pub(crate) fn commit_folder(
         add_all(&whole)?;
         move_to(&whole, &target)
     };
-    commit().map_err(PinotError::io(target))
+    uninterrupted(commit).map_err(PinotError::io(target))
 }
 
 impl Write for StagedFile {

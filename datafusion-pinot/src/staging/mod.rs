@@ -6,18 +6,24 @@
 //!     0, 1, …                       each a StagedFile, which a rename or an upload commits
 //! ```
 //!
-//! | The process | Who removes the folder |
-//! |---|---|
-//! | Succeeds, fails or cancels the work | Its owner, by dropping it |
-//! | Gets a signal | The program's handler, with [`remove_before_exit`]. This crate installs none |
-//! | Is killed | The next process to make a folder in that place, or to call [`remove_abandoned`] |
+//! [`pinot_segment::temporary`] says who removes such a folder. This crate installs no signal handler: a program's own
+//! calls [`remove_before_exit`].
 
 mod file;
-mod folder;
+mod stop;
 mod upload;
 
 pub use file::StagedFile;
+#[cfg(feature = "export")]
+pub(crate) use file::shared_folder_in;
 pub(crate) use file::{commit_folder, folder_near};
-pub(crate) use folder::TemporaryPath;
-pub use folder::{TemporaryFolder, remove_abandoned, remove_before_exit};
+pub use pinot_segment::temporary::{TemporaryFolder, remove_abandoned};
+pub(crate) use stop::Stop;
+pub use stop::remove_before_exit;
 pub(crate) use upload::upload;
+
+/// Where files wait on their way to a store or a cluster.
+pub(crate) fn system_folder() -> Result<TemporaryFolder, crate::PinotError> {
+    let parent = std::env::temp_dir();
+    TemporaryFolder::new_in(&parent).map_err(crate::PinotError::io(parent))
+}

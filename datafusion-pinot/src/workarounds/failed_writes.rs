@@ -16,7 +16,7 @@ use futures::{StreamExt, stream};
 
 use super::copy::StagedCopy;
 
-/// `write`, which for a `COPY` stages its files.
+/// `write`, which stages its files if it has a `copy`.
 pub(super) fn guarded(write: &DataSinkExec, copy: Option<StagedCopy>) -> Arc<dyn ExecutionPlan> {
     let sink = GuardedSink { write: write.clone(), copy };
     Arc::new(DataSinkExec::new(Arc::clone(write.input()), Arc::new(sink), write.sort_order().clone()))

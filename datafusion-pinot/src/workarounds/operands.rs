@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::constants::constant_value;
 use crate::functions::own_call;
-use crate::functions::time::own_name;
+use crate::functions::time::{nanos_in, own_name};
 use crate::times::is_date;
 
 #[derive(Debug)]
@@ -54,19 +54,10 @@ fn is_multiple_of(span: &ScalarValue, nanoseconds: i64) -> bool {
     matches!(span, Ok(ScalarValue::IntervalMonthDayNano(span)) if span.is_none_or(|span| span.nanoseconds % nanoseconds == 0))
 }
 
-fn nanoseconds_in(unit: TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => 1_000_000_000,
-        TimeUnit::Millisecond => 1_000_000,
-        TimeUnit::Microsecond => 1000,
-        TimeUnit::Nanosecond => 1,
-    }
-}
-
 /// The nanoseconds in one step of a date or a timestamp.
 fn step_of(time: &Expr, schema: &DFSchema) -> Option<i64> {
     match time.get_type(schema).ok()? {
-        DataType::Timestamp(unit, _) => Some(nanoseconds_in(unit)),
+        DataType::Timestamp(unit, _) => Some(nanos_in(unit)),
         other => is_date(&other).then_some(NANOSECONDS_IN_DAY),
     }
 }
@@ -82,7 +73,7 @@ fn checked_span(span: &Expr, step: i64, schema: &DFSchema) -> Result<Option<Expr
     }
     let own_step = match span.get_type(schema)? {
         DataType::Interval(IntervalUnit::MonthDayNano) => 1,
-        DataType::Duration(unit) => nanoseconds_in(unit),
+        DataType::Duration(unit) => nanos_in(unit),
         _ => step,
     };
     let is_checked = matches!(span, Expr::ScalarFunction(call) if own_name(&call.func) == Some("wholesteps"));

@@ -1,13 +1,9 @@
 //! A planned change to a table's OFFLINE segments, and the guards that it must pass.
 
-use std::ops::RangeInclusive;
-
 use super::options::{SegmentTotals, WriteOptions, WriteSummary, show_time};
 use crate::PinotError;
 use crate::config::TableFacts;
-use crate::semantics::time_boundary;
-
-pub(super) const DAY_MILLIS: i64 = 86_400_000;
+use crate::semantics::{days, share_a_day, time_boundary};
 
 /// What the guards need to know of a segment.
 #[derive(Debug, Clone)]
@@ -30,13 +26,8 @@ impl Outline {
 
     /// The same, by whole days.
     pub(super) fn shares_a_day(&self, other: &Self) -> bool {
-        let both = self.times.map(days).zip(other.times.map(days));
-        both.is_some_and(|(own, other)| own.start() <= other.end() && other.start() <= own.end())
+        self.times.zip(other.times).is_some_and(|(own, other)| share_a_day(own, other))
     }
-}
-
-fn days((start, end): (i64, i64)) -> RangeInclusive<i64> {
-    start.div_euclid(DAY_MILLIS)..=end.div_euclid(DAY_MILLIS)
 }
 
 fn totals(segments: &[Outline]) -> SegmentTotals {
@@ -70,7 +61,6 @@ impl Change {
         }
     }
 
-    /// Corrected rows rarely start and end at the very same times, so ranges are compared by days in UTC.
     fn mismatch(&self) -> Option<String> {
         let old_days = days(totals(&self.old).time_range?);
         if totals(&self.new).time_range.map(days) != Some(old_days) {

@@ -20,7 +20,7 @@ use super::periods::Periods;
 use super::sink::SegmentSink;
 use crate::discovery::{Half, Segment, TableName};
 use crate::snapshot::Snapshot;
-use crate::staging::TemporaryPath;
+use crate::staging::{Stop, system_folder};
 use crate::threads::unblock;
 use crate::{PinotError, PinotTable};
 
@@ -109,13 +109,16 @@ impl Insert {
         TableName::parse(self.table.name()).half.is_none()
     }
 
-    fn commit(&self, staging: &Staging, segments: Vec<StagedSegment>) -> Result<(), PinotError> {
+    fn commit(&self, staging: &Staging, segments: Vec<StagedSegment>, stop: &Stop) -> Result<(), PinotError> {
+        if stop.is_asked() {
+            return Err(PinotError::Cancelled);
+        }
         if segments.is_empty() && self.overwrites {
             return Err(PinotError::refused(self.table.name(), "there are no rows to overwrite it with"));
         }
         #[cfg(feature = "controller")]
         if let Some(cluster) = &self.table.discovery.network.cluster {
-            return self.send(cluster, &segments);
+            return self.send(cluster, &segments, stop);
         }
         if self.plan_in_folder(&segments)?.approve(self.table.name(), &self.table.discovery.options.write)? {
             staging.publish(segments)?;
@@ -139,7 +142,12 @@ impl Insert {
     }
 
     #[cfg(feature = "controller")]
-    fn send(&self, cluster: &Arc<crate::remote::Cluster>, segments: &[StagedSegment]) -> Result<(), PinotError> {
+    fn send(
+        &self,
+        cluster: &Arc<crate::remote::Cluster>,
+        segments: &[StagedSegment],
+        stop: &Stop,
+    ) -> Result<(), PinotError> {
         use super::upload::{Replace, Request, Statement};
         let read_crcs = self.old_segments().filter_map(|old| Some((old.name.clone(), old.crc()?))).collect();
         let request = Request {
@@ -148,7 +156,7 @@ impl Insert {
             replace: Replace::Segments(self.old_segments().map(|old| old.name.clone()).collect()),
             statement: Some(Statement { names_both_halves: self.names_both_halves(), read_crcs }),
         };
-        cluster.write(&request, &self.table.discovery.options.write).map(drop)
+        cluster.write(&request, &self.table.discovery, stop).map(drop)
     }
 }
 
@@ -182,12 +190,11 @@ impl DataSink for Insert {
         let (folder, scratch) = match &self.folder {
             Some(folder) if !self.table.discovery.options.write.dry_run => (folder.clone(), None),
             _ => {
-                let scratch = super::scratch_folder()?;
+                let scratch = system_folder()?;
                 (scratch.path().to_owned(), Some(scratch))
             }
         };
         let staging = unblock(move || Ok(Staging::new(folder)?)).await?;
-        let _removed_on_signal = TemporaryPath::at(staging.path().to_owned());
         let old_ranges = self.old_segments().filter(|old| old.total_docs > 0).filter_map(Segment::time_range);
         let mut sink = SegmentSink::new(self.spec.clone(), staging.clone(), BufferLimits::default(), label_prefix())
             .with_periods(Periods::new(old_ranges));
@@ -206,8 +213,10 @@ impl DataSink for Insert {
             sink = unblock(move || sink.push(rows).map(|()| sink)).await?;
         }
         let (insert, staged) = (self.clone(), unblock(move || sink.finish()).await?);
+        let stop = Stop::new();
+        let _stop_on_drop = stop.on_drop();
         unblock(move || {
-            let committed = insert.commit(&staging, staged);
+            let committed = insert.commit(&staging, staged, &stop);
             insert.table.discovery.forget();
             drop((staging, scratch));
             committed

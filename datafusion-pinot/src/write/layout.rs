@@ -11,6 +11,7 @@ use crate::PinotError;
 use crate::config::{Configs, WholeConfigs};
 use crate::discovery::{Half, TableName};
 use crate::functions::time::TimeFormat;
+use crate::paths::local_paths;
 
 /// The keys of `ingestionConfig` that change rows.
 const ROW_CHANGES: [&str; 5] =
@@ -48,14 +49,6 @@ pub(super) fn bare_name(table: &str) -> Result<&str, PinotError> {
         None => Ok(bare),
         Some(Half::Realtime) => Err(PinotError::refused(table, "only an OFFLINE table can be written")),
         Some(Half::Offline) => Err(PinotError::refused(table, "its name has two type suffixes")),
-    }
-}
-
-/// Fails for a URL, which the file system would take for a folder such as `s3:`. The rest of one can hold a secret.
-pub(super) fn expect_local(path: &Path, what: &str) -> Result<(), PinotError> {
-    match path.to_string_lossy().split_once("://") {
-        Some((scheme, _)) => Err(PinotError::Invalid(format!("{what} must be a local path, not a {scheme}:// URL"))),
-        None => Ok(()),
     }
 }
 
@@ -149,8 +142,7 @@ impl TableLayout {
     /// Anything in them that would change rows, such as an ingestion transform, is an error.
     pub fn read(table: &str, files: &[impl AsRef<Path>]) -> Result<Self, PinotError> {
         let table = bare_name(table)?;
-        files.iter().try_for_each(|file| expect_local(file.as_ref(), "a config"))?;
-        Self::new(table, &Configs::read(files)?.whole(table))
+        Self::new(table, &Configs::read(&local_paths(files, "--config")?)?.whole(table))
     }
 
     pub(super) fn new(table: &str, configs: &WholeConfigs) -> Result<Self, PinotError> {

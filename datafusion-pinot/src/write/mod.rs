@@ -28,8 +28,3 @@ pub use layout::TableLayout;
 pub use options::{SegmentTotals, WriteOptions, WriteSummary};
 #[cfg(feature = "controller")]
 pub use upload::Replace;
-
-/// Where segments and their archives wait on their way to a cluster.
-fn scratch_folder() -> Result<crate::staging::TemporaryFolder, crate::PinotError> {
-    crate::staging::TemporaryFolder::new_in(std::env::temp_dir())
-}

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use chrono::{DateTime, SecondsFormat};
 
+use crate::printable::counted;
+
 type Listener = Arc<dyn Fn(&WriteSummary) + Send + Sync>;
 
 /// The settings of a catalog's `INSERT` statements and uploads.
@@ -76,15 +78,7 @@ pub(super) fn show_time(millis: i64) -> String {
 
 impl fmt::Display for SegmentTotals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ending = |is_one| if is_one { "" } else { "s" };
-        write!(
-            f,
-            "{} row{} in {} segment{}",
-            self.rows,
-            ending(self.rows == 1),
-            self.segments,
-            ending(self.segments == 1)
-        )?;
+        write!(f, "{} in {}", counted(self.rows, "row"), counted(self.segments as u64, "segment"))?;
         match self.time_range {
             Some((start, end)) => write!(f, ", from {} to {}", show_time(start), show_time(end)),
             None => Ok(()),

@@ -3,7 +3,7 @@
 //! Retention deletes a segment once its last row is old enough. So a row goes with those whose old segment ended in the
 //! same hour, and never outlives its old segment by more than that.
 
-use super::change::DAY_MILLIS;
+use datafusion::arrow::temporal_conversions::MILLISECONDS_IN_DAY;
 
 const HOUR_MILLIS: i64 = 3_600_000;
 
@@ -39,7 +39,7 @@ impl Periods {
 
     /// The end of the period that `time` is in. Where no old segment has its day, that is the day's end.
     pub(super) fn end_of(&self, time: i64) -> i64 {
-        let end_of_day = last_millisecond(time, DAY_MILLIS);
+        let end_of_day = last_millisecond(time, MILLISECONDS_IN_DAY);
         match self.0.get(self.0.partition_point(|period| period.end < time)) {
             Some(period) if period.covered_from <= end_of_day => period.end,
             _ => end_of_day,
@@ -53,9 +53,9 @@ mod tests {
 
     #[test]
     fn a_row_ends_no_later_than_any_old_segment_that_could_have_held_it() {
-        let day = |number: i64| number * DAY_MILLIS;
+        let day = |number: i64| number * MILLISECONDS_IN_DAY;
         let periods = Periods::new([(day(1), day(9)), (day(2), day(3)), (day(20), day(21))].into_iter()).unwrap();
-        let last_days = [0, 1, 3, 4, 9, 15, 20, 30].map(|number| periods.end_of(day(number)) / DAY_MILLIS);
+        let last_days = [0, 1, 3, 4, 9, 15, 20, 30].map(|number| periods.end_of(day(number)) / MILLISECONDS_IN_DAY);
         assert_eq!(last_days, [0, 3, 3, 9, 9, 15, 21, 30]);
     }
 }

@@ -5,16 +5,18 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::dataframe::DataFrameWriteOptions;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::memory::InMemory;
+use datafusion::object_store::throttle::{ThrottleConfig, ThrottledStore};
 use datafusion::object_store::{ObjectStore, ObjectStoreExt};
 use datafusion_pinot::{PinotCatalog, PinotSession, SessionSettings};
 use futures::TryStreamExt;
 use tempfile::TempDir;
 
-use crate::support::{assert_mentions, error, rows, testdata, value};
+use crate::support::{assert_mentions, error, rows, testdata, until, value};
 
 const ODD_NAMES: [&str; 7] = ["a[1].csv", "[/b.csv", "why?.csv", "*.csv", "#1.csv", "50%25 %.csv", "x y/字.csv"];
 
@@ -135,6 +137,43 @@ async fn a_store_gets_the_key_that_was_given_and_only_whole_objects() {
         for format in ["", "STORED AS CSV"] {
             assert!(!error(&session, &format!("COPY (SELECT 1) TO '{url}' {format}")).await.contains("secret"));
         }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cancelled_copy_takes_its_files_out_of_a_store_again() {
+    let slow = ThrottleConfig { wait_put_per_call: Duration::from_millis(50), ..ThrottleConfig::default() };
+    let (session, store) = (session(), Arc::new(ThrottledStore::new(InMemory::new(), slow)));
+    session.context().register_object_store(ObjectStoreUrl::parse("s3://b").unwrap().as_ref(), store.clone());
+    let count = async || store.list(None).try_collect::<Vec<_>>().await.unwrap().len();
+    let copy = "COPY (SELECT value AS k, 1 AS v FROM range(400)) TO 's3://b/out' STORED AS CSV PARTITIONED BY (k)";
+    tokio::select! {
+        result = rows(&session, copy) => panic!("{result:?}"),
+        () = until(async || count().await > 0) => {}
+    }
+    until(async || count().await == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_external_table_gets_all_the_rows_of_an_insert_or_none() {
+    let (session, folder, store) = (session(), TempDir::new().unwrap(), Arc::new(InMemory::new()));
+    session.context().register_object_store(ObjectStoreUrl::parse("s3://b").unwrap().as_ref(), store.clone());
+    let create = async |location: &str| {
+        let table = "CREATE OR REPLACE EXTERNAL TABLE e (v BIGINT, k VARCHAR) STORED AS CSV PARTITIONED BY (k)";
+        rows(&session, &format!("{table} LOCATION '{location}/'")).await.unwrap();
+    };
+    let count = async || files(folder.path()).len() + store.list(None).try_collect::<Vec<_>>().await.unwrap().len();
+    create(&format!("{}/a[1]", folder.path().display())).await;
+    assert_mentions(&error(&session, "INSERT INTO e VALUES (1, 'a')").await, &["pattern"]);
+    for location in [&format!("{}/x y/deep", folder.path().display()), "s3://b/x/deep"] {
+        create(location).await;
+        let before = count().await;
+        assert_mentions(&error(&session, "INSERT INTO e VALUES (1, 'a'), (2, NULL)").await, &["\"k\"", "NULL"]);
+        error(&session, &format!("INSERT INTO e SELECT v, k FROM ({})", FAILING[0])).await;
+        assert_eq!(count().await, before);
+        assert_eq!(value(&session, "INSERT INTO e VALUES (1, 'a'), (2, 'b=/c')").await, 2);
+        assert_eq!(value(&session, "SELECT SUM(v) FROM e WHERE k IN ('a', 'b=/c')").await, 3);
+        assert_eq!(count().await, before + 2);
     }
 }
 

@@ -28,12 +28,14 @@ async fn segments_that_a_killed_writer_had_moved_in_are_unseen_and_the_next_writ
     let before = value(&session, count).await.as_i64().unwrap();
     std::fs::write(table.join(".uncommitted"), "orders_moved\norders_not_yet\n").unwrap();
     copy_folder(&table.join("orders_0"), &table.join("orders_moved"));
-    copy_folder(&table.join("orders_0"), &table.join(".staging-killed/orders_not_yet"));
+    let hidden = table.join(".datafusion-pinot-killed.tmp");
+    copy_folder(&table.join("orders_0"), &hidden.join("orders_not_yet"));
+    std::fs::write(hidden.join("lock"), [0]).unwrap();
     assert_eq!(value(&session, count).await, before);
 
     value(&session, "INSERT INTO orders SELECT * FROM orders LIMIT 1").await;
     assert_eq!(value(&session, count).await, before + 1);
-    assert!([".uncommitted", "orders_moved", ".staging-killed"].iter().all(|name| !table.join(name).exists()));
+    assert!([table.join(".uncommitted"), table.join("orders_moved"), hidden].iter().all(|left| !left.exists()));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -187,3 +187,12 @@ pub fn same_rows(ours: &[Value], expected: &[Value], floats: Floats) -> bool {
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
+
+/// Waits for what another thread is to bring about.
+pub async fn until(holds: impl AsyncFn() -> bool) {
+    let started = std::time::Instant::now();
+    while !holds().await {
+        assert!(started.elapsed().as_secs() < 60, "it never came about");
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+}

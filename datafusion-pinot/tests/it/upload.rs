@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::mock::{Reply, Server};
-use crate::support::{assert_mentions, builder, rows, session, state};
+use crate::support::{assert_mentions, builder, rows, session, state, until};
 
 const DAY: i64 = 86_400_000;
 /// 2024-01-01.
@@ -340,8 +340,75 @@ fn an_overwrite_keeps_time_ranges_apart_and_files_alone_never_count_both() {
 
 #[test]
 fn a_misspelt_name_does_not_pass_for_a_replacement_that_is_done() {
-    let (cluster, names) = loaded(&[&[0], &[1]]);
+    let (cluster, names) = loaded(&[&[0], &[100]]);
     let fixed = segments(&[&[2]]);
     upload(&cluster, &fixed, only(&names[0])).unwrap();
-    assert_refused(&cluster, &["misspelt"], || upload(&cluster, &fixed, only("misspelt")));
+    // The last round comes after Pinot has forgotten the replacement.
+    for _ in 0..3 {
+        assert_refused(&cluster, &["misspelt"], || upload(&cluster, &fixed, only("misspelt")));
+        upload(&cluster, &fixed, only(&names[0])).unwrap();
+        cluster.state().clean_up_lineage(true);
+    }
+    assert_eq!(cluster.state().ids(), [2, 100]);
+}
+
+#[cfg(feature = "import")]
+#[test]
+fn the_same_rows_with_other_indexes_are_not_added_again() {
+    let import = |rows: [i32; 2], indexes: Value| {
+        let (folder, mut config) = (TempDir::new().unwrap(), config("OFFLINE"));
+        let [file, configs] = ["rows.csv", "configs.json"].map(|name| folder.path().join(name));
+        config["tableIndexConfig"] = indexes;
+        fs::write(&file, format!("id,ts\n{},{T0}\n{},{T0}\n", rows[0], rows[1])).unwrap();
+        fs::write(&configs, json!({"schema": schema(), "offline": config}).to_string()).unwrap();
+        datafusion_pinot::Import::new("t", [file]).with_config(configs).run(&folder).unwrap();
+        folder
+    };
+    let cluster = plain_cluster();
+    let names = upload(&cluster, &import([1, 2], json!({})), Replace::Nothing).unwrap();
+    let rebuilt = import([2, 1], json!({"noDictionaryColumns": ["id"]}));
+    assert_refused(&cluster, &[&names[0], "doubled"], || upload(&cluster, &rebuilt, Replace::Nothing));
+    upload(&cluster, &rebuilt, only(&names[0])).unwrap();
+    upload(&cluster, &import([3, 4], json!({})), Replace::Nothing).unwrap();
+    assert_eq!(cluster.state().ids(), [1, 2, 3, 4]);
+}
+
+#[test]
+fn files_alone_never_count_a_killed_insert_beside_its_retry() {
+    let (cluster, _) = loaded(&[&[0]]);
+    let insert = |first, second| format!("INSERT INTO t (id, ts) VALUES ({first}, {T0}), ({second}, {T0})");
+    cluster.with_fault(Fault::Kill, "/v2/segments", 0, || run_sql(&cluster, &insert(1, 2), false)).unwrap_err();
+    run_sql(&cluster, &insert(2, 1), false).unwrap();
+    assert_mentions(&files_alone(&cluster).unwrap_err(), &["to replace"]);
+
+    // The killed run's segment outlasts the retry's.
+    run_sql(&cluster, "INSERT OVERWRITE t SELECT * FROM t", false).unwrap();
+    cluster.state().clean_up_lineage(false);
+    assert_mentions(&files_alone(&cluster).unwrap_err(), &["to replace"]);
+    cluster.state().clean_up_lineage(true);
+    assert_eq!(files_alone(&cluster).unwrap(), [0, 1, 2]);
+}
+
+#[test]
+fn an_overwrite_reverts_only_another_run_of_itself() {
+    let (cluster, _) = loaded(&[&[0, 1]]);
+    let overwrite = |rest: &str| run_sql(&cluster, &format!("INSERT OVERWRITE t SELECT * FROM t {rest}"), false);
+    cluster.with_fault(Fault::Kill, "/v2/segments", 0, || overwrite("ORDER BY id")).unwrap_err();
+    assert_refused(&cluster, &["unfinished replacement"], || overwrite("WHERE id = 1"));
+    overwrite("ORDER BY id DESC").unwrap();
+    assert_eq!(cluster.state().ids(), [0, 1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cancelled_insert_is_reverted() {
+    let ((cluster, _), cache) = (loaded(&[&[0]]), TempDir::new().unwrap());
+    let session = session(PinotCatalog::builder().controller(&cluster.url).with_cache_dir(cache.path()), true);
+    cluster.state().is_loading = true;
+    let insert = format!("INSERT INTO t (id, ts) VALUES (1, {T0})");
+    tokio::select! {
+        result = rows(&session, &insert) => panic!("{result:?}"),
+        () = until(async || cluster.state().segments.len() == 2) => {}
+    }
+    until(async || cluster.state().segments.len() == 1).await;
+    assert!(cluster.state().lineage.values().any(|entry| entry.state == "REVERTED"));
 }

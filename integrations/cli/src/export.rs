@@ -8,7 +8,7 @@ use datafusion_pinot::{Expired, ExportSummary, FileFormat, parse_size};
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::Result;
-use crate::output::{Output, note};
+use crate::output::{Output, counted, note};
 use crate::source::Tables;
 
 /// The flags of `export`.
@@ -124,8 +124,7 @@ impl Export {
 }
 
 fn rows_in_files(rows: u64, files: usize) -> String {
-    let plural = |count: u64| if count == 1 { "" } else { "s" };
-    format!("{} row{} in {files} file{}", HumanCount(rows), plural(rows), plural(files as u64))
+    format!("{} in {}", counted(rows, "row"), counted(files as u64, "file"))
 }
 
 fn report(summary: &ExportSummary, started: Instant) {
@@ -144,10 +143,10 @@ fn report(summary: &ExportSummary, started: Instant) {
         note(format_args!("a run would write {written} and remove {removed}, which leaves {all}; {ending}"));
     } else {
         note(format_args!(
-            "{all} ({}): {} rows written and {} old files removed in {:.1} s; {ending}",
+            "{all} ({}): {} written and {} removed in {:.1} s; {ending}",
             HumanBytes(summary.bytes),
-            HumanCount(summary.rows_written),
-            summary.files_removed,
+            counted(summary.rows_written, "row"),
+            counted(summary.files_removed as u64, "old file"),
             started.elapsed().as_secs_f64(),
         ));
     }

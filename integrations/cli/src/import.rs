@@ -4,10 +4,9 @@ use std::time::Instant;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use datafusion_pinot::{InputFormat, PinotCatalog};
-use indicatif::HumanCount;
 
 use crate::Result;
-use crate::output::note;
+use crate::output::{counted, note};
 use crate::source::Cluster;
 
 #[derive(Args)]
@@ -68,8 +67,8 @@ impl Import {
         }
         let summary = import.run(&self.output)?;
         summary.notices.iter().for_each(|notice| note(format_args!("notice: {notice}")));
-        let (rows, segments) = (HumanCount(summary.rows as u64), summary.segments.len());
-        note(format_args!("{rows} rows in {segments} segments, in {:.1} s", started.elapsed().as_secs_f64()));
+        let (rows, segments) = (counted(summary.rows as u64, "row"), counted(summary.segments.len() as u64, "segment"));
+        note(format_args!("{rows} in {segments}, in {:.1} s", started.elapsed().as_secs_f64()));
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion_pinot::{BatchWriter, Compressor, Extensions, FileFormat, local_path, printable_lines};
 use futures::{StreamExt, TryStreamExt};
+use indicatif::HumanCount;
 
 use crate::Result;
 use crate::sink::Sink;
@@ -68,6 +69,11 @@ pub fn note(line: fmt::Arguments<'_>) {
     let _ = io::stderr().write_all((printable_lines(&line.to_string()) + "\n").as_bytes());
 }
 
+/// A number of things, as in `1 row` and `2,000 rows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
 pub struct Output {
     sink: BufWriter<Compressor<Sink>>,
     format: Format,
@@ -79,6 +85,7 @@ pub struct Output {
 impl Output {
     /// For results: in `format`, or else in the one that the extension of `path` names.
     pub fn new(path: Option<&Path>, format: Option<Format>) -> Result<Self> {
+        let path = path.filter(|path| *path != Path::new("-"));
         let path = path.map(|path| local_path(path, "--output")).transpose()?;
         let format = match (format, &path) {
             (Some(format), _) => format,

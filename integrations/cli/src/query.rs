@@ -1,10 +1,11 @@
 use std::io::{IsTerminal, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::Statement;
 use datafusion_pinot::{Dialect, PinotSession, SessionSettings, local_path, parse_size};
 
 use crate::output::{Format, Output, note};
@@ -98,13 +99,28 @@ impl Query {
         // Tokenizing is part of parsing, so the first statement's time includes it.
         let mut started = Instant::now();
         for statement in session.parse(script)? {
-            output.write(session.execute(statement?).await?).await?;
+            let statement = statement?;
+            self.check_is_not_output(&statement)?;
+            output.write(session.execute(statement).await?).await?;
             if self.timing {
                 note_time(started);
             }
             started = Instant::now();
         }
         output.finish()
+    }
+
+    /// The output is committed last, and would take the place of the rows with their count.
+    fn check_is_not_output(&self, statement: &Statement) -> Result<()> {
+        let (Statement::CopyTo(copy), Some(output)) = (statement, &self.output) else { return Ok(()) };
+        let resolved = |path: &Path| {
+            let path = std::path::absolute(local_path(path, "").ok()?).ok()?;
+            path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+        };
+        if resolved(output).is_some_and(|output| Some(output) == resolved(Path::new(&copy.target))) {
+            return Err(format!("{}: both COPY and --output would write this file", output.display()).into());
+        }
+        Ok(())
     }
 
     /// `None` if the statements are to be typed.

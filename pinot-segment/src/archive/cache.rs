@@ -2,25 +2,24 @@
 //! <cache>/unpacked/<key>/segment/…   the files; the entry appears by rename, so it is whole or absent
 //! <cache>/unpacked/<key>/size        their size; its modification time is the entry's last use
 //! <cache>/outlines/<key>/…           the metadata files, and an empty file for each other one
-//! <cache>/partial/<random>/          work in progress, locked by its owner
+//! <cache>/partial/                   a temporary folder for each piece of work in progress
 //! ```
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::unpack::unpack;
 use crate::error::{Context, Error, Result};
 use crate::files::Access;
 use crate::metadata::{CREATION_FILE, INDEX_MAP, METADATA_FILE, SegmentMetadata};
 use crate::reader::SegmentReader;
+use crate::temporary::{self, TemporaryFolder};
 
 const SIZE_FILE: &str = "size";
-const LOCK_FILE: &str = "lock";
 
 /// Unpacked archives on disk, within a size limit. Any number of threads and processes can share one folder.
 ///
@@ -33,30 +32,7 @@ pub struct ArchiveCache {
     headroom: AtomicU64,
 }
 
-/// A folder that is removed when dropped. Its lock tells other processes that it is not left over from a crash.
-struct Scratch {
-    _lock: File,
-    folder: tempfile::TempDir,
-}
-
-/// The paths of this process's scratch folders.
-fn scratch_folders() -> MutexGuard<'static, BTreeSet<PathBuf>> {
-    static FOLDERS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    FOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        scratch_folders().remove(self.folder.path());
-    }
-}
-
 impl ArchiveCache {
-    /// The folders that this process is unpacking into, in any cache. A program that is told to stop can remove them.
-    pub fn work_in_progress() -> Vec<PathBuf> {
-        scratch_folders().iter().cloned().collect()
-    }
-
     /// A cache in `folder`, which is created on first use. The least recently used segments make way for new ones.
     pub fn new(folder: impl Into<PathBuf>, max_bytes: u64) -> Self {
         Self { folder: folder.into(), max_bytes, headroom: AtomicU64::new(0) }
@@ -101,7 +77,7 @@ impl ArchiveCache {
             return Ok(reader);
         }
         let scratch = self.scratch().in_file(&self.folder)?;
-        let fresh = scratch.folder.path().join("entry");
+        let fresh = scratch.path().join("entry");
         let size = unpack(fetch()?, &fresh.join("segment")).in_file(name)?;
         let reader = open_unpacked(&fresh, name, access)?;
         self.publish(&scratch, identity, size, reader.metadata()).in_file(&self.folder)?;
@@ -111,11 +87,11 @@ impl ArchiveCache {
     /// Drops the unpacked copy of an archive, so that it is next opened from its source.
     pub fn forget(&self, identity: &str) {
         if let Ok(scratch) = self.scratch() {
-            let _ = fs::rename(self.entry("unpacked", identity), scratch.folder.path().join("forgotten"));
+            let _ = fs::rename(self.entry("unpacked", identity), scratch.path().join("forgotten"));
         }
     }
 
-    fn scratch(&self) -> std::io::Result<Scratch> {
+    fn scratch(&self) -> std::io::Result<TemporaryFolder> {
         let mut folders = fs::DirBuilder::new();
         // Segments may hold data that other users must not see.
         #[cfg(unix)]
@@ -123,17 +99,17 @@ impl ArchiveCache {
         for area in ["unpacked", "outlines", "partial"] {
             folders.recursive(true).create(self.folder.join(area))?;
         }
-        let folder = tempfile::tempdir_in(self.folder.join("partial"))?;
-        let lock = File::create(folder.path().join(LOCK_FILE))?;
-        lock.lock()?;
-        // This tells other processes that the lock has been taken.
-        lock.set_len(1)?;
-        scratch_folders().insert(folder.path().to_owned());
-        Ok(Scratch { _lock: lock, folder })
+        TemporaryFolder::create(&self.folder.join("partial"))
     }
 
-    fn publish(&self, scratch: &Scratch, identity: &str, size: u64, metadata: &SegmentMetadata) -> std::io::Result<()> {
-        let [fresh, outline] = ["entry", "outline"].map(|name| scratch.folder.path().join(name));
+    fn publish(
+        &self,
+        scratch: &TemporaryFolder,
+        identity: &str,
+        size: u64,
+        metadata: &SegmentMetadata,
+    ) -> std::io::Result<()> {
+        let [fresh, outline] = ["entry", "outline"].map(|name| scratch.path().join(name));
         fs::create_dir(&outline)?;
         for name in metadata.folder.files.keys() {
             let is_metadata = [METADATA_FILE, INDEX_MAP, CREATION_FILE].contains(&name.as_str());
@@ -146,14 +122,14 @@ impl ArchiveCache {
         if size <= self.max_bytes {
             self.make_room(size, scratch)?;
             let entry = self.entry("unpacked", identity);
-            let _ = fs::rename(&entry, scratch.folder.path().join("unreadable"));
+            let _ = fs::rename(&entry, scratch.path().join("unreadable"));
             let _ = fs::rename(fresh, entry);
         }
         Ok(())
     }
 
     /// Listing the cache takes time in proportion to its entries, so it happens once for each sixteenth of the limit.
-    fn make_room(&self, size: u64, scratch: &Scratch) -> std::io::Result<()> {
+    fn make_room(&self, size: u64, scratch: &TemporaryFolder) -> std::io::Result<()> {
         if self
             .headroom
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |headroom| headroom.checked_sub(size))
@@ -175,7 +151,7 @@ impl ArchiveCache {
                 break;
             }
             // Moving the entry aside first keeps other processes from seeing half of it.
-            let _ = fs::rename(entry, scratch.folder.path().join(format!("evicted-{number}")));
+            let _ = fs::rename(entry, scratch.path().join(format!("evicted-{number}")));
             used -= size;
         }
         self.headroom.store(step.min(self.max_bytes.saturating_sub(used)), Ordering::Relaxed);
@@ -184,16 +160,7 @@ impl ArchiveCache {
 
     /// Removes what killed processes had half unpacked.
     pub fn remove_abandoned(&self) {
-        for entry in fs::read_dir(self.folder.join("partial")).into_iter().flatten().flatten() {
-            let lock = entry.path().join(LOCK_FILE);
-            // A new folder is unlocked for a moment.
-            let age = entry.metadata().and_then(|folder| folder.modified()).ok().and_then(|time| time.elapsed().ok());
-            let was_locked = fs::metadata(&lock).is_ok_and(|lock| lock.len() > 0);
-            let is_locked = || File::open(&lock).is_ok_and(|lock| lock.try_lock().is_err());
-            if (was_locked || age.is_some_and(|age| age > Duration::from_secs(10))) && !is_locked() {
-                let _ = fs::remove_dir_all(entry.path());
-            }
-        }
+        temporary::remove_abandoned(&self.folder.join("partial"));
     }
 }
 

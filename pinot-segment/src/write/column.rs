@@ -20,6 +20,8 @@ pub(super) struct BuiltColumn {
     pub(super) indexes: Vec<(IndexKind, Vec<u8>)>,
     /// What follows `column.<name>` in each key, and its list of values.
     pub(super) properties: Vec<(String, Vec<String>)>,
+    /// Its share of the segment's [`values_digest`](super::values_digest).
+    pub(super) values_digest: u32,
 }
 
 impl BuiltColumn {
@@ -71,9 +73,16 @@ fn raw_index<T: Value>(elements: &Elements<T>, column: &ColumnSpec, compression:
     }
 }
 
+fn digest_of_values<T: Value>(entries: &[T], ids: &[u32], column: &ColumnSpec) -> u32 {
+    let seed = murmur3::murmur3_32_of_slice(column.name.as_bytes(), 0);
+    let hashes: Vec<u32> = entries.iter().map(|entry| entry.digest(seed)).collect();
+    ids.iter().fold(0, |sum, &id| sum.wrapping_add(hashes[id as usize]))
+}
+
 fn build_from<T: Value>(elements: &Elements<T>, default: T, column: &ColumnSpec) -> Result<BuiltColumn> {
     let (data_type, docs, mut built) = (column.data_type, elements.docs(), BuiltColumn::default());
     let (entries, ids) = elements.intern(data_type, column.raw.is_none());
+    built.values_digest = digest_of_values(&entries, &ids, column);
     let order = |left: &&T, right: &&T| left.order(**right, data_type);
     let bounds = entries.iter().min_by(order).copied().zip(entries.iter().max_by(order).copied());
     let (min, max) = bounds.ok_or_else(|| error!(InvalidRequest, "a segment needs at least one row"))?;

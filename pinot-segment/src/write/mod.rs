@@ -27,7 +27,7 @@ mod structs;
 
 pub use buffered::{BufferLimits, BufferedWriter, WriteFailure};
 pub use check::CheckedRows;
-pub use name::undated_name;
+pub use name::{undated_name, values_digest};
 pub use publish::UNCOMMITTED_FILE;
 pub use segment::{StagedSegment, Staging};
 pub use spec::{ColumnRole, ColumnSpec, Compression, Overlong, PartitionSpec, SegmentSpec, TimeReader};

@@ -10,7 +10,7 @@ use simd_adler32::Adler32;
 use tempfile::TempDir;
 
 use super::column::{self, BuiltColumn};
-use super::name::segment_name;
+use super::name::{Digests, segment_name};
 use super::publish::{Turn, sync_folder};
 use super::spec::check_name;
 use super::{CheckedRows, ColumnRole, ColumnSpec, SegmentSpec};
@@ -18,9 +18,7 @@ use crate::error::{Context, Result, error};
 use crate::metadata::{
     COLUMN_LISTS, CREATION_FILE, INDEX_MAP, MARKER, METADATA_FILE, PACKED_FILE, PinotType, put_property,
 };
-
-/// Readers, and servers, pass over a folder whose name starts with a dot.
-const STAGING_PREFIX: &str = ".staging-";
+use crate::temporary::{TemporaryFolder, uninterrupted};
 
 /// A hidden folder beside a table's segments, where new ones wait. Whatever is still there goes when it is dropped.
 #[derive(Debug, Clone)]
@@ -29,9 +27,7 @@ pub struct Staging(Arc<Folders>);
 #[derive(Debug)]
 struct Folders {
     table: PathBuf,
-    hidden: TempDir,
-    /// Shows other writers that the hidden folder is in use.
-    _lock: Option<File>,
+    hidden: TemporaryFolder,
 }
 
 /// A segment that is on disk, and that no reader sees yet.
@@ -42,10 +38,6 @@ pub struct StagedSegment {
     name: String,
     rows: usize,
     times: Option<(i64, i64)>,
-}
-
-fn locked(folder: &Path) -> Option<File> {
-    File::open(folder).ok().filter(|folder| folder.try_lock().is_ok())
 }
 
 pub(super) fn write_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
@@ -63,20 +55,15 @@ impl Staging {
             return Err(error!(InvalidRequest, "segments are written to a local folder, not to a {scheme}:// URL"));
         }
         fs::create_dir_all(table).in_file(table)?;
-        // Without this, another writer could take the new folder for an abandoned one before it is locked.
-        let _turn = Turn::take(table)?;
-        for entry in fs::read_dir(table).in_file(table)?.flatten() {
-            if entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX) && locked(&entry.path()).is_some() {
-                fs::remove_dir_all(entry.path()).in_file(&entry.path())?;
-            }
-        }
-        let hidden = TempDir::with_prefix_in(STAGING_PREFIX, table).in_file(table)?;
+        // Taking a turn undoes what a killed writer had begun to publish.
+        Turn::take(table)?;
+        let hidden = TemporaryFolder::new_in(table).in_file(table)?;
         table.parent().into_iter().for_each(sync_folder);
-        Ok(Self(Arc::new(Folders { table: table.to_owned(), _lock: locked(hidden.path()), hidden })))
+        Ok(Self(Arc::new(Folders { table: table.to_owned(), hidden })))
     }
 
     /// Writes `rows`, which `spec` has checked, as one segment, on all cores. Its name is the table's, then its
-    /// first and last day in UTC if it has a time column, then `label`, then a digest of its data, so
+    /// first and last day in UTC if it has a time column, then `label`, then digests of its data, so
     /// that different rows never get one name.
     pub fn write(&self, spec: &SegmentSpec, rows: &[CheckedRows], label: &str) -> Result<StagedSegment> {
         check_name(label, "segment label")?;
@@ -97,6 +84,7 @@ impl Staging {
 
         // A few columns at a time bound the memory that their indexes take.
         let (threads, mut properties) = (std::thread::available_parallelism().map_or(1, usize::from), String::new());
+        let mut values = 0_u32;
         let positions: Vec<usize> = (0..spec.columns.len()).collect();
         for group in positions.chunks(8 * threads) {
             let build = |at: usize| {
@@ -105,6 +93,7 @@ impl Staging {
             };
             for (&at, built) in group.iter().zip(in_parallel(group, threads, build)) {
                 let (name, built) = (&spec.columns[at].name, built?);
+                values = values.wrapping_add(built.values_digest);
                 packed.add(name, &built).in_file(&files.join(PACKED_FILE))?;
                 built
                     .properties
@@ -114,10 +103,10 @@ impl Staging {
         }
         packed.file.sync_all().in_file(&files.join(PACKED_FILE))?;
 
-        let digest = murmur3::murmur3_x64_128_of_slice(&[&packed.digests, properties.as_bytes()].concat(), 0) as u64;
+        let bytes = murmur3::murmur3_x64_128_of_slice(&[&packed.digests, properties.as_bytes()].concat(), 0) as u64;
         let ranges = rows.iter().filter_map(|rows| spec.time_range(rows).transpose()).collect::<Result<Vec<_>>>()?;
         let times = ranges.into_iter().reduce(|all, own| (all.0.min(own.0), all.1.max(own.1)));
-        let name = segment_name(&spec.table, times, label, digest);
+        let name = segment_name(&spec.table, times, label, Digests { bytes, values });
         let metadata = describe(spec, rows, &name, times) + &properties;
         for (file, text) in [(INDEX_MAP, &packed.index_map), (METADATA_FILE, &metadata)] {
             packed.checksum.write(text.as_bytes());
@@ -129,18 +118,14 @@ impl Staging {
         Ok(StagedSegment { staging: self.clone(), folder, name, rows: rows.iter().map(CheckedRows::len).sum(), times })
     }
 
-    /// The hidden folder. Removing it at any moment loses only what has not been published.
-    pub fn path(&self) -> &Path {
-        self.0.hidden.path()
-    }
-
     /// Adds `segments` to the table, and gives their folders. It never takes the place of another segment.
     ///
     /// A reader that heeds the [`UNCOMMITTED_FILE`](super::UNCOMMITTED_FILE) sees all of them or none, even if the process is killed.
     pub fn publish(&self, segments: Vec<StagedSegment>) -> Result<Vec<PathBuf>> {
         let moves: Vec<_> = segments.iter().map(|segment| (segment.path(), segment.name())).collect();
         if !moves.is_empty() {
-            Turn::take(&self.0.table)?.publish(&moves, self.path())?;
+            let turn = Turn::take(&self.0.table)?;
+            uninterrupted(|| turn.publish(&moves, self.0.hidden.path()))?;
         }
         Ok(segments.iter().map(|segment| self.0.table.join(&segment.name)).collect())
     }

@@ -27,6 +27,8 @@ pub(super) trait Value: Copy + Eq + Hash {
     /// As Java prints it.
     fn text(self, data_type: PinotType) -> String;
     fn key(self) -> Option<i64>;
+    /// The same in every release and on every machine.
+    fn digest(self, seed: u32) -> u32;
 }
 
 impl Value for i64 {
@@ -64,6 +66,10 @@ impl Value for i64 {
 
     fn key(self) -> Option<i64> {
         Some(self)
+    }
+
+    fn digest(self, seed: u32) -> u32 {
+        self.to_le_bytes().as_slice().digest(seed)
     }
 }
 
@@ -120,6 +126,11 @@ impl Value for &[u8] {
 
     fn key(self) -> Option<i64> {
         None
+    }
+
+    #[inline]
+    fn digest(self, seed: u32) -> u32 {
+        murmur3::murmur3_32_of_slice(self, seed)
     }
 }
 

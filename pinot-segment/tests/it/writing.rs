@@ -142,8 +142,13 @@ fn segments_are_published_all_or_none() {
     let batch = RecordBatch::try_from_iter([("n", Arc::new(Int32Array::from(vec![1])) as ArrayRef)]).unwrap();
     let (spec, staging) = (SegmentSpec::for_schema("t", &batch.schema()).unwrap(), Staging::new(&folder).unwrap());
     let stage = |label| staging.write(&spec, &[spec.check(&batch).unwrap()], label).unwrap();
-    let entries =
-        || fs::read_dir(&folder).unwrap().filter(|entry| entry.as_ref().unwrap().path() != staging.path()).count();
+    let entries = || {
+        fs::read_dir(&folder)
+            .unwrap()
+            .flatten()
+            .filter(|entry| !entry.file_name().to_string_lossy().ends_with(".tmp"))
+            .count()
+    };
 
     let lost = stage("b");
     fs::remove_dir_all(lost.path()).unwrap();

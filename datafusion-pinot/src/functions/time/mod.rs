@@ -30,7 +30,7 @@ use recent::Recent;
 use units::{OutputUnit, Period, Unit};
 pub(crate) use zone::Zone;
 use zone::civil;
-pub(crate) use zoned::{in_zone, own_name, shows_a_clock};
+pub(crate) use zoned::{in_zone, nanos_in, own_name, shows_a_clock};
 
 use super::arguments::{Arguments, Call};
 use super::convert::timestamp_type;

@@ -18,7 +18,7 @@ pub(crate) fn own_name(function: &ScalarUDF) -> Option<&'static str> {
     function.inner().downcast_ref::<PinotScalar>().map(|scalar| scalar.own_name)
 }
 
-pub(super) fn nanos_in(unit: TimeUnit) -> i64 {
+pub(crate) fn nanos_in(unit: TimeUnit) -> i64 {
     match unit {
         TimeUnit::Second => 1_000_000_000,
         TimeUnit::Millisecond => 1_000_000,

@@ -1,4 +1,4 @@
-//! Makes `COPY … TO` write the path that was named, and only once its rows are complete.
+//! Makes `COPY … TO`, and `INSERT` into an external table, write the path that was named, once their rows are complete.
 //!
 //! DataFusion takes a path for a glob or a URL, finishes its files after it has failed to encode a row, and hides why a
 //! write failed. So it only encodes: into a store of ours, whose files are staged and then committed.
@@ -17,10 +17,13 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::Session;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::datasource::sink::DataSink;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Analyze, LogicalPlan};
+use datafusion::logical_expr::dml::CopyTo;
+use datafusion::logical_expr::{Analyze, DmlStatement, LogicalPlan, WriteOp};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 pub(crate) use format::choose_copy_format;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -33,22 +36,66 @@ use crate::Compression;
 /// DataFusion's option that says whether the path is a file or a folder.
 const SINGLE_FILE: &str = "single_file_output";
 
-/// What a `COPY` was asked to write.
+/// The files that a statement was asked to write.
 #[derive(Debug)]
 pub(super) struct StagedCopy {
     target: Target,
+    /// Where DataFusion's sink means to write.
+    sink_url: ListingTableUrl,
     compression: Option<Compression>,
     partition_by: Vec<String>,
+    /// Whether no rows still give a file, which shows the columns.
+    needs_a_file: bool,
 }
 
 impl StagedCopy {
-    /// If `plan` runs a `COPY`, gives the same plan with the staging store as its target.
+    /// If `plan` writes files, gives the plan to run in its place.
     pub(super) fn redirect(plan: &LogicalPlan, session: &dyn Session) -> Result<Option<(LogicalPlan, Self)>> {
-        if let LogicalPlan::Analyze(analyze) = plan {
-            let Some((input, staged)) = Self::redirect(&analyze.input, session)? else { return Ok(None) };
-            return Ok(Some((LogicalPlan::Analyze(Analyze { input: Arc::new(input), ..analyze.clone() }), staged)));
+        match plan {
+            LogicalPlan::Analyze(analyze) => {
+                let Some((input, staged)) = Self::redirect(&analyze.input, session)? else { return Ok(None) };
+                Ok(Some((LogicalPlan::Analyze(Analyze { input: Arc::new(input), ..analyze.clone() }), staged)))
+            }
+            LogicalPlan::Copy(copy) => Self::of_copy(copy, session).map(Some),
+            LogicalPlan::Dml(insert) => Ok(Self::of_insert(insert, session)?.map(|staged| (plan.clone(), staged))),
+            _ => Ok(None),
         }
-        let LogicalPlan::Copy(copy) = plan else { return Ok(None) };
+    }
+
+    /// `None` unless it is an `INSERT` into a table of files.
+    fn of_insert(insert: &DmlStatement, session: &dyn Session) -> Result<Option<Self>> {
+        let provider = source_as_provider(&insert.target).ok().filter(|_| matches!(insert.op, WriteOp::Insert(_)));
+        let Some(table) = provider.as_ref().and_then(|provider| provider.downcast_ref::<ListingTable>()) else {
+            return Ok(None);
+        };
+        // DataFusion refuses to write to one file.
+        let Some(location) = table.table_paths().first().filter(|path| path.is_collection()) else { return Ok(None) };
+        let format = &table.options().format;
+        let extension = match format.compression_type() {
+            Some(compression) => format.get_ext_with_compression(&compression)?,
+            None => format.get_ext(),
+        };
+        if location
+            .get_glob()
+            .as_ref()
+            .is_some_and(|glob| !["*".to_owned(), format!("*.{extension}")].contains(&glob.to_string()))
+        {
+            let name = &insert.table_name;
+            return plan_err!(
+                "the location of {name} is a pattern, with *, ? or [, which new files would not match: use COPY"
+            );
+        }
+        Ok(Some(Self {
+            target: Target::of_table(location, session.runtime_env())?,
+            sink_url: location.clone(),
+            compression: None,
+            partition_by: table.options().table_partition_cols.iter().map(|(name, _)| name.clone()).collect(),
+            needs_a_file: false,
+        }))
+    }
+
+    /// The same statement with the staging store as its target.
+    fn of_copy(copy: &CopyTo, session: &dyn Session) -> Result<(LogicalPlan, Self)> {
         let mut copy = copy.clone();
         let is_single_file = match copy.options.remove(SINGLE_FILE) {
             _ if !copy.partition_by.is_empty() => Some(false),
@@ -59,8 +106,8 @@ impl StagedCopy {
         let compression = format::take_compression(&mut copy, target.is_folder, session)?;
         copy.options.insert(SINGLE_FILE.to_owned(), (!target.is_folder).to_string());
         copy.output_url = store::URL.to_owned();
-        let staged = Self { target, compression, partition_by: copy.partition_by.clone() };
-        Ok(Some((LogicalPlan::Copy(copy), staged)))
+        let (sink_url, partition_by) = (ListingTableUrl::parse(store::URL)?, copy.partition_by.clone());
+        Ok((LogicalPlan::Copy(copy), Self { target, sink_url, compression, partition_by, needs_a_file: true }))
     }
 
     /// Has `sink` encode `rows`, and commits its files if all went well.
@@ -71,7 +118,7 @@ impl StagedCopy {
         context: &TaskContext,
     ) -> Result<u64> {
         let (folder, name) = self.target.staging_folder()?;
-        let files = StagedFiles::new(Arc::clone(&folder), name, self.compression);
+        let files = StagedFiles::new(self.sink_url.clone(), Arc::clone(&folder), name, self.compression);
         let written = write_unless_failed(sink, self.checked(rows).await?, &files.context_like(context)?).await;
         files.check()?;
         let count = written?;
@@ -79,13 +126,14 @@ impl StagedCopy {
         Ok(count)
     }
 
-    /// The same rows in at least one batch, since a folder would otherwise get no file to show the columns.
+    /// The same rows. DataFusion makes a folder's first file only for a batch, so an empty one may be added.
     async fn checked(&self, rows: SendableRecordBatchStream) -> Result<SendableRecordBatchStream> {
         let schema = rows.schema();
         let mut rows = rows.fuse();
-        let first = rows.try_next().await?.unwrap_or_else(|| RecordBatch::new_empty(Arc::clone(&schema)));
+        let empty = || self.needs_a_file.then(|| RecordBatch::new_empty(Arc::clone(&schema)));
+        let first = rows.try_next().await?.or_else(empty);
         let partition_by = self.partition_by.clone();
-        let rows = stream::iter([Ok(first)]).chain(rows);
+        let rows = stream::iter(first.map(Ok)).chain(rows);
         let rows = rows.map(move |batch| refuse_null_partitions(batch?, &partition_by));
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
     }
@@ -95,7 +143,7 @@ impl StagedCopy {
 fn refuse_null_partitions(batch: RecordBatch, partition_by: &[String]) -> Result<RecordBatch> {
     let has_null = |name: &&String| batch.column_by_name(name).is_some_and(|column| column.logical_null_count() > 0);
     match partition_by.iter().find(has_null) {
-        Some(name) => exec_err!("COPY cannot partition by {name:?}, which has a NULL: use COALESCE, or export"),
+        Some(name) => exec_err!("files cannot be partitioned by {name:?}, which has a NULL: use COALESCE, or export"),
         None => Ok(batch),
     }
 }

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use async_trait::async_trait;
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::TaskContext;
-use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry, ObjectStoreUrl};
+use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{
@@ -23,14 +24,16 @@ use crate::{Compression, Compressor, PinotError};
 
 const ROOT: &str = "staged://copy";
 
-/// What DataFusion takes for the target. It puts a folder's files below this.
+/// What DataFusion takes for the target of a `COPY`. It puts a folder's files below this.
 pub(super) const URL: &str = "staged://copy/target";
 
 const STORED: PutResult = PutResult { e_tag: None, version: None };
 
-/// The files of one run of a `COPY`.
+/// The files of one run of a statement.
 #[derive(Debug)]
 pub(super) struct StagedFiles {
+    /// Where DataFusion's sink means to write them.
+    stands_for: ListingTableUrl,
     folder: Arc<TemporaryFolder>,
     /// The path that errors name.
     name: PathBuf,
@@ -49,17 +52,22 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl StagedFiles {
-    pub(super) fn new(folder: Arc<TemporaryFolder>, name: PathBuf, compression: Option<Compression>) -> Arc<Self> {
-        Arc::new(Self { folder, name, compression, state: Mutex::default() })
+    pub(super) fn new(
+        stands_for: ListingTableUrl,
+        folder: Arc<TemporaryFolder>,
+        name: PathBuf,
+        compression: Option<Compression>,
+    ) -> Arc<Self> {
+        Arc::new(Self { stands_for, folder, name, compression, state: Mutex::default() })
     }
 
-    /// A context with the settings and the memory pool of `context`, in which [`URL`] leads here.
+    /// A context with the settings and the memory pool of `context`, in which the sink's URL leads here.
     pub(super) fn context_like(
         self: &Arc<Self>,
         context: &TaskContext,
     ) -> datafusion::common::Result<Arc<TaskContext>> {
         let stores = DefaultObjectStoreRegistry::new();
-        stores.register_store(ObjectStoreUrl::parse(ROOT)?.as_ref(), Arc::new(Store(Arc::downgrade(self))));
+        stores.register_store(self.stands_for.object_store().as_ref(), Arc::new(Store(Arc::downgrade(self))));
         let runtime =
             RuntimeEnv { object_store_registry: Arc::new(stores), ..RuntimeEnv::clone(&context.runtime_env()) };
         let config = context.session_config().clone();
@@ -105,7 +113,8 @@ impl StagedFiles {
             Some((column, value)) => format!("{column}={}", value.replace('=', "%3D")),
             None => part.to_owned(),
         };
-        let relative = path.parts().skip(1).map(|part| escaped(part.as_ref())).collect::<Vec<_>>().join("/");
+        let within = path.parts().skip(self.stands_for.prefix().parts().count());
+        let relative = within.map(|part| escaped(part.as_ref())).collect::<Vec<_>>().join("/");
         match self.compression {
             Some(compression) => format!("{relative}.{}", compression.extension()),
             None => relative,

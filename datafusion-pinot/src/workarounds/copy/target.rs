@@ -1,18 +1,20 @@
-//! The file or folder that a `COPY` names.
+//! The file or folder that a `COPY` names, or that an external table is in.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datafusion::common::{Result, internal_err, plan_datafusion_err, plan_err};
+use datafusion::common::{DataFusionError, Result, internal_err, plan_datafusion_err, plan_err};
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::object_store::ObjectStore;
 use datafusion::object_store::path::Path as Key;
-use futures::{StreamExt, stream};
+use datafusion::object_store::{Error as StoreError, ObjectStore};
+use futures::future::join_all;
+use futures::{FutureExt, StreamExt, stream};
 
 use crate::PinotError;
 use crate::paths::Named;
-use crate::staging::{self, StagedFile, TemporaryFolder};
+use crate::staging::{self, StagedFile, Stop, TemporaryFolder};
 
 const CONCURRENT_UPLOADS: usize = 4;
 
@@ -29,7 +31,7 @@ enum Place {
 }
 
 /// An object, or a prefix.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Object {
     store: Arc<dyn ObjectStore>,
     url: String,
@@ -63,33 +65,59 @@ impl Target {
         }
     }
 
+    /// The folder that an external table reads.
+    pub(super) fn of_table(location: &ListingTableUrl, runtime: &RuntimeEnv) -> Result<Self> {
+        let local =
+            Some(location.get_url()).filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
+        let place = match local {
+            Some(path) => Place::Local(path),
+            None => {
+                let (store, key) = (runtime.object_store(location)?, location.prefix().clone());
+                let host = location.get_url().host_str().unwrap_or_default();
+                Place::Store(Object { store, url: format!("{}://{host}/{key}", location.scheme()), key })
+            }
+        };
+        Ok(Self { place, is_folder: true })
+    }
+
     /// Where its files are to wait, and the path to report if that disk fails.
     pub(super) fn staging_folder(&self) -> Result<(Arc<TemporaryFolder>, PathBuf), PinotError> {
         match &self.place {
             Place::Local(path) => Ok((staging::folder_near(path)?, path.clone())),
-            Place::Store(_) => {
-                let parent = std::env::temp_dir();
-                Ok((Arc::new(TemporaryFolder::new_in(&parent)?), parent))
-            }
+            Place::Store(_) => Ok((Arc::new(staging::system_folder()?), std::env::temp_dir())),
         }
     }
 
     /// Each of `files` has its path within a folder.
     pub(super) async fn commit(&self, staging: &TemporaryFolder, mut files: Vec<(String, StagedFile)>) -> Result<()> {
         if self.is_folder {
-            return Ok(match &self.place {
-                Place::Local(path) => staging::commit_folder(staging, files, path),
-                Place::Store(prefix) => prefix.add(files).await,
-            }?);
+            return match &self.place {
+                Place::Local(path) => Ok(staging::commit_folder(staging, files, path)?),
+                Place::Store(prefix) => in_own_task(|stop| prefix.clone().add(files, stop)).await,
+            };
         }
         let (Some((_, file)), true) = (files.pop(), files.is_empty()) else {
             return internal_err!("a COPY to one file did not write exactly one");
         };
-        Ok(match &self.place {
-            Place::Local(path) => file.commit(path),
-            Place::Store(object) => object.upload(&object.key, file).await,
-        }?)
+        match &self.place {
+            Place::Local(path) => Ok(file.commit(path)?),
+            Place::Store(object) => {
+                let object = object.clone();
+                in_own_task(|stop| async move { object.upload(&object.key, file, &stop).await }).await
+            }
+        }
     }
+}
+
+/// Runs a commit that is told to stop, and is not dropped, if its statement is cancelled or the process is to end.
+async fn in_own_task<F>(commit: impl FnOnce(Stop) -> F) -> Result<()>
+where
+    F: Future<Output = Result<(), PinotError>> + Send + 'static,
+{
+    let stop = Stop::new();
+    let (_stop_on_drop, committing) = (stop.on_drop(), stop.begin_commit());
+    let task = tokio::spawn(commit(stop).inspect(move |_| drop(committing)));
+    Ok(task.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??)
 }
 
 impl Object {
@@ -108,13 +136,13 @@ impl Object {
         Ok(Self { store, url: url.to_owned(), key })
     }
 
-    async fn upload(&self, key: &Key, mut file: StagedFile) -> Result<(), PinotError> {
-        let uploaded = staging::upload(&*self.store, key, file.open()?).await;
+    async fn upload(&self, key: &Key, mut file: StagedFile, stop: &Stop) -> Result<(), PinotError> {
+        let uploaded = staging::upload(&*self.store, key, file.open()?, stop).await;
         uploaded.map_err(|error| PinotError::store(&self.url, &error))
     }
 
-    /// Uploads `files` below this prefix. If one fails, the others are deleted again: all their names are new.
-    async fn add(&self, files: Vec<(String, StagedFile)>) -> Result<(), PinotError> {
+    /// Uploads `files` below this prefix. After a failure or a stop they are deleted again: all their names are new.
+    async fn add(self, files: Vec<(String, StagedFile)>, stop: Stop) -> Result<(), PinotError> {
         let mut keyed = Vec::new();
         for (relative, file) in files {
             let key = Key::parse(format!("{}/{relative}", self.key));
@@ -124,14 +152,25 @@ impl Object {
         while !keyed.is_empty() {
             let (keys, files): (Vec<_>, Vec<_>) = keyed.drain(keyed.len().saturating_sub(CONCURRENT_UPLOADS)..).unzip();
             // Each runs to its end, so that none arrives after the deletions.
-            let results =
-                futures::future::join_all(keys.iter().zip(files).map(|(key, file)| self.upload(key, file))).await;
+            let results = join_all(keys.iter().zip(files).map(|(key, file)| self.upload(key, file, &stop))).await;
             uploaded.extend(keys);
-            if let Some(error) = results.into_iter().find_map(Result::err) {
-                self.store.delete_stream(stream::iter(uploaded).map(Ok).boxed()).count().await;
-                return Err(error);
+            let stopped = || stop.is_asked().then_some(PinotError::Cancelled);
+            if let Some(error) = results.into_iter().find_map(Result::err).or_else(stopped) {
+                return Err(self.take_back(uploaded, error).await);
             }
         }
         Ok(())
+    }
+
+    /// Deletes `keys`, and gives the failure to report.
+    async fn take_back(&self, keys: Vec<Key>, failure: PinotError) -> PinotError {
+        let deletions = self.store.delete_stream(stream::iter(keys).map(Ok).boxed()).collect::<Vec<_>>().await;
+        if deletions.iter().all(|deleted| matches!(deleted, Ok(_) | Err(StoreError::NotFound { .. }))) {
+            return failure;
+        }
+        PinotError::Invalid(format!(
+            "{failure}. Some of its files may remain in {}: remove them before a retry",
+            self.url
+        ))
     }
 }

@@ -24,7 +24,7 @@ use super::sink::SegmentSink;
 use crate::PinotError;
 use crate::config::{Configs, WholeConfigs};
 use crate::discovery::TableName;
-use crate::staging::TemporaryPath;
+use crate::paths::{local_path, local_paths};
 
 const NO_ROWS: &str = "the files have no rows";
 
@@ -145,12 +145,9 @@ impl Import {
         Ok(given.or(layout::read_saved(server, table)?))
     }
 
-    fn check_paths(&self, server: &Path, table: &str) -> Result<(), PinotError> {
+    fn check_names(server: &Path, table: &str) -> Result<(), PinotError> {
         // The name goes into paths, so it is checked before any is made.
         SegmentSpec::new(table, vec![ColumnSpec::new("any", pinot_segment::PinotType::Int)])?;
-        self.files.iter().try_for_each(|file| layout::expect_local(file, "a file to import"))?;
-        self.configs.iter().try_for_each(|file| layout::expect_local(file, "a config"))?;
-        layout::expect_local(server, "the output")?;
         if server.file_name().is_some_and(|name| TableName::parse(&name.to_string_lossy()).half.is_some()) {
             let cause = "this is a table's folder: give the directory that holds it as the output";
             return Err(PinotError::Invalid(format!("{}: {cause}", server.display())));
@@ -205,8 +202,13 @@ impl Import {
     ///
     /// The same input gives segments of the same names, so a second run never adds the same rows again.
     pub fn run(&self, server: impl AsRef<Path>) -> Result<ImportSummary, PinotError> {
-        let (server, table) = (server.as_ref(), layout::bare_name(&self.table)?);
-        self.check_paths(server, table)?;
+        let (files, configs) = (local_paths(&self.files, "import")?, local_paths(&self.configs, "--config")?);
+        Self { files, configs, ..self.clone() }.run_in(&local_path(server.as_ref(), "--output")?)
+    }
+
+    fn run_in(&self, server: &Path) -> Result<ImportSummary, PinotError> {
+        let table = layout::bare_name(&self.table)?;
+        Self::check_names(server, table)?;
         let configs = self.given_configs(server, table)?;
         let folder = server.join(format!("{table}_OFFLINE"));
         let is_new_table = !folder.exists();
@@ -227,7 +229,6 @@ impl Import {
     ) -> Result<ImportSummary, PinotError> {
         // This removes what a killed run left, so it comes before any look at the folder.
         let staging = Staging::new(folder)?;
-        let _removed_on_signal = TemporaryPath::at(staging.path().to_owned());
         let were_inferred = [configs.schema.is_null(), configs.config.is_null()];
         if configs.config.is_null() {
             configs.config = layout::plain_config(table);

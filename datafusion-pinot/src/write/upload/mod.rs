@@ -23,9 +23,9 @@ use pinot_client::{Archive, LineageState};
 use plan::{Parcel, Plan};
 use source::Source;
 
-use super::WriteOptions;
-use crate::discovery::{Half, TableName};
+use crate::discovery::{Discovery, Half, TableName};
 use crate::remote::{Cluster, wait};
+use crate::staging::{self, Stop};
 use crate::{PinotCatalog, PinotError, threads};
 
 /// The segments that an upload takes the place of. Queries see all of the change or none of it.
@@ -68,10 +68,14 @@ impl Cluster {
     pub(super) fn write(
         self: &Arc<Self>,
         request: &Request,
-        options: &WriteOptions,
+        discovery: &Discovery,
+        stop: &Stop,
     ) -> Result<Vec<String>, PinotError> {
         let sources = threads::try_map(&request.folders, threads::cores(), |folder| Source::read(folder))?;
-        let target = self.target(&request.table, &sources)?;
+        let mut target = self.target(&request.table, &sources)?;
+        if let Replace::Segments(named) = &request.replace {
+            target.recall_replacements(named, &sources, discovery)?;
+        }
         let mut plan = plan::plan(request, &sources, &target)?;
 
         let sent: Vec<&Source> = plan.parcels.iter().map(|parcel| parcel.source).collect();
@@ -81,8 +85,8 @@ impl Cluster {
             let names_both_halves = request.statement.as_ref().is_some_and(|statement| statement.names_both_halves);
             plan.change.guard_time_boundary(&target.facts, names_both_halves);
         }
-        if plan.change.approve(&target.name, options)? {
-            self.carry_out(&target.name, &plan)?;
+        if plan.change.approve(&target.name, &discovery.options.write)? {
+            self.carry_out(&target.name, &plan, stop)?;
         }
         let mut names = plan.present;
         names.extend(plan.parcels.into_iter().map(|parcel| parcel.name));
@@ -90,8 +94,8 @@ impl Cluster {
         Ok(names)
     }
 
-    fn carry_out(&self, table: &str, plan: &Plan<'_>) -> Result<(), PinotError> {
-        let scratch = super::scratch_folder()?;
+    fn carry_out(&self, table: &str, plan: &Plan<'_>, stop: &Stop) -> Result<(), PinotError> {
+        let scratch = staging::system_folder()?;
         let numbered: Vec<_> = plan.parcels.iter().enumerate().collect();
         let archives = threads::try_map(&numbered, threads::cores(), |(number, parcel)| {
             pack(parcel, &scratch.path().join(format!("{number}.tar.gz")))
@@ -100,6 +104,10 @@ impl Cluster {
         let (controller, table) = (self.controller.clone(), table.to_owned());
         let abandoned = plan.abandoned.clone();
         let old: Vec<String> = plan.change.old.iter().map(|old| old.name.clone()).collect();
+        let (_committing, asked) = (stop.begin_commit(), stop.asked());
+        if stop.is_asked() {
+            return Err(PinotError::Cancelled);
+        }
         wait(async move {
             for id in &abandoned {
                 // Its writer may have been only slow, and Pinot would also revert an entry that has completed since.
@@ -110,7 +118,7 @@ impl Cluster {
                 controller.revert_replacement(&table, id).await?;
             }
             if !archives.is_empty() {
-                controller.replace_segments(&table, &old, &archives).await?;
+                controller.replace_segments_unless(&table, &old, &archives, asked).await?;
             }
             Ok(())
         })
@@ -119,7 +127,7 @@ impl Cluster {
 
 impl PinotCatalog {
     /// Uploads the segment folders of `table` in the catalog's locations to the controller, all at one moment, and gives
-    /// the names that they have there. It blocks, and follows the catalog's [`WriteOptions`].
+    /// the names that they have there. It blocks, and follows the catalog's [`WriteOptions`](super::WriteOptions).
     ///
     /// It is safe to call again after any failure. A segment that is live already is not added twice, and one whose
     /// name a failed call has used gets another.
@@ -131,6 +139,6 @@ impl PinotCatalog {
             return Err(PinotError::refused(table, "only an OFFLINE table takes uploads"));
         }
         let folders = source::find_folders(discovery, &wanted)?;
-        cluster.write(&Request { table: table.to_owned(), folders, replace, statement: None }, &discovery.options.write)
+        cluster.write(&Request { table: table.to_owned(), folders, replace, statement: None }, discovery, &Stop::new())
     }
 }

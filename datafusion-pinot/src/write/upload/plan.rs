@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pinot_client::{LineageEntry, LineageState};
+use pinot_segment::values_digest;
 
-use super::source::{Source, stem};
+use super::source::{Source, stem, values_of, without_indexes};
 use super::target::Target;
 use super::{Replace, Request};
 use crate::PinotError;
@@ -62,6 +63,21 @@ pub(super) fn plan<'a>(
         .map_err(|why| PinotError::refused(&target.name, why))
 }
 
+/// An import with other indexes gives the same rows another name.
+fn guard_against_second_build(change: &mut Change) {
+    let mut builds: BTreeMap<_, _> =
+        change.kept.iter().filter_map(|kept| Some((without_indexes(&kept.name)?, &kept.name))).collect();
+    for new in &change.new {
+        if let Some(other) = without_indexes(&new.name).and_then(|build| builds.insert(build, &new.name)) {
+            change.objections.push(format!(
+                "the segment {} has the same values as {other}, so their rows would be doubled. --replace swaps out a live one",
+                new.name
+            ));
+            return;
+        }
+    }
+}
+
 impl<'a> Planner<'a> {
     fn plan(&self) -> Result<Plan<'a>, String> {
         let mut change = Change::default();
@@ -87,6 +103,7 @@ impl<'a> Planner<'a> {
         if old.is_empty() {
             self.guard_against_return(&present, &mut change);
         }
+        guard_against_second_build(&mut change);
         let abandoned = self.abandoned_entries(&old)?;
         Ok(Plan { parcels: self.parcels(&missing, &change), change, present, abandoned })
     }
@@ -105,14 +122,8 @@ impl<'a> Planner<'a> {
                     let created = source.metadata.creation.map(|creation| creation.time_millis);
                     created.is_some() && self.target.creation_times.get(&live.name).copied() == created
                 };
-                let was_replaced = |name| self.completed().any(|entry| entry.segments_from.contains(name));
-                // Once Pinot has forgotten the entry, nothing shows which names it had.
-                let is_forgotten = |live: &LiveSegment, source: &Source| {
-                    live.crc != source.crc() && !self.completed().any(|entry| entry.segments_to.contains(&live.name))
-                };
-                !named.iter().any(|name| self.live(name).is_some())
+                named.iter().all(|name| self.live(name).is_none() && self.target.replaced.contains(name))
                     && all(&|live, source| source.is_copied_in(live) || is_same_build(live, source))
-                    && (named.iter().all(was_replaced) || all(&is_forgotten))
             }
             Replace::All => {
                 self.target.live.len() == self.sources.len() && all(&|live, source| source.is_copied_in(live))
@@ -124,10 +135,6 @@ impl<'a> Planner<'a> {
     fn live(&self, name: &str) -> Option<&'a LiveSegment> {
         let live = &self.target.live;
         live.binary_search_by(|segment| segment.name.as_str().cmp(name)).ok().map(|at| &live[at])
-    }
-
-    fn completed(&self) -> impl Iterator<Item = &'a LineageEntry> {
-        self.target.lineage.values().filter(|entry| entry.state == LineageState::Completed)
     }
 
     /// The names of the segments that go, and the copies of sources that stay.
@@ -175,8 +182,7 @@ impl<'a> Planner<'a> {
 
     /// A source that is not live may have been sent before, and replaced or merged since.
     fn guard_against_return(&self, present: &[String], change: &mut Change) {
-        let replaced: BTreeSet<String> =
-            self.completed().flat_map(LineageEntry::hidden).map(|name| stem(name)).collect();
+        let replaced: BTreeSet<String> = self.target.replaced.iter().map(|name| stem(name)).collect();
         let present: BTreeSet<&String> = present.iter().collect();
         for new in &change.new {
             if replaced.contains(&stem(&new.name)) {
@@ -199,6 +205,14 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Whether `entry` is another run of this `INSERT`. Each gives its segments other names, and can order its rows otherwise.
+    fn is_same_statement(&self, entry: &LineageEntry) -> bool {
+        let own = || values_of(self.sources.values().map(|source| &source.metadata.name));
+        self.request.statement.is_some()
+            && entry.segments_to.iter().all(|name| is_inserted_name(name))
+            && values_of(&entry.segments_to).is_some_and(|values| Some(values) == own())
+    }
+
     /// Any other unfinished entry that is in the way may belong to a job that still runs, so that is an error.
     fn abandoned_entries(&self, old: &BTreeSet<&str>) -> Result<Vec<String>, String> {
         let mut abandoned = Vec::new();
@@ -208,10 +222,7 @@ impl<'a> Planner<'a> {
             if !is_in_the_way {
                 continue;
             }
-            // Each run of a statement gives its segments other names.
-            let is_overwrite =
-                self.request.statement.is_some() && entry.segments_to.iter().all(|name| is_inserted_name(name));
-            if entry.segments_to.is_empty() || own < entry.segments_to.len() && !is_overwrite {
+            if entry.segments_to.is_empty() || own < entry.segments_to.len() && !self.is_same_statement(entry) {
                 return Err(format!(
                     "the unfinished replacement {id} has some of the same segments. If its job has ended, revert it: POST /segments/{}/revertReplaceSegments?type=OFFLINE&segmentLineageEntryId={id}&forceRevert=true",
                     self.target.name
@@ -229,6 +240,10 @@ impl<'a> Planner<'a> {
         let mut for_all = self.leftovers(&change.old);
         let unmatched = change.old.iter().filter(|old| !change.new.iter().any(|new| new.shares_a_day(old)));
         for_all.extend(unmatched.map(|old| old.name.as_str()));
+        // A run of the same `INSERT INTO` may still be going, so it is not reverted.
+        let unfinished = self.target.lineage.values().filter(|entry| entry.state != LineageState::Completed);
+        let other_runs = unfinished.filter(|entry| self.is_same_statement(entry));
+        for_all.extend(other_runs.flat_map(LineageEntry::hidden).map(String::as_str));
         let mut earlier_tries: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for name in self.target.lineage.values().flat_map(LineageEntry::hidden) {
             earlier_tries.entry(stem(name)).or_default().push(name);
@@ -252,13 +267,19 @@ impl<'a> Planner<'a> {
 
     /// Hidden segments with other versions of the rows of `old`. Their files can outlast those of `old`.
     fn leftovers(&self, old: &[Outline]) -> BTreeSet<&'a str> {
-        let old: BTreeSet<&str> = old.iter().map(|old| old.name.as_str()).collect();
+        // The runs of one `INSERT` have only their values in common.
+        let identity = |name: &str| match values_digest(name).filter(|_| is_inserted_name(name)) {
+            Some(values) => values.to_string(),
+            None => name.to_owned(),
+        };
+        let mut related: BTreeSet<String> = old.iter().map(|old| identity(&old.name)).collect();
         let mut leftovers: BTreeSet<&str> = BTreeSet::new();
         loop {
             let count = leftovers.len();
             for entry in self.target.lineage.values() {
-                if entry.names().any(|name| old.contains(name.as_str()) || leftovers.contains(name.as_str())) {
+                if entry.names().any(|name| related.contains(&identity(name))) {
                     leftovers.extend(entry.hidden().iter().map(String::as_str));
+                    related.extend(entry.hidden().iter().map(|name| identity(name)));
                 }
             }
             if leftovers.len() == count {

@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use pinot_segment::{SegmentMetadata, undated_name};
+use pinot_segment::{SegmentMetadata, undated_name, values_digest};
 
 use crate::PinotError;
 use crate::config::LiveSegment;
@@ -32,6 +32,17 @@ fn split_name(name: &str) -> (&str, Option<i64>) {
 pub(super) fn stem(name: &str) -> String {
     let (first_name, _) = split_name(name);
     undated_name(first_name).unwrap_or_else(|| first_name.to_owned())
+}
+
+/// The total of these segments' digests of values. `None` if one has none.
+pub(super) fn values_of<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<u32> {
+    names.into_iter().try_fold(0_u32, |sum, name| Some(sum.wrapping_add(values_digest(split_name(name).0)?)))
+}
+
+/// What the names of two imports of the same rows have in common, whatever their indexes.
+pub(super) fn without_indexes(name: &str) -> Option<(&str, u32)> {
+    let (first_name, _) = split_name(name);
+    Some((first_name.rsplit_once('_')?.0, values_digest(first_name)?))
 }
 
 impl Source {

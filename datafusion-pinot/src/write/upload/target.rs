@@ -1,15 +1,15 @@
 //! A cluster's table, as a write finds it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pinot_client::LineageEntry;
+use pinot_client::{LineageEntry, LineageState};
 use serde_json::Value;
 
-use super::source::Source;
+use super::source::{Source, stem};
 use crate::PinotError;
 use crate::config::{LiveSegment, TableFacts, WholeConfigs};
-use crate::discovery::{Half, TableName};
+use crate::discovery::{Discovery, Half, TableName};
 use crate::remote::{Cluster, wait};
 
 /// How often a table is looked at while its lineage keeps changing.
@@ -25,11 +25,38 @@ pub(super) struct Target {
     /// When they were built, for those that have the name of a source.
     pub(super) creation_times: BTreeMap<String, i64>,
     pub(super) lineage: BTreeMap<String, LineageEntry>,
+    /// The names that have been replaced: by the lineage, and by what [`Self::recall_replacements`] adds.
+    pub(super) replaced: BTreeSet<String>,
 }
 
 impl Target {
     pub(super) fn is_hybrid(&self) -> bool {
         self.facts.configs.contains_key(&Half::Realtime)
+    }
+
+    /// Pinot forgets a replacement, but its new segments keep a record. If only that can account for some of `named`,
+    /// this downloads the live copies of `sources` to read it.
+    pub(super) fn recall_replacements(
+        &mut self,
+        named: &[String],
+        sources: &[Source],
+        discovery: &Discovery,
+    ) -> Result<(), PinotError> {
+        let live: BTreeSet<&String> = self.live.iter().map(|live| &live.name).collect();
+        let stems: BTreeSet<String> = sources.iter().map(Source::stem).collect();
+        let copies: BTreeSet<&String> = live.iter().copied().filter(|name| stems.contains(&stem(name))).collect();
+        let may_be_done = copies.len() >= sources.len() && !named.iter().any(|name| live.contains(name));
+        if !may_be_done || named.iter().all(|name| self.replaced.contains(name)) {
+            return Ok(());
+        }
+        discovery.forget();
+        let table = discovery.snapshot(&TableName::parse(&self.name).with_half(Some(Half::Offline)))?;
+        for part in table.iter().flat_map(|table| &table.segments).filter(|part| copies.contains(&part.segment.name)) {
+            if let Some(reader) = part.segment.open()? {
+                self.replaced.extend(reader.metadata().replaces.keys().cloned());
+            }
+        }
+        Ok(())
     }
 }
 
@@ -68,7 +95,9 @@ impl Cluster {
             }
             let live = facts.segments.take().and_then(|mut halves| halves.remove(&Half::Offline)).unwrap_or_default();
             let creation_times = self.creation_times(&name, &live, sources)?;
-            let mut target = Target { name, facts, configs, live, creation_times, lineage };
+            let completed = lineage.values().filter(|entry| entry.state == LineageState::Completed);
+            let replaced = completed.flat_map(LineageEntry::hidden).cloned().collect();
+            let mut target = Target { name, facts, configs, live, creation_times, lineage, replaced };
             if target.is_hybrid() {
                 target.facts.fixed_time_boundary = self.fixed_time_boundary(&target.name);
             }

@@ -184,6 +184,34 @@ fn an_expired_name_that_is_used_for_the_same_times_may_be_a_refresh() {
 }
 
 #[test]
+fn an_archive_asks_whether_a_name_that_has_moved_to_other_days_is_a_refresh() {
+    for (answer, ids) in
+        [(keep().with_replaced(["day0"]), &[100, 500][..]), (keep().with_allow_overlap(true), &[0, 100, 500])]
+    {
+        let site = Site::with_days(0..2);
+        site.remove("day0");
+        site.add("day0", &[500]);
+        site.assert_refused(keep(), &["other days", "2024-01-01", "The whole list is day0"]);
+        site.export(answer).unwrap();
+        site.export(keep()).unwrap();
+        assert_eq!(site.ids(), ids);
+    }
+}
+
+#[test]
+fn the_oldest_segments_may_have_been_on_a_missing_disk_and_come_back_merged() {
+    let site = Site::with_days(0..4);
+    ["day0", "day1", "day2"].into_iter().for_each(|name| site.remove(name));
+    site.export(keep()).unwrap();
+    site.add("late", &[1, 201]);
+    site.export(keep()).unwrap();
+    site.add("compacted", &[0, 100, 200]);
+    site.assert_refused(keep(), &["compacted", "The whole list is day0,day1,day2"]);
+    site.export(keep().with_replaced(["day0", "day1", "day2"])).unwrap();
+    assert_eq!(site.ids(), [0, 1, 100, 200, 201, 300]);
+}
+
+#[test]
 fn an_archive_refuses_what_may_be_a_merge_until_it_is_told() {
     let site = Site::with_days(0..4);
     ["day0", "day1", "day2"].into_iter().for_each(|name| site.remove(name));
@@ -383,4 +411,6 @@ fn a_decimal_has_one_type_in_every_export_of_a_table() {
         assert_mentions(&type_in(lake).unwrap_err(), &["amount", "--decimal-type"]);
     }
     assert_eq!(type_in("three/first").unwrap(), "Decimal128(38, 22)");
+    let period = run(&Export::default().with_filter("amount < 1"), builder(&folder, "db"), &path("four/first"));
+    assert_mentions(&period.unwrap_err().to_string(), &["amount", "--decimal-type"]);
 }

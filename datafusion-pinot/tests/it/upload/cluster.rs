@@ -40,6 +40,8 @@ pub struct State {
     pub fixed_time_boundary: Option<i64>,
     pub segments: BTreeMap<String, Stored>,
     pub lineage: BTreeMap<String, Entry>,
+    /// Whether servers have yet to load the segments.
+    pub is_loading: bool,
     /// The calls that asked for a change.
     pub changes: usize,
     /// It strikes after this many calls whose paths have this text.
@@ -184,6 +186,7 @@ impl State {
             "/tables" => json!({"tables": ["t"]}),
             "/tables/t" => self.configs.clone(),
             "/tables/t/schema" => self.schema.clone(),
+            "/tables/t/externalview" if self.is_loading => json!({"OFFLINE": {}}),
             "/tables/t/idealstate" | "/tables/t/externalview" => {
                 json!({"OFFLINE": for_each_segment(|_| json!({"Server_a": "ONLINE"}))})
             }

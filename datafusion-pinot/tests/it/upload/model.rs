@@ -105,8 +105,6 @@ impl Model {
             if let Write::Insert(_) = write {
                 // It adds its rows each time it runs, so an error must say so if it may have done that.
                 assert!(is_as_before || result.err().is_none_or(|error| error.contains("may have taken effect")));
-                // Files cannot show that a killed one never completed.
-                self.cluster.state().clean_up_lineage(true);
                 if ids == after {
                     self.ids = after;
                     return;

@@ -150,7 +150,7 @@ impl Executor {
             Some(folder) => local_path(folder, "--work-dir")?,
             None => std::env::temp_dir(),
         };
-        let folder = TemporaryFolder::new_in(parent)?;
+        let folder = TemporaryFolder::new_in(&parent).map_err(|error| format!("{}: {error}", parent.display()))?;
         // Ballista expects to find only its own files.
         let work = folder.path().join("work");
         std::fs::create_dir(&work).map_err(|error| format!("{}: {error}", work.display()))?;

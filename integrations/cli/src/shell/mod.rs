@@ -10,14 +10,13 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion_pinot::{PinotSession, printable};
 use editing::Helper;
 use futures::TryStreamExt;
-use indicatif::HumanCount;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
 use tokio::runtime::Runtime;
 
 use crate::Result;
-use crate::output::{Format, Output, note};
+use crate::output::{Format, Output, counted, note};
 use crate::terminal::{self, Column};
 
 const HELP: &str = "\
@@ -153,7 +152,7 @@ impl Shell<'_> {
             }
             _ => terminal::render(columns, width),
         };
-        let mut footer = format!("{} row{}", HumanCount(rows as u64), if rows == 1 { "" } else { "s" });
+        let mut footer = counted(rows as u64, "row");
         footer.extend((shown < rows).then(|| format!(", {shown} shown (\\rows N)")));
         footer.extend((hidden > 0).then(|| format!("; {fields} columns, {} shown (\\x)", fields - hidden)));
         Output::new(None, None)?.line(format_args!("{text}\n{footer}"))

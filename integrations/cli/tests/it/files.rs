@@ -24,6 +24,14 @@ fn an_output_has_the_format_of_its_extension_or_is_refused() {
         let (status, _, log) = query(&flags);
         assert!(status == 1 && log.contains(cause), "{log}");
     }
+    assert_eq!(query(&["--output", "-", "--format", "tsv"]).1, "x\ty\na,b\t\"c\td\"\n");
+    assert!(
+        run(&folder, &["query", TESTDATA, "COPY (SELECT 1) TO 'a.csv'", "--output", "./a.csv"]).2.contains("both COPY")
+    );
+    for output in ["s3:/b/x", " s3://b/x", "~/x"] {
+        let log = run(&folder, &["import", "a.csv", "--table", "t", "--output", output]).2;
+        assert!(log.contains("URL") || log.contains("shell"), "{log}");
+    }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 
     let written = |name: &str| {
@@ -47,9 +55,13 @@ fn an_error_escapes_control_characters_and_a_pipe_gets_them() {
 
 #[cfg(unix)]
 mod stopped {
+    use std::collections::BTreeSet;
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
     use std::os::unix::process::ExitStatusExt;
     use std::path::Path;
     use std::process::{Child, Command};
+    use std::sync::mpsc;
     use std::time::{Duration, Instant};
 
     use super::*;
@@ -76,6 +88,11 @@ mod stopped {
         child
     }
 
+    fn terminate(mut child: Child) {
+        assert!(Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap().success());
+        assert_eq!(child.wait().unwrap().signal(), Some(15));
+    }
+
     #[test]
     fn a_signal_removes_temporary_files_and_ends_the_process() {
         let copy = format!("COPY ({ENDLESS}) TO 'new/rows.csv'");
@@ -87,10 +104,36 @@ mod stopped {
             while entries(folder.path()) == 0 && child.try_wait().unwrap().is_none() {
                 std::thread::sleep(Duration::from_millis(10));
             }
-            assert!(Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap().success());
-            assert_eq!(child.wait().unwrap().signal(), Some(15));
+            terminate(child);
             assert_eq!(entries(folder.path()), 0);
         }
+    }
+
+    #[test]
+    fn a_signal_takes_the_files_of_a_copy_out_of_a_store_again() {
+        let (folder, listener) = (TempDir::new().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (url, (sender, calls)) = (format!("http://{}/out/", listener.local_addr().unwrap()), mpsc::channel());
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                // The last line of a PUT is the file's one row.
+                let mut lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let call = lines.next().unwrap_or_default();
+                lines.find(|line| line == if call.starts_with("PUT") { "row" } else { "" });
+                let _ = sender.send(call);
+                std::thread::sleep(Duration::from_millis(10));
+                let _ = (&stream)
+                    .write_all(b"HTTP/1.1 200 OK\r\nETag: \"1\"\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+            }
+        });
+        let copy =
+            format!("COPY (SELECT value AS k, 'row' AS v FROM range(900)) TO '{url}' STORED AS CSV PARTITIONED BY (k)");
+        let child = start(&folder, &[&copy], 0);
+        let first = calls.recv_timeout(Duration::from_secs(60)).unwrap();
+        terminate(child);
+        let calls: Vec<String> = calls.try_iter().chain([first]).collect();
+        let paths = |method| calls.iter().filter_map(|call| call.strip_prefix(method)).collect::<BTreeSet<_>>();
+        assert!(!paths("PUT").is_empty() && paths("PUT") == paths("DELETE"), "{calls:?}");
+        assert_eq!(entries(folder.path()), 0);
     }
 
     #[test]

@@ -158,8 +158,9 @@ fn rows_that_the_first_release_imported_are_not_added_again() {
 
     // That release gave the first segment this name, and could be killed before it had added the second.
     let segment = |name: &str| folder.path().join("out/t_OFFLINE").join(name);
-    fs::rename(segment("t_2024-01-01_2024-01-01_0000_e993dd61ef8a7dfb"), segment("t_0000_e993dd61ef8a7dfb")).unwrap();
-    fs::remove_dir_all(segment("t_2024-01-02_2024-01-02_0001_299aee0a71579375")).unwrap();
+    fs::rename(segment("t_2024-01-01_2024-01-01_0000_e993dd61ef8a7dfb-86793ae9"), segment("t_0000_e993dd61ef8a7dfb"))
+        .unwrap();
+    fs::remove_dir_all(segment("t_2024-01-02_2024-01-02_0001_299aee0a71579375-4bfbc037")).unwrap();
     assert_eq!((import(&folder, "a.csv", &flags).0, import(&folder, "a.csv", &flags).0), (0, 1));
     assert_eq!(table(&folder, "out", "SELECT id FROM t"), [r#"{"id":1}"#, r#"{"id":2}"#]);
 }

@@ -1,15 +1,18 @@
 //! Folders for work in progress, and their removal.
+//!
+//! | The process | Who removes its folders |
+//! |---|---|
+//! | Succeeds, fails or cancels the work | Each one's owner, by dropping it |
+//! | Gets a signal | The program's handler, with [`remove_before_exit`]. This crate installs none |
+//! | Is killed | The next process to make a folder in that place, or to call [`remove_abandoned`] |
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-
-use pinot_segment::ArchiveCache;
-
-use crate::PinotError;
 
 /// Readers of Hive folders, and of Pinot's, pass over a name that starts with a dot.
 const PREFIX: &str = ".datafusion-pinot-";
@@ -24,10 +27,16 @@ const LOCKED_WITHIN: Duration = Duration::from_secs(3600);
 /// Another thread can add a file to a folder while it is being removed.
 const REMOVAL_TRIES: usize = 5;
 
-/// The paths of this process's temporary folders and files. For as long as the result lives, a signal's handler waits.
-pub(super) fn registry() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+/// The paths of this process's temporary folders and files.
+fn registry() -> MutexGuard<'static, BTreeSet<PathBuf>> {
     static REGISTRY: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` whole or not at all, as far as a signal goes. It must neither make nor drop a temporary folder or path.
+pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    let _holds_off_removal = registry();
+    work()
 }
 
 /// A hidden folder that only its user can open. It goes, with all that it holds, when it is dropped.
@@ -41,31 +50,15 @@ pub struct TemporaryFolder {
 
 impl TemporaryFolder {
     /// Makes one in `parent`, and removes those that killed processes have left there.
-    pub fn new_in(parent: impl AsRef<Path>) -> Result<Self, PinotError> {
-        let parent = parent.as_ref();
-        remove_abandoned(parent);
-        Self::create(parent).map_err(PinotError::io(parent))
+    pub fn new_in(parent: impl AsRef<Path>) -> io::Result<Self> {
+        remove_abandoned(parent.as_ref());
+        Self::create(parent.as_ref())
     }
 
-    /// The one in `parent` that all callers share while any of them holds it, so that they need one descriptor.
-    #[cfg(feature = "export")]
-    pub(crate) fn shared_in(parent: &Path) -> Result<std::sync::Arc<Self>, PinotError> {
-        use std::sync::{Arc, Weak};
-        static SHARED: Mutex<Vec<(PathBuf, Weak<TemporaryFolder>)>> = Mutex::new(Vec::new());
-        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        shared.retain(|(_, folder)| folder.strong_count() > 0);
-        let mut in_parent = shared.iter().filter(|(known, _)| known == parent);
-        if let Some(folder) = in_parent.find_map(|(_, folder)| folder.upgrade()) {
-            return Ok(folder);
-        }
-        let folder = fs::create_dir_all(parent).and_then(|()| Self::create(parent));
-        let folder = Arc::new(folder.map_err(PinotError::io(parent))?);
-        shared.push((parent.to_owned(), Arc::downgrade(&folder)));
-        Ok(folder)
-    }
-
-    pub(super) fn create(parent: &Path) -> io::Result<Self> {
-        let path = std::path::absolute(parent)?.join(format!("{PREFIX}{}{SUFFIX}", uuid::Uuid::new_v4().simple()));
+    /// The same with no look at what else is there, for a caller that makes many.
+    pub fn create(parent: &Path) -> io::Result<Self> {
+        let random = RandomState::new().hash_one(std::process::id());
+        let path = std::path::absolute(parent)?.join(format!("{PREFIX}{random:016x}{SUFFIX}"));
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -100,11 +93,11 @@ impl Drop for TemporaryFolder {
 
 /// The path of a file or a folder that must be where others can find it. It goes when this is dropped, or on a signal.
 #[derive(Debug)]
-pub(crate) struct TemporaryPath(PathBuf);
+pub struct TemporaryPath(PathBuf);
 
 impl TemporaryPath {
     /// The file need not exist yet.
-    pub(crate) fn at(path: PathBuf) -> Self {
+    pub fn at(path: PathBuf) -> Self {
         registry().insert(path.clone());
         Self(path)
     }
@@ -152,12 +145,12 @@ pub fn remove_abandoned(parent: &Path) {
     }
 }
 
-/// Removes this process's temporary folders, and the archives that it has half unpacked, once any commit has ended.
+/// Removes this process's temporary folders and paths, once any [`uninterrupted`] work has ended.
 ///
 /// The caller must then end the process: a thread that goes on to stage or commit a file waits for ever.
 pub fn remove_before_exit() {
     let registry = registry();
-    for path in registry.iter().chain(&ArchiveCache::work_in_progress()) {
+    for path in registry.iter() {
         remove(path);
     }
     std::mem::forget(registry);

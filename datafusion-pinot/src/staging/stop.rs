@@ -1,0 +1,94 @@
+//! Stops a commit that takes several calls to a store or a cluster, and gives it time to take back those it has made.
+
+use std::collections::BTreeMap;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{self, AbortHandle, BoxFuture, Shared};
+
+/// How long a process that has been told to stop waits for that.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+struct Commits {
+    running: BTreeMap<u64, AbortHandle>,
+    next_number: u64,
+    is_exiting: bool,
+}
+
+static COMMITS: Mutex<Commits> = Mutex::new(Commits { running: BTreeMap::new(), next_number: 0, is_exiting: false });
+static ONE_HAS_ENDED: Condvar = Condvar::new();
+
+fn commits() -> MutexGuard<'static, Commits> {
+    COMMITS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What a commit listens to. It runs apart from its statement, since a future that is dropped can undo nothing.
+#[derive(Clone)]
+pub(crate) struct Stop {
+    handle: AbortHandle,
+    asked: Shared<BoxFuture<'static, ()>>,
+}
+
+/// Asks for the stop when it is dropped, as it is with a statement that is cancelled.
+pub(crate) struct StopOnDrop(AbortHandle);
+
+/// While it lives, [`remove_before_exit`] asks for the stop and then waits.
+pub(crate) struct Committing(u64);
+
+impl Stop {
+    pub(crate) fn new() -> Self {
+        let (never, handle) = future::abortable(future::pending::<()>());
+        Self { handle, asked: never.map(drop).boxed().shared() }
+    }
+
+    pub(crate) fn is_asked(&self) -> bool {
+        self.handle.is_aborted()
+    }
+
+    pub(crate) fn asked(&self) -> impl Future<Output = ()> + Unpin + use<> {
+        self.asked.clone()
+    }
+
+    pub(crate) fn on_drop(&self) -> StopOnDrop {
+        StopOnDrop(self.handle.clone())
+    }
+
+    pub(crate) fn begin_commit(&self) -> Committing {
+        let mut commits = commits();
+        if commits.is_exiting {
+            self.handle.abort();
+        }
+        let number = commits.next_number;
+        commits.next_number += 1;
+        commits.running.insert(number, self.handle.clone());
+        Committing(number)
+    }
+}
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Drop for Committing {
+    fn drop(&mut self) {
+        commits().running.remove(&self.0);
+        ONE_HAS_ENDED.notify_all();
+    }
+}
+
+/// Has unfinished writes to stores and clusters undo themselves, for up to ten seconds, and then removes this process's
+/// temporary files.
+///
+/// The caller must then end the process: a thread that goes on to stage or commit a file, or calls this too, waits for ever.
+pub fn remove_before_exit() {
+    static FIRST_CALLER: Mutex<()> = Mutex::new(());
+    std::mem::forget(FIRST_CALLER.lock());
+    let mut commits = commits();
+    commits.is_exiting = true;
+    commits.running.values().for_each(AbortHandle::abort);
+    drop(ONE_HAS_ENDED.wait_timeout_while(commits, PATIENCE, |commits| !commits.running.is_empty()));
+    pinot_segment::temporary::remove_before_exit();
+}
