@@ -1,6 +1,6 @@
 //! A float as the shortest decimal that reads back as it. Arrow's cast gives the digits of its binary value.
 
-use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, StringArray, make_array};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 
@@ -14,23 +14,50 @@ const DIGITS_TO_KEEP: i32 = 4;
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum TinyFloats {
     Round,
-    /// It never becomes zero, which is all that a comparison needs.
+    /// It never becomes zero, which is all that a comparison with a coarser number needs.
     KeepSign,
+    /// It is an error only if it has no digit left.
+    RefuseZero,
     Refuse,
 }
 
-/// The arguments are the floats, the decimal's type, and a [`TinyFloats`] as a number.
+pub(crate) fn scale_of(data_type: &DataType) -> Option<i8> {
+    match data_type {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => Some(*scale),
+        _ => None,
+    }
+}
+
+/// The arguments are values that are or hold floats, the same type with decimals, and a [`TinyFloats`] as a number.
 pub(super) fn float_as_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
-    let (floats, target) = (arguments.array(0)?, arguments.returns.data_type());
-    let (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) = *target else {
-        return Err("it gives decimals".into());
+    let mode = arguments.longs_or(2, 0)?.iter().flatten().next().unwrap_or(0);
+    convert(arguments.array(0)?, arguments.returns.data_type(), mode, arguments.name.starts_with("try"))
+}
+
+fn convert(values: ArrayRef, target: &DataType, mode: i64, safe: bool) -> Fallible<ArrayRef> {
+    let parts = match target {
+        _ if values.data_type() == target => return Ok(values),
+        DataType::Struct(fields) => fields,
+        DataType::List(part)
+        | DataType::LargeList(part)
+        | DataType::FixedSizeList(part, _)
+        | DataType::Map(part, _) => std::slice::from_ref(part),
+        _ => return convert_floats(&values, target, mode, safe),
     };
+    let (data, mut children) = (values.to_data(), Vec::new());
+    for (child, part) in data.child_data().iter().zip(parts) {
+        children.push(convert(make_array(child.clone()), part.data_type(), mode, safe)?.to_data());
+    }
+    Ok(make_array(data.into_builder().data_type(target.clone()).child_data(children).build()?))
+}
+
+fn convert_floats(floats: &ArrayRef, target: &DataType, mode: i64, safe: bool) -> Fallible<ArrayRef> {
+    let scale = scale_of(target).ok_or("it gives decimals")?;
     let is_single = *floats.data_type() == DataType::Float32;
     let step = 10_f64.powi(-i32::from(scale));
     let least_whole = step * 10_f64.powi(DIGITS_TO_KEEP - 1);
 
-    let (doubles, modes) = (cast(&floats, &DataType::Float64)?, arguments.longs_or(2, 0)?);
-    let to_text = |value: f64, mode: i64| {
+    let to_text = |value: f64| {
         let text = match value {
             // The shortest digits of a large whole number would end in zeros that it does not have.
             _ if value.fract() == 0.0 => format!("{value:.0}"),
@@ -40,7 +67,16 @@ pub(super) fn float_as_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
         };
         let is_cut = value.abs() < least_whole
             && text.split_once('.').is_some_and(|(_, fraction)| fraction.len() > scale.unsigned_abs().into());
-        if is_cut && mode == TinyFloats::Refuse as i64 {
+        let is_refused =
+            mode == TinyFloats::Refuse as i64 || mode == TinyFloats::RefuseZero as i64 && value.abs() < step;
+        let is_unclear =
+            is_single && mode != TinyFloats::Round as i64 && value.fract() != 0.0 && text != (value as f32).to_string();
+        if is_unclear {
+            Err(format!(
+                "the FLOAT {text} could also stand for {}: cast it, or cast the decimal to FLOAT",
+                value as f32
+            ))
+        } else if is_cut && is_refused {
             Err(format!("{value:e} would lose its digits as {target}: round it, or cast the decimal to DOUBLE"))
         } else if is_cut && mode == TinyFloats::KeepSign as i64 && value.abs() < step {
             Ok(step.copysign(value).to_string())
@@ -51,9 +87,8 @@ pub(super) fn float_as_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
             Ok(text)
         }
     };
-    let rows = doubles.as_primitive::<Float64Type>().iter().zip(&modes);
+    let doubles = cast(floats, &DataType::Float64)?;
     let texts: Result<StringArray, String> =
-        rows.map(|(value, mode)| value.zip(mode).map(|(value, mode)| to_text(value, mode)).transpose()).collect();
-    let safe = arguments.name.starts_with("try");
+        doubles.as_primitive::<Float64Type>().iter().map(|value| value.map(to_text).transpose()).collect();
     Ok(cast_with_options(&texts?, target, &CastOptions { safe, ..Default::default() })?)
 }

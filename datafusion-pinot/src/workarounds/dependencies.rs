@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, Result};
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
+use datafusion::common::{Column, Result, plan_err};
+use datafusion::logical_expr::{Distinct, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, Projection};
 use datafusion::optimizer::OptimizerConfig;
 
 use super::opaque::opaque;
@@ -63,6 +63,27 @@ pub(super) fn drop_false_dependencies(plan: LogicalPlan) -> Result<Transformed<L
         plan
     };
     plan.recompute_schema().map(Transformed::yes)
+}
+
+/// The SQL planner ends every grouping set with the columns that a plain key decides. So in `GROUP BY k, ROLLUP (a)` with a
+/// unique `k`, no set lacks `a`, and one has it twice. Only that shows it was not written so.
+pub(super) fn implied_key_in_sets(plan: &LogicalPlan) -> Option<&Column> {
+    let LogicalPlan::Aggregate(groups) = plan else { return None };
+    let [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] = groups.group_expr.as_slice() else { return None };
+    let shortest = sets.iter().min_by_key(|set| set.len())?;
+    let ends_all = |start: &usize| sets.iter().all(|set| set.ends_with(&shortest[*start..]));
+    let ending = &shortest[(1..shortest.len()).find(ends_all)?..];
+    let is_repeated = |key: &&Expr| sets.iter().any(|set| set.iter().filter(|other| other == key).count() > 1);
+    ending.iter().filter(is_repeated).find_map(Expr::try_as_col)
+}
+
+pub(super) fn refuse_implied_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    match implied_key_in_sets(&plan) {
+        Some(key) => plan_err!(
+            "{key} cannot be rolled up beside a plain key that decides it: list each set in full in GROUPING SETS"
+        ),
+        None => Ok(Transformed::no(plan)),
+    }
 }
 
 fn without_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {

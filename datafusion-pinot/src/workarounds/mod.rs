@@ -10,7 +10,7 @@
 //! | `merged_columns`, `dropped_syntax`, `precedence` | `USING` and `NATURAL`; clauses that are ignored; `IS DISTINCT FROM` |
 //! | `table_factors` | Clauses of a table that are ignored; arguments of a table function that wrap |
 //! | `set_operations` | `INTERSECT` and `EXCEPT`, with `ALL` or between different types |
-//! | `mixed_types` | A float beside a decimal, or text beside a date, loses digits |
+//! | `float_casts`, `mixed_types` | A float beside a decimal, or text beside a date, loses digits |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
 //! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes`, `percentiles` | Single expressions |
@@ -36,6 +36,7 @@ mod dynamic_filters;
 mod expressions;
 mod failed_writes;
 mod files;
+mod float_casts;
 mod float_extremes;
 mod frames;
 mod in_subqueries;
@@ -144,6 +145,11 @@ const BEFORE_COERCION: Analyses = Analyses {
             rewrite: files::allow_missing_columns,
         },
         Analysis {
+            name: "refuse_implied_keys",
+            is_needed_for: |node| Ok(dependencies::implied_key_in_sets(node).is_some()),
+            rewrite: dependencies::refuse_implied_keys,
+        },
+        Analysis {
             name: "drop_false_dependencies",
             is_needed_for: |node| Ok(dependencies::has_false_dependency(node)),
             rewrite: dependencies::drop_false_dependencies,
@@ -160,8 +166,8 @@ const BEFORE_COERCION: Analyses = Analyses {
         },
         Analysis {
             name: "mend_written_casts",
-            is_needed_for: mixed_types::casts_to_decimal,
-            rewrite: mixed_types::mend_written_casts,
+            is_needed_for: float_casts::casts_to_decimal,
+            rewrite: float_casts::mend_written_casts,
         },
         Analysis {
             name: "refuse_times_of_day",
@@ -173,8 +179,8 @@ const BEFORE_COERCION: Analyses = Analyses {
 
 const MEND_ADDED_CASTS: Analysis = Analysis {
     name: "mend_added_casts",
-    is_needed_for: mixed_types::casts_to_decimal,
-    rewrite: mixed_types::mend_added_casts,
+    is_needed_for: float_casts::casts_to_decimal,
+    rewrite: float_casts::mend_added_casts,
 };
 
 const AFTER_COERCION: Analyses = Analyses {
@@ -301,7 +307,7 @@ pub(crate) fn mend_syntax(statement: &mut Statement) -> Result<()> {
 pub(crate) fn before_coercion(plan: LogicalPlan) -> Result<LogicalPlan> {
     let options = ConfigOptions::default();
     let plan = BEFORE_COERCION.analyze(plan, &options)?;
-    if !rules::has_node(&plan, mixed_types::has_decimals)? {
+    if !rules::has_node(&plan, float_casts::has_decimals)? {
         return Ok(plan);
     }
     // Later, the casts of coercion would pass for the user's own.
