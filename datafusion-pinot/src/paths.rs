@@ -20,6 +20,11 @@ impl<'a> Named<'a> {
         let is_scheme =
             |scheme: &str| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
         let whole = path.to_str().unwrap_or_default();
+        if whole == "-" {
+            return Err(PinotError::Invalid(
+                "a path is needed here, and - is no stream. Write ./- for that name".into(),
+            ));
+        }
         if whole.starts_with("~/") && !Path::new("~").exists() {
             return Err(PinotError::Invalid(format!("{whole}: only a shell knows what ~ means. Write the whole path")));
         }

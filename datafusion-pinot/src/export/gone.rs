@@ -12,7 +12,7 @@ use super::manifest::{Part, Source, Times};
 use super::pieces::Piece;
 use crate::discovery::{Half, RealtimeName, Segment};
 use crate::printable::counted;
-use crate::semantics::{days, share_a_day};
+use crate::semantics::days;
 
 /// What an export does with the rows of a segment that has gone, with no sign that others replaced it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -48,12 +48,19 @@ pub(super) struct Evidence<'a> {
 }
 
 /// Whether the segment is live, in any version. Another of its name need not be a refresh, once it has expired, or if an
-/// archive finds that it has other days.
+/// archive finds that it has moved to other times.
 pub(super) fn is_live(source: &Source, census: &Census, expired: Expired) -> bool {
     let Some(live) = census.find(&source.name) else { return false };
-    let has_other_days = || !share_a_day(source.times.range(), Times::of(live).range());
-    let may_be_another = source.is_expired || expired == Expired::Keep && has_other_days();
+    let may_be_another = source.is_expired || expired == Expired::Keep && has_moved(source.times, Times::of(live));
     !may_be_another || source.crc.is_none() || live.crc() == source.crc
+}
+
+/// A refresh can gain or lose rows at either end, but is still of the same period.
+fn has_moved(old: Times, new: Times) -> bool {
+    let ((old_first, old_last), (new_first, new_last)) = (days(old.range()), days(new.range()));
+    let is_shifted = old_first < new_first && old_last < new_last || new_first < old_first && new_last < old_last;
+    // One instant says too little of the period that it is in.
+    is_shifted || !old.overlap(new) && old.start() < old.end() && new.start() < new.end()
 }
 
 fn is_from_stream(name: &str) -> bool {
@@ -186,9 +193,9 @@ impl Evidence<'_> {
     /// How much the export holds of these sources.
     fn describe(&self, sources: &[&Source]) -> String {
         let names = names_of(sources);
-        let is_among = |source: &Source| names.binary_search(&source.name.as_str()).is_ok();
+        let stretches: HashSet<_> = sources.iter().map(|source| source.stretch()).collect();
         let at_stake = |part: &Part| {
-            let own = part.segments.iter().filter(|source| is_among(source));
+            let own = part.segments.iter().filter(|source| stretches.contains(&source.stretch()));
             part.rows().min(own.map(|source| u64::from(source.visible_rows)).sum())
         };
         let rows: u64 = self.exported.iter().map(at_stake).sum();
@@ -251,7 +258,7 @@ impl Evidence<'_> {
         let reused: Vec<&Source> = gone.iter().copied().filter(name_is_reused).collect();
         if !reused.is_empty() && !allows_overlap {
             return Err(format!(
-                "live segments have the names of exported ones, but other days: {}. Name those that were corrected with --replaced, and pass --allow-overlap to keep the others. The whole list is {}",
+                "live segments have the names of exported ones, but other times: {}. Name those that were corrected with --replaced, and pass --allow-overlap to keep the others. The whole list is {}",
                 self.describe(&reused),
                 names_of(&reused).join(",")
             ));

@@ -6,8 +6,3 @@ use datafusion::arrow::temporal_conversions::MILLISECONDS_IN_DAY;
 pub(crate) fn days((start, end): (i64, i64)) -> (i64, i64) {
     (start.div_euclid(MILLISECONDS_IN_DAY), end.div_euclid(MILLISECONDS_IN_DAY))
 }
-
-pub(crate) fn share_a_day(left: (i64, i64), right: (i64, i64)) -> bool {
-    let (left, right) = (days(left), days(right));
-    left.0 <= right.1 && right.0 <= left.1
-}

@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub(crate) use boundary::boundary_of;
 pub(crate) use boundary::time_boundary;
 use datafusion::arrow::datatypes::DataType;
-pub(crate) use days::{days, share_a_day};
+pub(crate) use days::days;
 use pinot_segment::DocSet;
 
 use crate::PinotError;

@@ -1,4 +1,4 @@
-//! What DataFusion wrongly takes from the statistics and the schemas of Parquet and CSV files.
+//! What DataFusion wrongly takes from the statistics, the schemas and the folders of Parquet and CSV files.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, Statistics, plan_err};
+use datafusion::common::{Result, ScalarValue, Statistics, plan_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::listing::{ListingTable, ListingTableConfig};
@@ -120,21 +120,47 @@ pub(super) fn allow_missing_columns(plan: LogicalPlan) -> Result<Transformed<Log
     scan?.build().map(Transformed::yes)
 }
 
-/// The files of a CSV table are read by position, whatever their headers say (apache/datafusion#4918), and its pattern
-/// for nulls is used only to infer types (#25254).
-pub(super) async fn check_csv_tables(plan: &LogicalPlan, session: &dyn Session) -> Result<()> {
+pub(super) fn listing_tables(plan: &LogicalPlan) -> Result<Vec<ListingTable>> {
     let mut tables = Vec::new();
     has_node(plan, |node| {
         tables.extend(listing_table(node));
         Ok(false)
     })?;
+    Ok(tables)
+}
+
+/// Whether every writer gives a folder of this value the same name.
+fn has_one_spelling(value: &ScalarValue) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    value.try_as_str().flatten().is_some_and(|text| text.chars().all(is_plain) && !text.eq_ignore_ascii_case("null"))
+}
+
+/// For `key = value`, DataFusion lists only the folder that spells the value as it would, and misses `month=01` and
+/// `user=a%40b`. Under `IS TRUE`, the same condition chooses among all the folders.
+pub(super) fn find_every_spelling(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let (Some(table), LogicalPlan::TableScan(scan)) = (listing_table(&plan), &mut plan) else {
+        return Ok(Transformed::no(plan));
+    };
+    let keys = &table.options().table_partition_cols;
+    for filter in &mut scan.filters {
+        let is_on_keys = filter.column_refs().iter().all(|column| keys.iter().any(|(key, _)| *key == column.name));
+        if is_on_keys && filter.exists(|node| Ok(node.as_literal().is_some_and(|value| !has_one_spelling(value))))? {
+            *filter = filter.clone().is_true();
+        }
+    }
+    Ok(Transformed::yes(plan))
+}
+
+/// The files of a CSV table are read by position, whatever their headers say (apache/datafusion#4918), and its pattern
+/// for nulls is used only to infer types (#25254).
+pub(super) async fn check_csv_tables(tables: &[ListingTable], session: &dyn Session) -> Result<()> {
     for table in tables {
         let Some(format) = table.options().format.downcast_ref::<CsvFormat>() else { continue };
         if format.options().null_regex.is_some() {
             return plan_err!("the option null_regex is not supported: use NULLIF on the column");
         }
         let only_header = CsvFormat::default().with_options(format.options().clone()).with_schema_infer_max_rec(1);
-        check_headers(&table, &only_header, session).await?;
+        check_headers(table, &only_header, session).await?;
     }
     Ok(())
 }

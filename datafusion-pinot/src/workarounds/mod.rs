@@ -20,7 +20,7 @@
 //! | `sampling` | A random condition is moved |
 //! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
 //! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
-//! | `files`, `int96` | The statistics and schemas of Parquet and CSV files; far dates in Spark's files |
+//! | `files`, `int96` | The statistics, schemas and folders of Parquet and CSV files; far dates in Spark's files |
 //! | `copy`, `failed_writes` | A failed `COPY` leaves part of a file; its path is taken for a glob |
 //!
 //! `rules`, `expressions`, `constants`, `opaque` and `planner` are the tools that these share, and this file puts each in its place.

@@ -1,5 +1,6 @@
 //! The workarounds that need both the logical plan and the physical one.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,7 +19,7 @@ use super::constants::check_limits;
 use super::copy::StagedCopy;
 use super::correlation::explain_failure;
 use super::failed_writes::guarded;
-use super::files::check_csv_tables;
+use super::files::{check_csv_tables, find_every_spelling, listing_tables};
 use super::orderings::{sort_by_columns, windows_by_columns, with_unknown_input};
 use super::rules::Plan;
 use super::spilling_joins::keep_loops_in_memory;
@@ -72,7 +73,13 @@ impl GuardedPlanner {
 #[async_trait]
 impl QueryPlanner for GuardedPlanner {
     async fn create_physical_plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
-        check_csv_tables(logical, session).await?;
+        let tables = listing_tables(logical)?;
+        check_csv_tables(&tables, session).await?;
+        let mut logical = Cow::Borrowed(logical);
+        if tables.iter().any(|table| !table.options().table_partition_cols.is_empty()) {
+            logical = Cow::Owned(logical.into_owned().transform_up_with_subqueries(find_every_spelling)?.data);
+        }
+        let logical = logical.as_ref();
         let (redirected, mut copy) = StagedCopy::redirect(logical, session)?.unzip();
         let planned = self.plan(redirected.as_ref().unwrap_or(logical), session).await;
         let mut plan =

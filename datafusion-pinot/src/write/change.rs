@@ -1,9 +1,11 @@
 //! A planned change to a table's OFFLINE segments, and the guards that it must pass.
 
+use pinot_segment::StagedSegment;
+
 use super::options::{SegmentTotals, WriteOptions, WriteSummary, show_time};
 use crate::PinotError;
 use crate::config::TableFacts;
-use crate::semantics::{days, share_a_day, time_boundary};
+use crate::semantics::{days, time_boundary};
 
 /// What the guards need to know of a segment.
 #[derive(Debug, Clone)]
@@ -19,18 +21,32 @@ impl Outline {
         Self { name: name.to_owned(), rows, times: times.filter(|_| rows > 0) }
     }
 
+    pub(super) fn of_staged(segment: &StagedSegment) -> Self {
+        Self::new(segment.name(), segment.rows() as u64, segment.time_range())
+    }
+
+    #[cfg(any(feature = "controller", feature = "import"))]
+    pub(super) fn of_stored(metadata: &pinot_segment::SegmentMetadata) -> Self {
+        let times = metadata.time_range.clone().map(|range| range.into_inner());
+        Self::new(&metadata.name, metadata.total_docs.into(), times)
+    }
+
     /// False if either has no time range.
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        self.times.zip(other.times).is_some_and(|(own, other)| own.0 <= other.1 && other.0 <= own.1)
+        overlap(self.times, other.times)
     }
 
     /// The same, by whole days.
     pub(super) fn shares_a_day(&self, other: &Self) -> bool {
-        self.times.zip(other.times).is_some_and(|(own, other)| share_a_day(own, other))
+        overlap(self.times.map(days), other.times.map(days))
     }
 }
 
-fn totals(segments: &[Outline]) -> SegmentTotals {
+fn overlap(left: Option<(i64, i64)>, right: Option<(i64, i64)>) -> bool {
+    left.zip(right).is_some_and(|(left, right)| left.0 <= right.1 && right.0 <= left.1)
+}
+
+pub(super) fn totals(segments: &[Outline]) -> SegmentTotals {
     let ranges = segments.iter().filter_map(|segment| segment.times);
     SegmentTotals {
         segments: segments.len(),

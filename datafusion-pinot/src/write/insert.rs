@@ -127,8 +127,7 @@ impl Insert {
     }
 
     fn plan_in_folder(&self, segments: &[StagedSegment]) -> Result<Change, PinotError> {
-        let outline = |new: &StagedSegment| Outline::new(new.name(), new.rows() as u64, new.time_range());
-        let mut change = Change { new: segments.iter().map(outline).collect(), ..Change::default() };
+        let mut change = Change { new: segments.iter().map(Outline::of_staged).collect(), ..Change::default() };
         let (discovery, name) = (&self.table.discovery, TableName::parse(self.table.name()));
         if discovery.has_realtime_half(&name)? {
             let offline = discovery.snapshot(&name.with_half(Some(Half::Offline)))?;

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `layout`, `indexes` | From Pinot's schema and table config to what a segment holds, and back |
 //! | `sink`, `periods` | Cut rows into segments, which wait unseen until all are written |
-//! | `change`, `options` | The guards that a change must pass, and what its user sets and sees |
+//! | `change`, `repeats`, `options` | The guards that a change must pass, and what its user sets and sees |
 //! | `insert`, `import`, `upload` | The ways in, and the way to a cluster |
 
 mod casts;
@@ -16,6 +16,8 @@ mod insert;
 mod layout;
 mod options;
 mod periods;
+#[cfg(any(feature = "controller", feature = "import"))]
+mod repeats;
 mod sink;
 #[cfg(feature = "controller")]
 mod upload;

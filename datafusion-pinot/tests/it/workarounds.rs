@@ -31,7 +31,8 @@ const TABLES: &str = "
     CREATE EXTERNAL TABLE orders STORED AS PARQUET LOCATION 'FOLDER/orders.parquet';
     CREATE EXTERNAL TABLE refunds STORED AS PARQUET LOCATION 'FOLDER/refunds.parquet';
     CREATE EXTERNAL TABLE required STORED AS PARQUET LOCATION 'FOLDER/required/';
-    CREATE EXTERNAL TABLE swapped STORED AS CSV LOCATION 'FOLDER/swapped/'";
+    CREATE EXTERNAL TABLE swapped STORED AS CSV LOCATION 'FOLDER/swapped/';
+    CREATE EXTERNAL TABLE spelt (a INT, month INT, who VARCHAR) STORED AS PARQUET PARTITIONED BY (who, month) LOCATION 'FOLDER/spelt/'";
 
 fn write_files() -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -68,6 +69,8 @@ fn write_files() -> TempDir {
     write("refunds.parquet", vec![("order_id", numbers(&[101]))]);
     write("required/1.parquet", vec![("a", numbers(&[1])), ("b", numbers(&[2]))]);
     write("required/2.parquet", vec![("a", numbers(&[3]))]);
+    write("spelt/who=a%40b/month=1/1.parquet", vec![("a", numbers(&[1]))]);
+    write("spelt/who=c/month=01/1.parquet", vec![("a", numbers(&[2]))]);
     fs::create_dir(folder.path().join("swapped")).unwrap();
     fs::write(folder.path().join("swapped/1.csv"), "a,b\n1,2\n").unwrap();
     fs::write(folder.path().join("swapped/2.csv"), "b,a\n20,10\n").unwrap();

@@ -76,7 +76,7 @@ pub fn run() -> Result<()> {
 /// Removes the temporary files that are left, and reports a failure on standard error. The process must then end.
 pub fn exit_code(result: Result<()>) -> ExitCode {
     // If a signal has come first, this waits for its handler to end the process.
-    datafusion_pinot::staging::remove_before_exit();
+    signals::clean_up();
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::ClosedPipe>() => ExitCode::SUCCESS,

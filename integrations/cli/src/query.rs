@@ -80,9 +80,9 @@ impl Query {
         (settings.memory_limit, settings.no_rules, settings.dialect) = (self.memory_limit, self.no_rules, self.dialect);
         let session = PinotSession::standalone(&catalog, &settings)?;
         set_up(session.context());
-        self.write.check_script(script.as_deref(), &session)?;
         let runtime =
             tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+        runtime.block_on(self.write.check_script(script.as_deref(), &session))?;
         let result = match script {
             Some(script) => runtime.block_on(self.run_script(&script, &session)),
             None => crate::shell::run(&session, &runtime, self.format),

@@ -23,6 +23,13 @@ pub fn clean_up_on_signals(ctrl_c: CtrlC) -> Result<()> {
     Ok(())
 }
 
+/// The process must then end.
+pub fn clean_up() {
+    for notice in staging::remove_before_exit() {
+        crate::note(format_args!("notice: {notice}"));
+    }
+}
+
 #[cfg(unix)]
 #[allow(unsafe_code)]
 mod system {
@@ -31,7 +38,7 @@ mod system {
     use libc::{SIG_DFL, SIG_IGN, SIGHUP, SIGINT, SIGTERM, c_int};
     use tokio::signal::unix::{SignalKind, signal};
 
-    use super::{CtrlC, staging};
+    use super::{CtrlC, clean_up};
 
     /// Listens from now on. The future ends the process.
     pub fn handler(ctrl_c: CtrlC) -> io::Result<impl Future<Output = ()> + use<>> {
@@ -41,7 +48,7 @@ mod system {
                 let mut listener = signal(SignalKind::from_raw(number))?;
                 listeners.push(async move {
                     listener.recv().await;
-                    staging::remove_before_exit();
+                    clean_up();
                     die_of(number);
                 });
             }
@@ -72,14 +79,14 @@ mod system {
 
 #[cfg(not(unix))]
 mod system {
-    use super::{CtrlC, staging};
+    use super::{CtrlC, clean_up};
 
     const INTERRUPTED: i32 = 130;
 
     pub fn handler(ctrl_c: CtrlC) -> std::io::Result<impl Future<Output = ()> + use<>> {
         Ok(async move {
             if ctrl_c == CtrlC::EndsProcess && tokio::signal::ctrl_c().await.is_ok() {
-                staging::remove_before_exit();
+                clean_up();
                 std::process::exit(INTERRUPTED);
             }
         })

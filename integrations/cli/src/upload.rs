@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use datafusion::datasource::listing::ListingTable;
 use datafusion::sql::parser::Statement;
+use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast;
 use datafusion_pinot::{PinotCatalog, PinotSession, Replace, WriteOptions, WriteSummary};
 
@@ -56,14 +58,22 @@ pub struct WriteFlags {
 }
 
 impl WriteFlags {
-    /// Only an `INSERT` knows of dry runs, and any other statement might write a file. `None` stands for a shell.
-    pub fn check_script(&self, script: Option<&str>, session: &PinotSession) -> Result<()> {
-        const ONLY_INSERTS: &str = "--dry-run takes INSERT statements only, and opens no shell";
+    /// Only an `INSERT` into a Pinot table knows of dry runs, and any other statement might write a file. `None` stands
+    /// for a shell.
+    pub async fn check_script(&self, script: Option<&str>, session: &PinotSession) -> Result<()> {
+        const ONLY_INSERTS: &str = "--dry-run takes INSERT statements only, into Pinot tables, and opens no shell";
         if !self.dry_run {
             return Ok(());
         }
         for statement in session.parse(script.ok_or(ONLY_INSERTS)?)? {
-            if !matches!(statement?, Statement::Statement(inner) if matches!(*inner, ast::Statement::Insert(_))) {
+            let Statement::Statement(statement) = statement? else { return Err(ONLY_INSERTS.into()) };
+            let ast::Statement::Insert(ast::Insert { table: ast::TableObject::TableName(name), .. }) = *statement
+            else {
+                return Err(ONLY_INSERTS.into());
+            };
+            // If there is no such table, the statement will say so.
+            let table = session.context().table_provider(object_name_to_table_reference(name, true)?).await;
+            if table.is_ok_and(|table| table.is::<ListingTable>()) {
                 return Err(ONLY_INSERTS.into());
             }
         }

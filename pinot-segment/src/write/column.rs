@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 
 use super::check::default_of;
+use super::digest::RowsDigest;
 use super::stored::{Elements, Value, as_stored};
 use super::{ColumnRole, ColumnSpec, Compression};
 use crate::dictionary;
@@ -20,8 +21,6 @@ pub(super) struct BuiltColumn {
     pub(super) indexes: Vec<(IndexKind, Vec<u8>)>,
     /// What follows `column.<name>` in each key, and its list of values.
     pub(super) properties: Vec<(String, Vec<String>)>,
-    /// Its share of the segment's [`values_digest`](super::values_digest).
-    pub(super) values_digest: u32,
 }
 
 impl BuiltColumn {
@@ -30,7 +29,7 @@ impl BuiltColumn {
     }
 }
 
-pub(super) fn build(parts: &[&ArrayRef], column: &ColumnSpec) -> Result<BuiltColumn> {
+pub(super) fn build(parts: &[&ArrayRef], column: &ColumnSpec, digest: &RowsDigest) -> Result<BuiltColumn> {
     let elements = |rows: &&ArrayRef| as_stored(rows.as_list_opt::<i32>().map_or(rows, |lists| lists.values()), column);
     let (stored, default) =
         (parts.iter().map(elements).collect::<Result<Vec<_>>>()?, as_stored(&default_of(column)?, column)?);
@@ -40,13 +39,13 @@ pub(super) fn build(parts: &[&ArrayRef], column: &ColumnSpec) -> Result<BuiltCol
             .map(|(rows, stored)| (rows, stored.as_primitive::<Int64Type>().values()))
             .map(|(rows, keys)| (rows, |at| keys[at]));
         let default = default.as_primitive::<Int64Type>().value(0);
-        build_from(&Elements::new(parts, default, column)?, default, column)
+        build_from(&Elements::new(parts, default, column)?, default, column, digest)
     } else {
         let parts = parts
             .map(|(rows, stored)| (rows, stored.as_binary::<i32>()))
             .map(|(rows, blobs)| (rows, |at| blobs.value(at)));
         let default = default.as_binary::<i32>().value(0);
-        build_from(&Elements::new(parts, default, column)?, default, column)
+        build_from(&Elements::new(parts, default, column)?, default, column, digest)
     }
 }
 
@@ -73,16 +72,15 @@ fn raw_index<T: Value>(elements: &Elements<T>, column: &ColumnSpec, compression:
     }
 }
 
-fn digest_of_values<T: Value>(entries: &[T], ids: &[u32], column: &ColumnSpec) -> u32 {
-    let seed = murmur3::murmur3_32_of_slice(column.name.as_bytes(), 0);
-    let hashes: Vec<u32> = entries.iter().map(|entry| entry.digest(seed)).collect();
-    ids.iter().fold(0, |sum, &id| sum.wrapping_add(hashes[id as usize]))
-}
-
-fn build_from<T: Value>(elements: &Elements<T>, default: T, column: &ColumnSpec) -> Result<BuiltColumn> {
+fn build_from<T: Value>(
+    elements: &Elements<T>,
+    default: T,
+    column: &ColumnSpec,
+    digest: &RowsDigest,
+) -> Result<BuiltColumn> {
     let (data_type, docs, mut built) = (column.data_type, elements.docs(), BuiltColumn::default());
     let (entries, ids) = elements.intern(data_type, column.raw.is_none());
-    built.values_digest = digest_of_values(&entries, &ids, column);
+    digest.add_column(&column.name, elements, &entries, &ids);
     let order = |left: &&T, right: &&T| left.order(**right, data_type);
     let bounds = entries.iter().min_by(order).copied().zip(entries.iter().max_by(order).copied());
     let (min, max) = bounds.ok_or_else(|| error!(InvalidRequest, "a segment needs at least one row"))?;

@@ -8,13 +8,14 @@
 //! | `check`, `parse`, `structs` | From any Arrow column, or from structs, to values that Pinot stores unchanged |
 //! | `stored`, `column` | One column's values, and its indexes and metadata |
 //! | `split` | Groups of rows by their time |
-//! | `segment`, `name` | The files, which appear whole or not at all, and what they are called |
+//! | `segment`, `name`, `digest` | The files, which appear whole or not at all, and what they are called |
 //! | `publish` | Several segments at one moment |
 //! | `buffered` | Segments from a trickle of rows |
 
 mod buffered;
 mod check;
 mod column;
+mod digest;
 mod intern;
 mod name;
 mod parse;

@@ -48,9 +48,8 @@ pub fn undated_name(name: &str) -> Option<String> {
     Some(parts.join("_"))
 }
 
-/// The end of the name of a segment that [`Staging`](super::Staging) wrote: a wrapping sum over every value of every
-/// column. Neither indexes nor the order of rows change it, and the same rows give the same total however they are cut
-/// into segments. It cannot prove that rows are the same.
+/// The end of the name of a segment that [`Staging`](super::Staging) wrote: a digest of its rows, which neither indexes nor
+/// their order change. The same rows give the same wrapping sum of these however they are cut into segments.
 pub fn values_digest(name: &str) -> Option<u32> {
     u32::from_str_radix(digests(name)?.1?, 16).ok()
 }

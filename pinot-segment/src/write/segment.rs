@@ -10,6 +10,7 @@ use simd_adler32::Adler32;
 use tempfile::TempDir;
 
 use super::column::{self, BuiltColumn};
+use super::digest::RowsDigest;
 use super::name::{Digests, segment_name};
 use super::publish::{Turn, sync_folder};
 use super::spec::check_name;
@@ -84,16 +85,15 @@ impl Staging {
 
         // A few columns at a time bound the memory that their indexes take.
         let (threads, mut properties) = (std::thread::available_parallelism().map_or(1, usize::from), String::new());
-        let mut values = 0_u32;
+        let values = RowsDigest::new(rows.iter().map(CheckedRows::len).sum());
         let positions: Vec<usize> = (0..spec.columns.len()).collect();
         for group in positions.chunks(8 * threads) {
             let build = |at: usize| {
                 let parts: Vec<_> = rows.iter().map(|rows| rows.0.column(at)).collect();
-                column::build(&parts, &spec.columns[at]).in_column(&spec.columns[at].name)
+                column::build(&parts, &spec.columns[at], &values).in_column(&spec.columns[at].name)
             };
             for (&at, built) in group.iter().zip(in_parallel(group, threads, build)) {
                 let (name, built) = (&spec.columns[at].name, built?);
-                values = values.wrapping_add(built.values_digest);
                 packed.add(name, &built).in_file(&files.join(PACKED_FILE))?;
                 built
                     .properties
@@ -106,7 +106,7 @@ impl Staging {
         let bytes = murmur3::murmur3_x64_128_of_slice(&[&packed.digests, properties.as_bytes()].concat(), 0) as u64;
         let ranges = rows.iter().filter_map(|rows| spec.time_range(rows).transpose()).collect::<Result<Vec<_>>>()?;
         let times = ranges.into_iter().reduce(|all, own| (all.0.min(own.0), all.1.max(own.1)));
-        let name = segment_name(&spec.table, times, label, Digests { bytes, values });
+        let name = segment_name(&spec.table, times, label, Digests { bytes, values: values.finish() });
         let metadata = describe(spec, rows, &name, times) + &properties;
         for (file, text) in [(INDEX_MAP, &packed.index_map), (METADATA_FILE, &metadata)] {
             packed.checksum.write(text.as_bytes());

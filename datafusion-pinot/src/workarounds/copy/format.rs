@@ -5,6 +5,7 @@ use std::path::Path;
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::file_format::file_type_to_format;
+use datafusion::datasource::listing::{ListingOptions, ListingTableUrl};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::sql::parser::Statement;
@@ -69,4 +70,19 @@ pub(super) fn take_compression(
         return Ok(None);
     }
     Ok(Extensions::of(Path::new(&copy.output_url))?.compression)
+}
+
+/// What a new file's name must gain for its external table to read it. DataFusion leaves out the compression's extension.
+///
+/// `None` if the table would pass over it either way.
+pub(super) fn ending_in_table(options: &ListingOptions, location: &ListingTableUrl) -> Result<Option<String>> {
+    let plain = options.format.get_ext();
+    let compressed = options.format.compression_type().map(|kind| options.format.get_ext_with_compression(&kind));
+    let is_read = |extension: &String| {
+        let patterns = ["*".to_owned(), format!("*.{extension}")];
+        format!(".{extension}").ends_with(&options.file_extension)
+            && location.get_glob().as_ref().is_none_or(|glob| patterns.contains(&glob.to_string()))
+    };
+    let extension = compressed.transpose()?.into_iter().chain([plain.clone()]).find(is_read);
+    Ok(extension.map(|extension| extension.strip_prefix(&plain).unwrap_or_default().to_owned()))
 }

@@ -27,7 +27,7 @@ use datafusion::logical_expr::{Analyze, DmlStatement, LogicalPlan, WriteOp};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 pub(crate) use format::choose_copy_format;
 use futures::{StreamExt, TryStreamExt, stream};
-use store::StagedFiles;
+use store::{Naming, StagedFiles};
 use target::Target;
 
 use super::failed_writes::write_unless_failed;
@@ -40,8 +40,7 @@ const SINGLE_FILE: &str = "single_file_output";
 #[derive(Debug)]
 pub(super) struct StagedCopy {
     target: Target,
-    /// Where DataFusion's sink means to write.
-    sink_url: ListingTableUrl,
+    naming: Naming,
     compression: Option<Compression>,
     partition_by: Vec<String>,
     /// Whether no rows still give a file, which shows the columns.
@@ -70,24 +69,13 @@ impl StagedCopy {
         };
         // DataFusion refuses to write to one file.
         let Some(location) = table.table_paths().first().filter(|path| path.is_collection()) else { return Ok(None) };
-        let format = &table.options().format;
-        let extension = match format.compression_type() {
-            Some(compression) => format.get_ext_with_compression(&compression)?,
-            None => format.get_ext(),
-        };
-        if location
-            .get_glob()
-            .as_ref()
-            .is_some_and(|glob| !["*".to_owned(), format!("*.{extension}")].contains(&glob.to_string()))
-        {
+        let Some(ending) = format::ending_in_table(table.options(), location)? else {
             let name = &insert.table_name;
-            return plan_err!(
-                "the location of {name} is a pattern, with *, ? or [, which new files would not match: use COPY"
-            );
-        }
+            return plan_err!("{name} would not read new files, since it has a pattern or another extension: use COPY");
+        };
         Ok(Some(Self {
             target: Target::of_table(location, session.runtime_env())?,
-            sink_url: location.clone(),
+            naming: Naming { sink_url: location.clone(), ending },
             compression: None,
             partition_by: table.options().table_partition_cols.iter().map(|(name, _)| name.clone()).collect(),
             needs_a_file: false,
@@ -106,8 +94,10 @@ impl StagedCopy {
         let compression = format::take_compression(&mut copy, target.is_folder, session)?;
         copy.options.insert(SINGLE_FILE.to_owned(), (!target.is_folder).to_string());
         copy.output_url = store::URL.to_owned();
-        let (sink_url, partition_by) = (ListingTableUrl::parse(store::URL)?, copy.partition_by.clone());
-        Ok((LogicalPlan::Copy(copy), Self { target, sink_url, compression, partition_by, needs_a_file: true }))
+        let ending = compression.map(|compression| format!(".{}", compression.extension())).unwrap_or_default();
+        let naming = Naming { sink_url: ListingTableUrl::parse(store::URL)?, ending };
+        let staged = Self { target, naming, compression, partition_by: copy.partition_by.clone(), needs_a_file: true };
+        Ok((LogicalPlan::Copy(copy), staged))
     }
 
     /// Has `sink` encode `rows`, and commits its files if all went well.
@@ -118,7 +108,7 @@ impl StagedCopy {
         context: &TaskContext,
     ) -> Result<u64> {
         let (folder, name) = self.target.staging_folder()?;
-        let files = StagedFiles::new(self.sink_url.clone(), Arc::clone(&folder), name, self.compression);
+        let files = StagedFiles::new(self.naming.clone(), Arc::clone(&folder), name, self.compression);
         let written = write_unless_failed(sink, self.checked(rows).await?, &files.context_like(context)?).await;
         files.check()?;
         let count = written?;

@@ -29,11 +29,19 @@ pub(super) const URL: &str = "staged://copy/target";
 
 const STORED: PutResult = PutResult { e_tag: None, version: None };
 
+/// From the paths that DataFusion's sink writes to those within the target.
+#[derive(Debug, Clone)]
+pub(super) struct Naming {
+    /// What the sink takes for the target.
+    pub(super) sink_url: ListingTableUrl,
+    /// What each file's name gains, such as `.gz`.
+    pub(super) ending: String,
+}
+
 /// The files of one run of a statement.
 #[derive(Debug)]
 pub(super) struct StagedFiles {
-    /// Where DataFusion's sink means to write them.
-    stands_for: ListingTableUrl,
+    naming: Naming,
     folder: Arc<TemporaryFolder>,
     /// The path that errors name.
     name: PathBuf,
@@ -53,12 +61,12 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl StagedFiles {
     pub(super) fn new(
-        stands_for: ListingTableUrl,
+        naming: Naming,
         folder: Arc<TemporaryFolder>,
         name: PathBuf,
         compression: Option<Compression>,
     ) -> Arc<Self> {
-        Arc::new(Self { stands_for, folder, name, compression, state: Mutex::default() })
+        Arc::new(Self { naming, folder, name, compression, state: Mutex::default() })
     }
 
     /// A context with the settings and the memory pool of `context`, in which the sink's URL leads here.
@@ -67,7 +75,7 @@ impl StagedFiles {
         context: &TaskContext,
     ) -> datafusion::common::Result<Arc<TaskContext>> {
         let stores = DefaultObjectStoreRegistry::new();
-        stores.register_store(self.stands_for.object_store().as_ref(), Arc::new(Store(Arc::downgrade(self))));
+        stores.register_store(self.naming.sink_url.object_store().as_ref(), Arc::new(Store(Arc::downgrade(self))));
         let runtime =
             RuntimeEnv { object_store_registry: Arc::new(stores), ..RuntimeEnv::clone(&context.runtime_env()) };
         let config = context.session_config().clone();
@@ -113,12 +121,8 @@ impl StagedFiles {
             Some((column, value)) => format!("{column}={}", value.replace('=', "%3D")),
             None => part.to_owned(),
         };
-        let within = path.parts().skip(self.stands_for.prefix().parts().count());
-        let relative = within.map(|part| escaped(part.as_ref())).collect::<Vec<_>>().join("/");
-        match self.compression {
-            Some(compression) => format!("{relative}.{}", compression.extension()),
-            None => relative,
-        }
+        let within = path.parts().skip(self.naming.sink_url.prefix().parts().count());
+        within.map(|part| escaped(part.as_ref())).collect::<Vec<_>>().join("/") + &self.naming.ending
     }
 }
 

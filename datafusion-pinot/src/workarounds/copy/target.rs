@@ -93,7 +93,7 @@ impl Target {
         if self.is_folder {
             return match &self.place {
                 Place::Local(path) => Ok(staging::commit_folder(staging, files, path)?),
-                Place::Store(prefix) => in_own_task(|stop| prefix.clone().add(files, stop)).await,
+                Place::Store(prefix) => in_own_task(&prefix.url, |stop| prefix.clone().add(files, stop)).await,
             };
         }
         let (Some((_, file)), true) = (files.pop(), files.is_empty()) else {
@@ -102,21 +102,21 @@ impl Target {
         match &self.place {
             Place::Local(path) => Ok(file.commit(path)?),
             Place::Store(object) => {
-                let object = object.clone();
-                in_own_task(|stop| async move { object.upload(&object.key, file, &stop).await }).await
+                let own = object.clone();
+                in_own_task(&object.url, |stop| async move { own.upload(&own.key, file, &stop).await }).await
             }
         }
     }
 }
 
 /// Runs a commit that is told to stop, and is not dropped, if its statement is cancelled or the process is to end.
-async fn in_own_task<F>(commit: impl FnOnce(Stop) -> F) -> Result<()>
+async fn in_own_task<F>(url: &str, commit: impl FnOnce(Stop) -> F) -> Result<()>
 where
     F: Future<Output = Result<(), PinotError>> + Send + 'static,
 {
     let stop = Stop::new();
-    let (_stop_on_drop, committing) = (stop.on_drop(), stop.begin_commit());
-    let task = tokio::spawn(commit(stop).inspect(move |_| drop(committing)));
+    let (_stop_on_drop, committing) = (stop.on_drop(), stop.begin_commit(url));
+    let task = tokio::spawn(commit(stop).inspect(move |result| committing.end(result)));
     Ok(task.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??)
 }
 

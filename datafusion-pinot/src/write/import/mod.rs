@@ -19,7 +19,9 @@ use pinot_segment::{BufferLimits, CheckedRows, ColumnSpec, SegmentSpec, StagedSe
 pub use source::InputFormat;
 use source::{Rows, located, parquet};
 
+use super::change::Outline;
 use super::layout::{self, TableLayout};
+use super::repeats::earlier_build;
 use super::sink::SegmentSink;
 use crate::PinotError;
 use crate::config::{Configs, WholeConfigs};
@@ -268,6 +270,8 @@ impl Import {
             return Err(PinotError::Invalid(cause.unwrap_or(NO_ROWS.into())));
         }
 
+        refuse_second_build(&missing, existing.values())?;
+
         let files = layout::saved_files(server, table).into_iter().zip([&configs.schema, &configs.config]);
         for ((file, json), _) in files.zip(were_inferred).filter(|(_, was_inferred)| *was_inferred) {
             saved::save_config(&file, json)?;
@@ -275,6 +279,22 @@ impl Import {
         }
         staging.publish(missing)?;
         Ok(ImportSummary { rows, segments, notices })
+    }
+}
+
+/// With other indexes, or cut at other places, the same rows get other names.
+fn refuse_second_build<'a>(
+    new: &[StagedSegment],
+    folders: impl Iterator<Item = &'a PathBuf>,
+) -> Result<(), PinotError> {
+    // A segment that cannot be read is for queries to report.
+    let kept = folders.filter_map(|folder| pinot_segment::SegmentMetadata::read(folder).ok());
+    let kept: Vec<Outline> = kept.map(|metadata| Outline::of_stored(&metadata)).collect();
+    match earlier_build(&new.iter().map(Outline::of_staged).collect::<Vec<_>>(), &kept) {
+        Some(earlier) => Err(PinotError::Invalid(format!(
+            "these rows were already imported in another layout, as {earlier}. To build them again, import into a new directory"
+        ))),
+        None => Ok(()),
     }
 }
 

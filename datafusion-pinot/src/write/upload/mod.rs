@@ -101,14 +101,14 @@ impl Cluster {
             pack(parcel, &scratch.path().join(format!("{number}.tar.gz")))
         })?;
 
-        let (controller, table) = (self.controller.clone(), table.to_owned());
+        let committing = stop.begin_commit(table);
+        let (controller, table, asked) = (self.controller.clone(), table.to_owned(), stop.asked());
         let abandoned = plan.abandoned.clone();
         let old: Vec<String> = plan.change.old.iter().map(|old| old.name.clone()).collect();
-        let (_committing, asked) = (stop.begin_commit(), stop.asked());
         if stop.is_asked() {
             return Err(PinotError::Cancelled);
         }
-        wait(async move {
+        let result = wait(async move {
             for id in &abandoned {
                 // Its writer may have been only slow, and Pinot would also revert an entry that has completed since.
                 let state = controller.lineage(&table).await?.get(id).map(|entry| entry.state);
@@ -121,7 +121,9 @@ impl Cluster {
                 controller.replace_segments_unless(&table, &old, &archives, asked).await?;
             }
             Ok(())
-        })
+        });
+        committing.end(&result);
+        result
     }
 }
 

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use pinot_client::{LineageEntry, LineageState};
 use pinot_segment::values_digest;
 
-use super::source::{Source, stem, values_of, without_indexes};
+use super::source::{Source, stem};
 use super::target::Target;
 use super::{Replace, Request};
 use crate::PinotError;
 use crate::config::LiveSegment;
 use crate::write::change::{Change, Outline};
 use crate::write::insert::is_inserted_name;
+use crate::write::repeats::{earlier_build, values_of};
 
 /// One segment on its way.
 pub(super) struct Parcel<'a> {
@@ -63,21 +64,6 @@ pub(super) fn plan<'a>(
         .map_err(|why| PinotError::refused(&target.name, why))
 }
 
-/// An import with other indexes gives the same rows another name.
-fn guard_against_second_build(change: &mut Change) {
-    let mut builds: BTreeMap<_, _> =
-        change.kept.iter().filter_map(|kept| Some((without_indexes(&kept.name)?, &kept.name))).collect();
-    for new in &change.new {
-        if let Some(other) = without_indexes(&new.name).and_then(|build| builds.insert(build, &new.name)) {
-            change.objections.push(format!(
-                "the segment {} has the same values as {other}, so their rows would be doubled. --replace swaps out a live one",
-                new.name
-            ));
-            return;
-        }
-    }
-}
-
 impl<'a> Planner<'a> {
     fn plan(&self) -> Result<Plan<'a>, String> {
         let mut change = Change::default();
@@ -103,7 +89,13 @@ impl<'a> Planner<'a> {
         if old.is_empty() {
             self.guard_against_return(&present, &mut change);
         }
-        guard_against_second_build(&mut change);
+        // The same rows can rightly be inserted twice.
+        if let Some(earlier) = earlier_build(&change.new, &change.kept).filter(|_| self.request.statement.is_none()) {
+            let remedy = "--replace swaps out a live segment";
+            change
+                .objections
+                .push(format!("{earlier} has some of these rows already, which would be doubled. {remedy}"));
+        }
         let abandoned = self.abandoned_entries(&old)?;
         Ok(Plan { parcels: self.parcels(&missing, &change), change, present, abandoned })
     }
@@ -169,7 +161,9 @@ impl<'a> Planner<'a> {
             Replace::Segments(named) => named,
         };
         let mut old = BTreeSet::new();
-        for name in named {
+        // A name that was never there is the one to report.
+        let (replaced, others): (Vec<_>, Vec<_>) = named.iter().partition(|name| self.target.replaced.contains(*name));
+        for name in others.into_iter().chain(replaced) {
             let live = self.live(name).ok_or_else(|| format!("it has no live OFFLINE segment {name} to replace"))?;
             let read_crc = self.request.statement.as_ref().and_then(|statement| statement.read_crcs.get(name));
             if read_crc.zip(live.crc).is_some_and(|(read, now)| *read != now) {

@@ -5,44 +5,23 @@
 
 use std::path::{Path, PathBuf};
 
-use pinot_segment::{SegmentMetadata, undated_name, values_digest};
+use pinot_segment::{SegmentMetadata, undated_name};
 
 use crate::PinotError;
 use crate::config::LiveSegment;
 use crate::discovery::{Discovery, Half, TableName};
 use crate::write::change::Outline;
+use crate::write::repeats::split_name;
 
 pub(super) struct Source {
     pub(super) folder: PathBuf,
     pub(super) metadata: SegmentMetadata,
 }
 
-/// A name without what a later try added, and the checksum in that addition.
-fn split_name(name: &str) -> (&str, Option<i64>) {
-    let split = || {
-        let (first_name, suffix) = name.rsplit_once('_')?;
-        let (crc, number) = suffix.split_once('r').filter(|(crc, _)| crc.len() == 8)?;
-        number.parse::<u32>().ok()?;
-        Some((first_name, Some(u32::from_str_radix(crc, 16).ok()?.into())))
-    };
-    split().unwrap_or((name, None))
-}
-
 /// What the names of all tries at one segment have in common, whichever release made them.
 pub(super) fn stem(name: &str) -> String {
     let (first_name, _) = split_name(name);
     undated_name(first_name).unwrap_or_else(|| first_name.to_owned())
-}
-
-/// The total of these segments' digests of values. `None` if one has none.
-pub(super) fn values_of<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<u32> {
-    names.into_iter().try_fold(0_u32, |sum, name| Some(sum.wrapping_add(values_digest(split_name(name).0)?)))
-}
-
-/// What the names of two imports of the same rows have in common, whatever their indexes.
-pub(super) fn without_indexes(name: &str) -> Option<(&str, u32)> {
-    let (first_name, _) = split_name(name);
-    Some((first_name.rsplit_once('_')?.0, values_digest(first_name)?))
 }
 
 impl Source {
@@ -59,8 +38,7 @@ impl Source {
     }
 
     pub(super) fn outline(&self) -> Outline {
-        let times = self.metadata.time_range.clone().map(|range| range.into_inner());
-        Outline::new(&self.metadata.name, self.metadata.total_docs.into(), times)
+        Outline::of_stored(&self.metadata)
     }
 
     /// Its own name if that is free. The numbers go up in order, so that Pinot refuses the second of two runs at once.

@@ -191,11 +191,22 @@ fn an_archive_asks_whether_a_name_that_has_moved_to_other_days_is_a_refresh() {
         let site = Site::with_days(0..2);
         site.remove("day0");
         site.add("day0", &[500]);
-        site.assert_refused(keep(), &["other days", "2024-01-01", "The whole list is day0"]);
+        site.assert_refused(keep(), &["other times", "2024-01-01", "The whole list is day0"]);
         site.export(answer).unwrap();
         site.export(keep()).unwrap();
         assert_eq!(site.ids(), ids);
     }
+}
+
+#[test]
+fn a_refresh_may_grow_or_shrink_but_not_slide() {
+    let site = Site::with_days(0..1);
+    for (ids, slides) in [(&[0, 100, 200][..], false), (&[0, 100], false), (&[100, 200], true)] {
+        site.remove("day0");
+        site.add("day0", ids);
+        assert_eq!(site.export(keep()).is_err(), slides);
+    }
+    assert_eq!(site.ids(), [0, 100]);
 }
 
 #[test]

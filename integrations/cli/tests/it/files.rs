@@ -28,9 +28,9 @@ fn an_output_has_the_format_of_its_extension_or_is_refused() {
     assert!(
         run(&folder, &["query", TESTDATA, "COPY (SELECT 1) TO 'a.csv'", "--output", "./a.csv"]).2.contains("both COPY")
     );
-    for output in ["s3:/b/x", " s3://b/x", "~/x"] {
+    for output in ["s3:/b/x", " s3://b/x", "~/x", "-"] {
         let log = run(&folder, &["import", "a.csv", "--table", "t", "--output", output]).2;
-        assert!(log.contains("URL") || log.contains("shell"), "{log}");
+        assert!(["URL", "shell", "./-"].iter().any(|cause| log.contains(cause)), "{log}");
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 
@@ -43,6 +43,18 @@ fn an_output_has_the_format_of_its_extension_or_is_refused() {
     assert_eq!(zstd::decode_all(&*written("a.csv.zst")).unwrap(), csv);
     flate2::read::GzDecoder::new(&*written("a.csv.gz")).read_to_end(&mut unzipped).unwrap();
     assert_eq!(unzipped, csv);
+}
+
+#[test]
+fn an_insert_into_a_folder_of_files_is_read_back_and_has_no_dry_run() {
+    let folder = TempDir::new().unwrap();
+    let query = |sql: &str, flag: &str| run(&folder, &["query", TESTDATA, sql, "--format=csv", flag]);
+    let script = "COPY (SELECT 1 AS a) TO 'plain/a.csv'; COPY (SELECT 1 AS a) TO 'packed/a.csv.gz';
+        CREATE EXTERNAL TABLE e STORED AS CSV LOCATION 'packed/' OPTIONS ('format.compression' 'gzip');
+        INSERT INTO e VALUES (2); SELECT SUM(a) AS total FROM e";
+    assert!(query(script, "--timing").1.ends_with("total\n3\n"));
+    assert!(query("INSERT INTO 'plain/' VALUES (2)", "--dry-run").2.contains("Pinot tables"));
+    assert_eq!(fs::read_dir(folder.path().join("plain")).unwrap().count(), 1);
 }
 
 #[test]
@@ -60,7 +72,7 @@ mod stopped {
     use std::net::TcpListener;
     use std::os::unix::process::ExitStatusExt;
     use std::path::Path;
-    use std::process::{Child, Command};
+    use std::process::{Child, Command, Stdio};
     use std::sync::mpsc;
     use std::time::{Duration, Instant};
 
@@ -76,7 +88,8 @@ mod stopped {
     /// Starts a query that has `folder` as its temporary folder too, and waits until that has `count` entries.
     fn start(folder: &TempDir, arguments: &[&str], count: usize) -> Child {
         let mut command = command(folder, &[&["query", TESTDATA], arguments].concat());
-        let (child, started) = (command.env("TMPDIR", folder.path()).spawn().unwrap(), Instant::now());
+        let (child, started) =
+            (command.env("TMPDIR", folder.path()).stderr(Stdio::piped()).spawn().unwrap(), Instant::now());
         // A folder is locked once it has more than its lock.
         let in_use = || {
             let folders = fs::read_dir(folder).unwrap().filter_map(|entry| fs::read_dir(entry.ok()?.path()).ok());
@@ -88,9 +101,12 @@ mod stopped {
         child
     }
 
-    fn terminate(mut child: Child) {
+    /// Gives its standard error.
+    fn terminate(child: Child) -> String {
         assert!(Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap().success());
-        assert_eq!(child.wait().unwrap().signal(), Some(15));
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.signal(), Some(15));
+        String::from_utf8(output.stderr).unwrap()
     }
 
     #[test]
@@ -129,7 +145,7 @@ mod stopped {
             format!("COPY (SELECT value AS k, 'row' AS v FROM range(900)) TO '{url}' STORED AS CSV PARTITIONED BY (k)");
         let child = start(&folder, &[&copy], 0);
         let first = calls.recv_timeout(Duration::from_secs(60)).unwrap();
-        terminate(child);
+        assert_eq!(terminate(child), format!("notice: the write to {url} has ended: cancelled\n"));
         let calls: Vec<String> = calls.try_iter().chain([first]).collect();
         let paths = |method| calls.iter().filter_map(|call| call.strip_prefix(method)).collect::<BTreeSet<_>>();
         assert!(!paths("PUT").is_empty() && paths("PUT") == paths("DELETE"), "{calls:?}");

@@ -148,6 +148,22 @@ fn an_inferred_schema_never_overwrites_another() {
 }
 
 #[test]
+fn the_same_rows_in_another_layout_are_not_added_again() {
+    let folder = TempDir::new().unwrap();
+    let config = r#"{"tableName": "t", "tableType": "OFFLINE", "tableIndexConfig": {"noDictionaryColumns": ["a"]}}"#;
+    fs::write(folder.path().join("t.json"), config).unwrap();
+    for (name, rows) in [("a.csv", "1,3\n2,4"), ("reversed.csv", "2,4\n1,3"), ("crossed.csv", "1,4\n2,3")] {
+        fs::write(folder.path().join(name), format!("a,b\n{rows}\n")).unwrap();
+    }
+    assert_eq!(import(&folder, "a.csv", &[]).0, 0);
+    for (file, flags) in [("a.csv", &["--config=t.json"][..]), ("a.csv", &["--segment-rows=1"]), ("reversed.csv", &[])]
+    {
+        assert!(import(&folder, file, flags).2.contains("another layout"));
+    }
+    assert_eq!(import(&folder, "crossed.csv", &[]).0, 0);
+}
+
+#[test]
 fn rows_that_the_first_release_imported_are_not_added_again() {
     let folder = TempDir::new().unwrap();
     let config = r#"{"tableName": "t", "tableType": "OFFLINE", "segmentsConfig": {"timeColumnName": "ts"}}"#;
@@ -158,9 +174,9 @@ fn rows_that_the_first_release_imported_are_not_added_again() {
 
     // That release gave the first segment this name, and could be killed before it had added the second.
     let segment = |name: &str| folder.path().join("out/t_OFFLINE").join(name);
-    fs::rename(segment("t_2024-01-01_2024-01-01_0000_e993dd61ef8a7dfb-86793ae9"), segment("t_0000_e993dd61ef8a7dfb"))
+    fs::rename(segment("t_2024-01-01_2024-01-01_0000_e993dd61ef8a7dfb-7781f1b1"), segment("t_0000_e993dd61ef8a7dfb"))
         .unwrap();
-    fs::remove_dir_all(segment("t_2024-01-02_2024-01-02_0001_299aee0a71579375-4bfbc037")).unwrap();
+    fs::remove_dir_all(segment("t_2024-01-02_2024-01-02_0001_299aee0a71579375-7b53004c")).unwrap();
     assert_eq!((import(&folder, "a.csv", &flags).0, import(&folder, "a.csv", &flags).0), (0, 1));
     assert_eq!(table(&folder, "out", "SELECT id FROM t"), [r#"{"id":1}"#, r#"{"id":2}"#]);
 }
