@@ -59,8 +59,13 @@ pub(super) fn is_live(source: &Source, census: &Census, expired: Expired) -> boo
 fn has_moved(old: Times, new: Times) -> bool {
     let ((old_first, old_last), (new_first, new_last)) = (days(old.range()), days(new.range()));
     let is_shifted = old_first < new_first && old_last < new_last || new_first < old_first && new_last < old_last;
-    // One instant says too little of the period that it is in.
-    is_shifted || !old.overlap(new) && old.start() < old.end() && new.start() < new.end()
+    let is_apart = match (old.start() < old.end(), new.start() < new.end()) {
+        (true, true) => old.end() <= new.start() || new.end() <= old.start(),
+        // Two instants say too little of the periods that they are in.
+        (false, false) => false,
+        _ => !old.overlap(new),
+    };
+    is_shifted || is_apart
 }
 
 fn is_from_stream(name: &str) -> bool {

@@ -10,15 +10,20 @@ use super::arguments::Arguments;
 /// A float that would keep fewer of its digits is tiny.
 const DIGITS_TO_KEEP: i32 = 4;
 
-/// What becomes of a float so small that the decimal has no room for most of its digits.
+/// What the decimal is for. That decides what becomes of a tiny float, for most of whose digits it has no room, and of a
+/// large FLOAT, which could stand for two decimals.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum TinyFloats {
-    Round,
-    /// It never becomes zero, which is all that a comparison with a coarser number needs.
-    KeepSign,
-    /// It is an error only if it has no digit left.
-    RefuseZero,
-    Refuse,
+pub(crate) enum Usage {
+    /// The user asked for the cast, which may round.
+    Written,
+    /// It is a result. A tiny float is an error.
+    PassedOn,
+    /// A tiny float never becomes zero, which is all that this needs. A large FLOAT is an error.
+    ComparedWithCoarser,
+    /// A float that has no digit left is an error, and so is a large FLOAT.
+    Compared,
+    /// Both are errors.
+    Unknown,
 }
 
 pub(crate) fn scale_of(data_type: &DataType) -> Option<i8> {
@@ -28,13 +33,13 @@ pub(crate) fn scale_of(data_type: &DataType) -> Option<i8> {
     }
 }
 
-/// The arguments are values that are or hold floats, the same type with decimals, and a [`TinyFloats`] as a number.
+/// The arguments are values that are or hold floats, the same type with decimals, and a [`Usage`] as a number.
 pub(super) fn float_as_decimal(arguments: &Arguments) -> Fallible<ArrayRef> {
-    let mode = arguments.longs_or(2, 0)?.iter().flatten().next().unwrap_or(0);
-    convert(arguments.array(0)?, arguments.returns.data_type(), mode, arguments.name.starts_with("try"))
+    let usage = arguments.longs_or(2, 0)?.iter().flatten().next().unwrap_or(0);
+    convert(arguments.array(0)?, arguments.returns.data_type(), usage, arguments.name.starts_with("try"))
 }
 
-fn convert(values: ArrayRef, target: &DataType, mode: i64, safe: bool) -> Fallible<ArrayRef> {
+fn convert(values: ArrayRef, target: &DataType, usage: i64, safe: bool) -> Fallible<ArrayRef> {
     let parts = match target {
         _ if values.data_type() == target => return Ok(values),
         DataType::Struct(fields) => fields,
@@ -42,21 +47,22 @@ fn convert(values: ArrayRef, target: &DataType, mode: i64, safe: bool) -> Fallib
         | DataType::LargeList(part)
         | DataType::FixedSizeList(part, _)
         | DataType::Map(part, _) => std::slice::from_ref(part),
-        _ => return convert_floats(&values, target, mode, safe),
+        _ => return convert_floats(&values, target, usage, safe),
     };
     let (data, mut children) = (values.to_data(), Vec::new());
     for (child, part) in data.child_data().iter().zip(parts) {
-        children.push(convert(make_array(child.clone()), part.data_type(), mode, safe)?.to_data());
+        children.push(convert(make_array(child.clone()), part.data_type(), usage, safe)?.to_data());
     }
     Ok(make_array(data.into_builder().data_type(target.clone()).child_data(children).build()?))
 }
 
-fn convert_floats(floats: &ArrayRef, target: &DataType, mode: i64, safe: bool) -> Fallible<ArrayRef> {
+fn convert_floats(floats: &ArrayRef, target: &DataType, usage: i64, safe: bool) -> Fallible<ArrayRef> {
     let scale = scale_of(target).ok_or("it gives decimals")?;
     let is_single = *floats.data_type() == DataType::Float32;
     let step = 10_f64.powi(-i32::from(scale));
     let least_whole = step * 10_f64.powi(DIGITS_TO_KEEP - 1);
 
+    let is_for = |wanted: Usage| usage == wanted as i64;
     let to_text = |value: f64| {
         let text = match value {
             // The shortest digits of a large whole number would end in zeros that it does not have.
@@ -68,9 +74,9 @@ fn convert_floats(floats: &ArrayRef, target: &DataType, mode: i64, safe: bool) -
         let is_cut = value.abs() < least_whole
             && text.split_once('.').is_some_and(|(_, fraction)| fraction.len() > scale.unsigned_abs().into());
         let is_refused =
-            mode == TinyFloats::Refuse as i64 || mode == TinyFloats::RefuseZero as i64 && value.abs() < step;
-        let is_unclear =
-            is_single && mode != TinyFloats::Round as i64 && value.fract() != 0.0 && text != (value as f32).to_string();
+            is_for(Usage::PassedOn) || is_for(Usage::Unknown) || is_for(Usage::Compared) && value.abs() < step;
+        let may_be_compared = !is_for(Usage::Written) && !is_for(Usage::PassedOn);
+        let is_unclear = is_single && may_be_compared && value.fract() != 0.0 && text != (value as f32).to_string();
         if is_unclear {
             Err(format!(
                 "the FLOAT {text} could also stand for {}: cast it, or cast the decimal to FLOAT",
@@ -78,7 +84,7 @@ fn convert_floats(floats: &ArrayRef, target: &DataType, mode: i64, safe: bool) -
             ))
         } else if is_cut && is_refused {
             Err(format!("{value:e} would lose its digits as {target}: round it, or cast the decimal to DOUBLE"))
-        } else if is_cut && mode == TinyFloats::KeepSign as i64 && value.abs() < step {
+        } else if is_cut && is_for(Usage::ComparedWithCoarser) && value.abs() < step {
             Ok(step.copysign(value).to_string())
         } else if value.abs() < step / 10.0 {
             // Arrow cannot parse the hundreds of digits that such a value can have.

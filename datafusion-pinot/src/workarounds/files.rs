@@ -129,7 +129,7 @@ pub(super) fn listing_tables(plan: &LogicalPlan) -> Result<Vec<ListingTable>> {
     Ok(tables)
 }
 
-/// Whether every writer gives a folder of this value the same name.
+/// Whether writers give a folder of this value one name, since none escapes its characters.
 fn has_one_spelling(value: &ScalarValue) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     value.try_as_str().flatten().is_some_and(|text| text.chars().all(is_plain) && !text.eq_ignore_ascii_case("null"))

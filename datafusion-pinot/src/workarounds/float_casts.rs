@@ -6,10 +6,13 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, TryCast, cast, lit};
 
+use super::constants::is_constant;
+use super::mixed_types::converted;
 use crate::expr::{has_expression, holds, map_keeping_names};
-use crate::functions::float_decimals::{TinyFloats, scale_of};
+use crate::functions::float_decimals::{Usage, scale_of};
 use crate::functions::own_call;
 
 /// A quick test, which holds wherever a node reads a decimal column or casts to a decimal.
@@ -62,7 +65,7 @@ fn with_decimals(source: &DataType, target: &DataType) -> DataType {
 }
 
 /// Mends `expr` if it is such a cast.
-fn with_shortest_digits(expr: Expr, tiny: TinyFloats, schema: &DFSchema) -> Result<Transformed<Expr>> {
+fn with_shortest_digits(expr: Expr, usage: Usage, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let Some((value, target)) = as_cast(&expr) else { return Ok(Transformed::no(expr)) };
     let Ok(source) = value.get_type(schema) else { return Ok(Transformed::no(expr)) };
     let decimals = with_decimals(&source, target);
@@ -70,16 +73,46 @@ fn with_shortest_digits(expr: Expr, tiny: TinyFloats, schema: &DFSchema) -> Resu
         return Ok(Transformed::no(expr));
     }
     // Coercion adds no `TRY_CAST`, so that one is the user's own.
-    let (name, tiny) = if matches!(expr, Expr::TryCast(_)) {
-        ("tryfloatasdecimal", TinyFloats::Round)
+    let (name, usage) = if matches!(expr, Expr::TryCast(_)) {
+        ("tryfloatasdecimal", Usage::Written)
     } else {
-        ("floatasdecimal", tiny)
+        ("floatasdecimal", usage)
     };
-    let mended = own_call(name, vec![value.clone(), lit(decimals.to_string()), lit(tiny as i64)])?;
+    let mended = own_call(name, vec![value.clone(), lit(decimals.to_string()), lit(usage as i64)])?;
     if decimals == *target {
         return Ok(Transformed::yes(mended));
     }
     expr.map_children(|_| Ok(Transformed::yes(mended.clone())))
+}
+
+/// Only text is sure to give the nearest float.
+fn as_float(decimal: Expr, float: &DataType) -> Expr {
+    cast(cast(decimal, DataType::Utf8), float.clone())
+}
+
+/// The operands of `IN`, `ANY` or `ALL`.
+fn value_and_subquery(expr: &mut Expr) -> Option<(&mut Expr, &mut Subquery)> {
+    match expr {
+        Expr::InSubquery(test) => Some((&mut test.expr, &mut test.subquery)),
+        Expr::SetComparison(test) => Some((&mut test.expr, &mut test.subquery)),
+        _ => None,
+    }
+}
+
+/// [`compared_as`], for a subquery. Coercion would hide its type.
+fn with_float_subquery(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Some((value, rows)) = value_and_subquery(&mut expr) else { return Ok(Transformed::no(expr)) };
+    let (Ok(own), [other]) = (value.get_type(schema), &rows.subquery.schema().fields()[..]) else {
+        return Ok(Transformed::no(expr));
+    };
+    match (&own, other.data_type()) {
+        (own, DataType::Float32) if own.is_decimal() => *value = as_float(value.clone(), &DataType::Float32),
+        (DataType::Float32, other) if other.is_decimal() => {
+            rows.subquery = converted(&rows.subquery, |_, column| Ok(as_float(column, &own)))?;
+        }
+        _ => return Ok(Transformed::no(expr)),
+    }
+    Ok(Transformed::yes(expr))
 }
 
 /// The user's own casts may round. This runs before type coercion, so that any cast that is left afterwards is its.
@@ -88,9 +121,26 @@ pub(super) fn mend_written_casts(plan: LogicalPlan) -> Result<Transformed<Logica
     if matches!(plan, LogicalPlan::Values(_)) || !casts_to_decimal(&plan)? {
         return Ok(Transformed::no(plan));
     }
-    map_keeping_names(plan, |expr, schema| {
-        expr.transform_up(|expr| with_shortest_digits(expr, TinyFloats::Round, schema))
+    map_keeping_names(plan, |expr, schema| expr.transform_up(|expr| with_shortest_digits(expr, Usage::Written, schema)))
+}
+
+/// A quick test, which holds wherever a node compares a value with a subquery's FLOATs or decimals.
+pub(super) fn has_subquery_of_fractions(plan: &LogicalPlan) -> Result<bool> {
+    let is_fraction = |field: &FieldRef| *field.data_type() == DataType::Float32 || field.data_type().is_decimal();
+    has_expression(plan, |expr| match expr {
+        Expr::InSubquery(InSubquery { subquery, .. }) | Expr::SetComparison(SetComparison { subquery, .. }) => {
+            subquery.subquery.schema().fields().iter().any(is_fraction)
+        }
+        _ => false,
     })
+}
+
+/// Runs before type coercion.
+pub(super) fn mend_float_subqueries(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !has_subquery_of_fractions(&plan)? {
+        return Ok(Transformed::no(plan));
+    }
+    map_keeping_names(plan, |expr, schema| expr.transform_up(|expr| with_float_subquery(expr, schema)))
 }
 
 fn is_comparison(expr: &Expr) -> bool {
@@ -99,7 +149,7 @@ fn is_comparison(expr: &Expr) -> bool {
         Expr::BinaryExpr(test) => {
             matches!(test.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
         }
-        other => matches!(other, Expr::Between(_) | Expr::InList(_)),
+        other => matches!(other, Expr::Between(_) | Expr::InList(_) | Expr::InSubquery(_)),
     }
 }
 
@@ -128,30 +178,48 @@ fn may_be_tiny(operand: &Expr, schema: &DFSchema) -> bool {
 /// A FLOAT has so few digits that it stands for several decimals. As in DuckDB, the decimal becomes a float.
 fn compared_as(float: &DataType, comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     comparison.map_children(|operand| {
-        let value = match float_in(&operand, schema) {
-            Some((value, _)) => value.clone(),
-            // Only text is sure to give the nearest float.
-            None => cast(operand, DataType::Utf8),
-        };
-        Ok(Transformed::yes(cast(value, float.clone())))
+        Ok(Transformed::yes(match float_in(&operand, schema) {
+            Some((value, _)) => cast(value.clone(), float.clone()),
+            None => as_float(operand, float),
+        }))
     })
 }
 
 fn mend_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (mut floats, mut tiny) = (Vec::new(), Vec::new());
     comparison.apply_children(|operand| {
-        floats.extend(float_in(operand, schema).map(|(_, source)| source));
+        // `0.5` is a DOUBLE only by DataFusion's choice.
+        let float =
+            float_in(operand, schema).filter(|(value, source)| *source == DataType::Float32 || !is_constant(value));
+        floats.extend(float.map(|(_, source)| source));
         tiny.push(may_be_tiny(operand, schema));
         Ok(TreeNodeRecursion::Continue)
     })?;
-    if floats.contains(&DataType::Float32) {
+    if floats.contains(&DataType::Float32) && !matches!(comparison, Expr::InSubquery(_)) {
         let widest = if floats.contains(&DataType::Float64) { DataType::Float64 } else { DataType::Float32 };
         return compared_as(&widest, comparison, schema);
     }
+    if let Expr::InSubquery(test) = &comparison {
+        tiny.push(match &*test.subquery.subquery {
+            LogicalPlan::Projection(rows) => {
+                rows.expr.iter().any(|value| may_be_tiny(&value.clone().unalias(), rows.input.schema()))
+            }
+            _ => true,
+        });
+    }
     // The first operand is compared with each of the others.
     let may_meet = tiny[0] && tiny[1..].contains(&true);
-    let tiny = if may_meet { TinyFloats::RefuseZero } else { TinyFloats::KeepSign };
-    comparison.map_children(|operand| with_shortest_digits(operand, tiny, schema))
+    let usage = if may_meet { Usage::Compared } else { Usage::ComparedWithCoarser };
+    comparison.map_children(|operand| with_shortest_digits(operand, usage, schema))
+}
+
+/// Whether `expr` gives one of its operands back.
+fn passes_on(expr: &Expr) -> bool {
+    match expr {
+        Expr::ScalarFunction(call) => ["coalesce", "greatest", "least"].contains(&call.name()),
+        Expr::Case(case) => case.expr.is_none(),
+        other => matches!(other, Expr::Alias(_)),
+    }
 }
 
 /// Runs after type coercion.
@@ -159,13 +227,15 @@ pub(super) fn mend_added_casts(plan: LogicalPlan) -> Result<Transformed<LogicalP
     if !casts_to_decimal(&plan)? {
         return Ok(Transformed::no(plan));
     }
+    let has_outputs = matches!(plan, LogicalPlan::Projection(_) | LogicalPlan::Values(_));
     map_keeping_names(plan, |expr, schema| {
-        expr.transform_down(|expr| {
-            if is_comparison(&expr) {
-                mend_comparison(expr, schema)
-            } else {
-                with_shortest_digits(expr, TinyFloats::Refuse, schema)
-            }
-        })
+        let passed_on = |value| with_shortest_digits(value, Usage::PassedOn, schema);
+        let mend = |expr| match expr {
+            _ if is_comparison(&expr) => mend_comparison(expr, schema),
+            _ if passes_on(&expr) => expr.map_children(passed_on),
+            _ => with_shortest_digits(expr, Usage::Unknown, schema),
+        };
+        let output = if has_outputs { passed_on(expr)? } else { Transformed::no(expr) };
+        output.transform_data(|expr| expr.transform_down(mend))
     })
 }

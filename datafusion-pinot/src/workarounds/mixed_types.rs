@@ -16,7 +16,10 @@ fn exact_cast(value: Expr, target: &DataType) -> Result<Expr> {
 }
 
 /// `rows`, with what `convert` makes of each column.
-fn converted(rows: &Arc<LogicalPlan>, convert: impl Fn(usize, Expr) -> Result<Expr>) -> Result<Arc<LogicalPlan>> {
+pub(super) fn converted(
+    rows: &Arc<LogicalPlan>,
+    convert: impl Fn(usize, Expr) -> Result<Expr>,
+) -> Result<Arc<LogicalPlan>> {
     let mut outputs = Vec::new();
     for (at, column) in rows.schema().columns().into_iter().enumerate() {
         outputs.push(match convert(at, column.clone().into())? {

@@ -160,6 +160,11 @@ const BEFORE_COERCION: Analyses = Analyses {
             rewrite: merged_columns::refuse_wrong_merges,
         },
         Analysis {
+            name: "mend_float_subqueries",
+            is_needed_for: float_casts::has_subquery_of_fractions,
+            rewrite: float_casts::mend_float_subqueries,
+        },
+        Analysis {
             name: "mend_subqueries",
             is_needed_for: correlation::has_subquery,
             rewrite: subquery_forms::mend_subqueries,

@@ -164,15 +164,6 @@ fn label_prefix() -> String {
     format!("{:08x}_", uuid::Uuid::new_v4().as_fields().0)
 }
 
-/// Whether the name ends in such a prefix, a number and a digest. A `BufferedWriter`'s numbers have six digits.
-#[cfg(feature = "controller")]
-pub(super) fn is_inserted_name(name: &str) -> bool {
-    let parts: Vec<&str> = name.rsplit('_').collect();
-    let [_digest, number, prefix, ..] = parts[..] else { return false };
-    let is_prefix = prefix.len() == 8 && u32::from_str_radix(prefix, 16).is_ok();
-    is_prefix && number.len() < 6 && pinot_segment::undated_name(name).is_some()
-}
-
 impl DisplayAs for Insert {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pinot table={}", self.table.name())

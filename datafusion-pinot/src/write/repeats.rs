@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pinot_segment::values_digest;
+use pinot_segment::{undated_name, values_digest};
 
 use super::change::{Outline, totals};
 
@@ -17,6 +17,19 @@ pub(super) fn split_name(name: &str) -> (&str, Option<i64>) {
     split().unwrap_or((name, None))
 }
 
+/// The number in a name whose label has a random part before it, as those of an `INSERT` and a `BufferedWriter` do.
+fn number_in_run(name: &str) -> Option<&str> {
+    let parts: Vec<&str> = name.rsplit('_').collect();
+    let [_digest, number, random, ..] = parts[..] else { return None };
+    (random.len() == 8 && u32::from_str_radix(random, 16).is_ok() && undated_name(name).is_some()).then_some(number)
+}
+
+/// A `BufferedWriter`'s numbers have six digits.
+#[cfg(feature = "controller")]
+pub(super) fn is_inserted_name(name: &str) -> bool {
+    number_in_run(name).is_some_and(|number| number.len() < 6)
+}
+
 /// The total of these segments' digests of values. `None` if one has none.
 pub(super) fn values_of<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<u32> {
     names.into_iter().try_fold(0_u32, |sum, name| Some(sum.wrapping_add(values_digest(split_name(name).0)?)))
@@ -28,8 +41,11 @@ fn without_indexes(name: &str) -> Option<(&str, u32)> {
     Some((first_name.rsplit_once('_')?.0, values_digest(first_name)?))
 }
 
-/// A segment that has rows of `new` already, though with other indexes, in another order or cut at other places.
-pub(super) fn earlier_build<'a>(new: &'a [Outline], kept: &'a [Outline]) -> Option<&'a str> {
+/// An imported segment that has rows of `new` already, though with other indexes, in another order or cut at other places.
+pub(super) fn earlier_build<'a>(new: &'a [Outline], kept: impl Iterator<Item = &'a Outline>) -> Option<&'a str> {
+    // Other writers can rightly add the same rows twice.
+    let is_imported = |segment: &&Outline| number_in_run(split_name(&segment.name).0).is_none();
+    let kept: Vec<&Outline> = kept.filter(is_imported).collect();
     let mut builds: BTreeMap<_, _> =
         kept.iter().filter_map(|kept| Some((without_indexes(&kept.name)?, &kept.name))).collect();
     if let Some(twin) = new.iter().find_map(|new| builds.insert(without_indexes(&new.name)?, &new.name)) {
@@ -37,7 +53,8 @@ pub(super) fn earlier_build<'a>(new: &'a [Outline], kept: &'a [Outline]) -> Opti
     }
     let span = totals(new).time_range;
     let is_within = |kept: &&Outline| span.zip(kept.times).is_none_or(|(all, own)| all.0 <= own.0 && own.1 <= all.1);
-    let within: Vec<&String> = kept.iter().filter(is_within).map(|kept| &kept.name).collect();
+    let within: Vec<&String> = kept.into_iter().filter(is_within).map(|kept| &kept.name).collect();
     let first = within.first()?;
-    (values_of(within.iter().copied())? == values_of(new.iter().map(|new| &new.name))?).then_some(first)
+    let has_same_rows = values_of(within.iter().copied())? == values_of(new.iter().map(|new| &new.name))?;
+    (has_same_rows && new.iter().all(|new| is_imported(&new))).then_some(first)
 }

@@ -374,6 +374,13 @@ fn the_same_rows_with_other_indexes_are_not_added_again() {
 }
 
 #[test]
+fn rows_that_were_written_twice_are_uploaded_twice() {
+    let (cluster, _) = loaded(&[&[7]]);
+    upload(&cluster, &segments(&[&[7]]), Replace::Nothing).unwrap();
+    assert_eq!(cluster.state().ids(), [7, 7]);
+}
+
+#[test]
 fn files_alone_never_count_a_killed_insert_beside_its_retry() {
     let (cluster, _) = loaded(&[&[0]]);
     let insert = |first, second| format!("INSERT INTO t (id, ts) VALUES ({first}, {T0}), ({second}, {T0})");

@@ -253,11 +253,11 @@ impl Import {
         let staged = self.stage(&spec, &staging, &mut notices)?;
         let rows = staged.iter().map(StagedSegment::rows).sum();
 
-        let existing = segments_in(folder)?;
+        let mut existing = segments_in(folder)?;
         let (mut segments, mut missing) = (Vec::new(), Vec::new());
         for segment in staged {
-            match undated_name(segment.name()).and_then(|name| existing.get(&name)) {
-                Some(earlier) => segments.push(earlier.clone()),
+            match undated_name(segment.name()).and_then(|name| existing.remove(&name)) {
+                Some(earlier) => segments.push(earlier),
                 None => {
                     segments.push(segment.destination());
                     missing.push(segment);
@@ -290,7 +290,7 @@ fn refuse_second_build<'a>(
     // A segment that cannot be read is for queries to report.
     let kept = folders.filter_map(|folder| pinot_segment::SegmentMetadata::read(folder).ok());
     let kept: Vec<Outline> = kept.map(|metadata| Outline::of_stored(&metadata)).collect();
-    match earlier_build(&new.iter().map(Outline::of_staged).collect::<Vec<_>>(), &kept) {
+    match earlier_build(&new.iter().map(Outline::of_staged).collect::<Vec<_>>(), kept.iter()) {
         Some(earlier) => Err(PinotError::Invalid(format!(
             "these rows were already imported in another layout, as {earlier}. To build them again, import into a new directory"
         ))),

@@ -11,8 +11,7 @@ use super::{Replace, Request};
 use crate::PinotError;
 use crate::config::LiveSegment;
 use crate::write::change::{Change, Outline};
-use crate::write::insert::is_inserted_name;
-use crate::write::repeats::{earlier_build, values_of};
+use crate::write::repeats::{earlier_build, is_inserted_name, values_of};
 
 /// One segment on its way.
 pub(super) struct Parcel<'a> {
@@ -89,8 +88,9 @@ impl<'a> Planner<'a> {
         if old.is_empty() {
             self.guard_against_return(&present, &mut change);
         }
-        // The same rows can rightly be inserted twice.
-        if let Some(earlier) = earlier_build(&change.new, &change.kept).filter(|_| self.request.statement.is_none()) {
+        let own: BTreeSet<&String> = present.iter().collect();
+        let others = change.kept.iter().filter(|kept| !own.contains(&kept.name));
+        if let Some(earlier) = earlier_build(&change.new, others) {
             let remedy = "--replace swaps out a live segment";
             change
                 .objections

@@ -161,6 +161,13 @@ fn the_same_rows_in_another_layout_are_not_added_again() {
         assert!(import(&folder, file, flags).2.contains("another layout"));
     }
     assert_eq!(import(&folder, "crossed.csv", &[]).0, 0);
+
+    // The first segment of these comes out the same.
+    let folder = TempDir::new().unwrap();
+    for (ids, status) in [("1\n2\n3\n4\n5\n6", 0), ("1\n2\n3\n5\n4\n6", 1)] {
+        fs::write(folder.path().join("a.csv"), format!("id\n{ids}\n")).unwrap();
+        assert_eq!(import(&folder, "a.csv", &["--segment-rows=2"]).0, status);
+    }
 }
 
 #[test]
