@@ -16,13 +16,11 @@ const DIGITS_TO_KEEP: i32 = 4;
 pub(crate) enum Usage {
     /// The user asked for the cast, which may round.
     Written,
-    /// It is a result. A tiny float is an error.
-    PassedOn,
     /// A tiny float never becomes zero, which is all that this needs. A large FLOAT is an error.
     ComparedWithCoarser,
     /// A float that has no digit left is an error, and so is a large FLOAT.
     Compared,
-    /// Both are errors.
+    /// Both are errors, since even a result may be compared later.
     Unknown,
 }
 
@@ -73,10 +71,9 @@ fn convert_floats(floats: &ArrayRef, target: &DataType, usage: i64, safe: bool) 
         };
         let is_cut = value.abs() < least_whole
             && text.split_once('.').is_some_and(|(_, fraction)| fraction.len() > scale.unsigned_abs().into());
-        let is_refused =
-            is_for(Usage::PassedOn) || is_for(Usage::Unknown) || is_for(Usage::Compared) && value.abs() < step;
-        let may_be_compared = !is_for(Usage::Written) && !is_for(Usage::PassedOn);
-        let is_unclear = is_single && may_be_compared && value.fract() != 0.0 && text != (value as f32).to_string();
+        let is_refused = is_for(Usage::Unknown) || is_for(Usage::Compared) && value.abs() < step;
+        let is_unclear =
+            is_single && !is_for(Usage::Written) && value.fract() != 0.0 && text != (value as f32).to_string();
         if is_unclear {
             Err(format!(
                 "the FLOAT {text} could also stand for {}: cast it, or cast the decimal to FLOAT",

@@ -4,12 +4,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, TryCast, cast, lit};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::{TypeCoercion, TypeCoercionRewriter};
 
-use super::constants::is_constant;
+use super::constants::constant_value;
 use super::mixed_types::converted;
 use crate::expr::{has_expression, holds, map_keeping_names};
 use crate::functions::float_decimals::{Usage, scale_of};
@@ -99,16 +102,27 @@ fn value_and_subquery(expr: &mut Expr) -> Option<(&mut Expr, &mut Subquery)> {
     }
 }
 
+fn coerced(plan: &LogicalPlan) -> Option<LogicalPlan> {
+    TypeCoercion::new().analyze(plan.clone(), &ConfigOptions::default()).ok()
+}
+
+/// The types that `value` and the column of `rows` will have. Until coercion, a union or a `CASE` has its first part's.
+fn final_types(value: &Expr, rows: &LogicalPlan, inputs: &[LogicalPlan]) -> Option<(DataType, DataType)> {
+    let mut schema = DFSchema::empty();
+    for input in inputs {
+        schema.merge(coerced(input)?.schema());
+    }
+    let value = value.clone().rewrite(&mut TypeCoercionRewriter::new(&schema)).ok()?.data;
+    Some((value.get_type(&schema).ok()?, coerced(rows)?.schema().fields().first()?.data_type().clone()))
+}
+
 /// [`compared_as`], for a subquery. Coercion would hide its type.
-fn with_float_subquery(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+fn with_float_subquery(mut expr: Expr, inputs: &[LogicalPlan]) -> Result<Transformed<Expr>> {
     let Some((value, rows)) = value_and_subquery(&mut expr) else { return Ok(Transformed::no(expr)) };
-    let (Ok(own), [other]) = (value.get_type(schema), &rows.subquery.schema().fields()[..]) else {
-        return Ok(Transformed::no(expr));
-    };
-    match (&own, other.data_type()) {
-        (own, DataType::Float32) if own.is_decimal() => *value = as_float(value.clone(), &DataType::Float32),
-        (DataType::Float32, other) if other.is_decimal() => {
-            rows.subquery = converted(&rows.subquery, |_, column| Ok(as_float(column, &own)))?;
+    match final_types(value, &rows.subquery, inputs) {
+        Some((own, DataType::Float32)) if own.is_decimal() => *value = as_float(value.clone(), &DataType::Float32),
+        Some((DataType::Float32, other)) if other.is_decimal() => {
+            rows.subquery = converted(&rows.subquery, |_, column| Ok(as_float(column, &DataType::Float32)))?;
         }
         _ => return Ok(Transformed::no(expr)),
     }
@@ -140,7 +154,8 @@ pub(super) fn mend_float_subqueries(plan: LogicalPlan) -> Result<Transformed<Log
     if !has_subquery_of_fractions(&plan)? {
         return Ok(Transformed::no(plan));
     }
-    map_keeping_names(plan, |expr, schema| expr.transform_up(|expr| with_float_subquery(expr, schema)))
+    let inputs: Vec<LogicalPlan> = plan.inputs().into_iter().cloned().collect();
+    map_keeping_names(plan, |expr, _| expr.transform_up(|expr| with_float_subquery(expr, &inputs)))
 }
 
 fn is_comparison(expr: &Expr) -> bool {
@@ -185,12 +200,16 @@ fn compared_as(float: &DataType, comparison: Expr, schema: &DFSchema) -> Result<
     })
 }
 
+/// Whether this is a constant such as `0.5`, which is a DOUBLE only by DataFusion's choice, and within a FLOAT's range.
+fn is_plain_number(value: &Expr) -> bool {
+    let Some(ScalarValue::Float64(number)) = constant_value(value) else { return false };
+    as_cast(value).is_none() && number.is_none_or(|number| number == 0.0 || (number as f32).is_normal())
+}
+
 fn mend_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (mut floats, mut tiny) = (Vec::new(), Vec::new());
     comparison.apply_children(|operand| {
-        // `0.5` is a DOUBLE only by DataFusion's choice.
-        let float =
-            float_in(operand, schema).filter(|(value, source)| *source == DataType::Float32 || !is_constant(value));
+        let float = float_in(operand, schema).filter(|(value, _)| !is_plain_number(value));
         floats.extend(float.map(|(_, source)| source));
         tiny.push(may_be_tiny(operand, schema));
         Ok(TreeNodeRecursion::Continue)
@@ -213,29 +232,18 @@ fn mend_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Ex
     comparison.map_children(|operand| with_shortest_digits(operand, usage, schema))
 }
 
-/// Whether `expr` gives one of its operands back.
-fn passes_on(expr: &Expr) -> bool {
-    match expr {
-        Expr::ScalarFunction(call) => ["coalesce", "greatest", "least"].contains(&call.name()),
-        Expr::Case(case) => case.expr.is_none(),
-        other => matches!(other, Expr::Alias(_)),
-    }
-}
-
 /// Runs after type coercion.
 pub(super) fn mend_added_casts(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if !casts_to_decimal(&plan)? {
         return Ok(Transformed::no(plan));
     }
-    let has_outputs = matches!(plan, LogicalPlan::Projection(_) | LogicalPlan::Values(_));
     map_keeping_names(plan, |expr, schema| {
-        let passed_on = |value| with_shortest_digits(value, Usage::PassedOn, schema);
-        let mend = |expr| match expr {
-            _ if is_comparison(&expr) => mend_comparison(expr, schema),
-            _ if passes_on(&expr) => expr.map_children(passed_on),
-            _ => with_shortest_digits(expr, Usage::Unknown, schema),
-        };
-        let output = if has_outputs { passed_on(expr)? } else { Transformed::no(expr) };
-        output.transform_data(|expr| expr.transform_down(mend))
+        expr.transform_down(|expr| {
+            if is_comparison(&expr) {
+                mend_comparison(expr, schema)
+            } else {
+                with_shortest_digits(expr, Usage::Unknown, schema)
+            }
+        })
     })
 }

@@ -18,16 +18,18 @@ pub(super) fn split_name(name: &str) -> (&str, Option<i64>) {
 }
 
 /// The number in a name whose label has a random part before it, as those of an `INSERT` and a `BufferedWriter` do.
-fn number_in_run(name: &str) -> Option<&str> {
-    let parts: Vec<&str> = name.rsplit('_').collect();
+fn number_in_run<'a>(table: &str, name: &'a str) -> Option<&'a str> {
+    // The end of `sales_20240101` would pass for the random part.
+    let rest = name.strip_prefix(table.trim_end_matches('_')).unwrap_or(name);
+    let parts: Vec<&str> = rest.rsplit('_').collect();
     let [_digest, number, random, ..] = parts[..] else { return None };
     (random.len() == 8 && u32::from_str_radix(random, 16).is_ok() && undated_name(name).is_some()).then_some(number)
 }
 
 /// A `BufferedWriter`'s numbers have six digits.
 #[cfg(feature = "controller")]
-pub(super) fn is_inserted_name(name: &str) -> bool {
-    number_in_run(name).is_some_and(|number| number.len() < 6)
+pub(super) fn is_inserted_name(table: &str, name: &str) -> bool {
+    number_in_run(table, name).is_some_and(|number| number.len() < 6)
 }
 
 /// The total of these segments' digests of values. `None` if one has none.
@@ -42,9 +44,13 @@ fn without_indexes(name: &str) -> Option<(&str, u32)> {
 }
 
 /// An imported segment that has rows of `new` already, though with other indexes, in another order or cut at other places.
-pub(super) fn earlier_build<'a>(new: &'a [Outline], kept: impl Iterator<Item = &'a Outline>) -> Option<&'a str> {
+pub(super) fn earlier_build<'a>(
+    table: &str,
+    new: &'a [Outline],
+    kept: impl Iterator<Item = &'a Outline>,
+) -> Option<&'a str> {
     // Other writers can rightly add the same rows twice.
-    let is_imported = |segment: &&Outline| number_in_run(split_name(&segment.name).0).is_none();
+    let is_imported = |segment: &&Outline| number_in_run(table, split_name(&segment.name).0).is_none();
     let kept: Vec<&Outline> = kept.filter(is_imported).collect();
     let mut builds: BTreeMap<_, _> =
         kept.iter().filter_map(|kept| Some((without_indexes(&kept.name)?, &kept.name))).collect();

@@ -365,9 +365,12 @@ fn the_same_rows_with_other_indexes_are_not_added_again() {
         folder
     };
     let cluster = plain_cluster();
-    let names = upload(&cluster, &import([1, 2], json!({})), Replace::Nothing).unwrap();
+    let first = import([1, 2], json!({}));
+    let names = upload(&cluster, &first, Replace::Nothing).unwrap();
     let rebuilt = import([2, 1], json!({"noDictionaryColumns": ["id"]}));
     assert_refused(&cluster, &[&names[0], "doubled"], || upload(&cluster, &rebuilt, Replace::Nothing));
+    let both = || builder(&first, "").with_segment_dir(rebuilt.path());
+    assert_refused(&cluster, &[&names[0], "doubled"], || upload_by(both(), &cluster, Replace::Nothing));
     upload(&cluster, &rebuilt, only(&names[0])).unwrap();
     upload(&cluster, &import([3, 4], json!({})), Replace::Nothing).unwrap();
     assert_eq!(cluster.state().ids(), [1, 2, 3, 4]);

@@ -270,7 +270,7 @@ impl Import {
             return Err(PinotError::Invalid(cause.unwrap_or(NO_ROWS.into())));
         }
 
-        refuse_second_build(&missing, existing.values())?;
+        refuse_second_build(table, &missing, existing.values())?;
 
         let files = layout::saved_files(server, table).into_iter().zip([&configs.schema, &configs.config]);
         for ((file, json), _) in files.zip(were_inferred).filter(|(_, was_inferred)| *was_inferred) {
@@ -284,13 +284,14 @@ impl Import {
 
 /// With other indexes, or cut at other places, the same rows get other names.
 fn refuse_second_build<'a>(
+    table: &str,
     new: &[StagedSegment],
     folders: impl Iterator<Item = &'a PathBuf>,
 ) -> Result<(), PinotError> {
     // A segment that cannot be read is for queries to report.
     let kept = folders.filter_map(|folder| pinot_segment::SegmentMetadata::read(folder).ok());
     let kept: Vec<Outline> = kept.map(|metadata| Outline::of_stored(&metadata)).collect();
-    match earlier_build(&new.iter().map(Outline::of_staged).collect::<Vec<_>>(), kept.iter()) {
+    match earlier_build(table, &new.iter().map(Outline::of_staged).collect::<Vec<_>>(), kept.iter()) {
         Some(earlier) => Err(PinotError::Invalid(format!(
             "these rows were already imported in another layout, as {earlier}. To build them again, import into a new directory"
         ))),

@@ -89,8 +89,11 @@ impl<'a> Planner<'a> {
             self.guard_against_return(&present, &mut change);
         }
         let own: BTreeSet<&String> = present.iter().collect();
+        // The new segments can repeat an earlier import alone, or together with those that are there already.
         let others = change.kept.iter().filter(|kept| !own.contains(&kept.name));
-        if let Some(earlier) = earlier_build(&change.new, others) {
+        let earlier = earlier_build(&self.target.name, &change.new, change.kept.iter())
+            .or_else(|| earlier_build(&self.target.name, &change.new, others));
+        if let Some(earlier) = earlier {
             let remedy = "--replace swaps out a live segment";
             change
                 .objections
@@ -203,7 +206,7 @@ impl<'a> Planner<'a> {
     fn is_same_statement(&self, entry: &LineageEntry) -> bool {
         let own = || values_of(self.sources.values().map(|source| &source.metadata.name));
         self.request.statement.is_some()
-            && entry.segments_to.iter().all(|name| is_inserted_name(name))
+            && entry.segments_to.iter().all(|name| is_inserted_name(&self.target.name, name))
             && values_of(&entry.segments_to).is_some_and(|values| Some(values) == own())
     }
 
@@ -262,7 +265,7 @@ impl<'a> Planner<'a> {
     /// Hidden segments with other versions of the rows of `old`. Their files can outlast those of `old`.
     fn leftovers(&self, old: &[Outline]) -> BTreeSet<&'a str> {
         // The runs of one `INSERT` have only their values in common.
-        let identity = |name: &str| match values_digest(name).filter(|_| is_inserted_name(name)) {
+        let identity = |name: &str| match values_digest(name).filter(|_| is_inserted_name(&self.target.name, name)) {
             Some(values) => values.to_string(),
             None => name.to_owned(),
         };

@@ -168,6 +168,11 @@ fn the_same_rows_in_another_layout_are_not_added_again() {
         fs::write(folder.path().join("a.csv"), format!("id\n{ids}\n")).unwrap();
         assert_eq!(import(&folder, "a.csv", &["--segment-rows=2"]).0, status);
     }
+
+    // This table's name ends as the random part in an inserted segment's name does.
+    for (size, status) in [("--segment-rows=2", 0), ("--segment-rows=3", 1)] {
+        assert_eq!(run(&folder, &["import", "a.csv", "--table=t_20240101", "--output=out", size]).0, status);
+    }
 }
 
 #[test]
