@@ -16,7 +16,7 @@ pub(super) fn is_correlated(plan: &LogicalPlan) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
+pub(super) enum Use {
     Exists,
     In,
     Scalar,
@@ -41,13 +41,13 @@ fn refusal(place: &str) -> DataFusionError {
     plan_datafusion_err!("a subquery cannot refer to the outer query {place}: write it as a join")
 }
 
-fn lateral_subquery(plan: &LogicalPlan) -> Option<&Subquery> {
+pub(super) fn lateral_subquery(plan: &LogicalPlan) -> Option<&Subquery> {
     let LogicalPlan::Join(join) = plan else { return None };
     let right = if let LogicalPlan::SubqueryAlias(alias) = &*join.right { &alias.input } else { &join.right };
     if let LogicalPlan::Subquery(subquery) = &**right { Some(subquery) } else { None }
 }
 
-fn as_subquery(expr: &Expr) -> Option<(&Subquery, Use)> {
+pub(super) fn as_subquery(expr: &Expr) -> Option<(&Subquery, Use)> {
     match expr {
         Expr::Exists(test) => Some((&test.subquery, Use::Exists)),
         Expr::InSubquery(test) => Some((&test.subquery, Use::In)),

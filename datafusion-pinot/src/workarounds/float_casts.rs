@@ -4,16 +4,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, TryCast, cast, lit};
-use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::type_coercion::{TypeCoercion, TypeCoercionRewriter};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::constants::constant_value;
-use super::mixed_types::converted;
+use super::mixed_types::{coerced, converted};
 use crate::expr::{has_expression, holds, map_keeping_names};
 use crate::functions::float_decimals::{Usage, scale_of};
 use crate::functions::own_call;
@@ -102,11 +100,7 @@ fn value_and_subquery(expr: &mut Expr) -> Option<(&mut Expr, &mut Subquery)> {
     }
 }
 
-fn coerced(plan: &LogicalPlan) -> Option<LogicalPlan> {
-    TypeCoercion::new().analyze(plan.clone(), &ConfigOptions::default()).ok()
-}
-
-/// The types that `value` and the column of `rows` will have. Until coercion, a union or a `CASE` has its first part's.
+/// The types that `value` and the column of `rows` will have.
 fn final_types(value: &Expr, rows: &LogicalPlan, inputs: &[LogicalPlan]) -> Option<(DataType, DataType)> {
     let mut schema = DFSchema::empty();
     for input in inputs {
@@ -203,7 +197,13 @@ fn compared_as(float: &DataType, comparison: Expr, schema: &DFSchema) -> Result<
 /// Whether this is a constant such as `0.5`, which is a DOUBLE only by DataFusion's choice, and within a FLOAT's range.
 fn is_plain_number(value: &Expr) -> bool {
     let Some(ScalarValue::Float64(number)) = constant_value(value) else { return false };
-    as_cast(value).is_none() && number.is_none_or(|number| number == 0.0 || (number as f32).is_normal())
+    // Coercion casts only the integers in it, so a cast of anything else is the user's.
+    let is_written = |part: &Expr| {
+        let is_integer = |operand: &Expr| operand.as_literal().is_some_and(|number| number.data_type().is_integer());
+        Ok(as_cast(part).is_some_and(|(operand, _)| !is_integer(operand)))
+    };
+    !value.exists(is_written).unwrap_or(true)
+        && number.is_none_or(|number| number == 0.0 || (number as f32).is_normal())
 }
 
 fn mend_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

@@ -12,6 +12,7 @@
 //! | `set_operations` | `INTERSECT` and `EXCEPT`, with `ALL` or between different types |
 //! | `float_casts`, `mixed_types` | A float beside a decimal, or text beside a date, loses digits |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
+//! | `outer_references` | A subquery takes an outer column for another type |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
 //! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes`, `percentiles` | Single expressions |
 //! | `intervals`, `operands` | Intervals compare field by field; a date drops the hours that are added; rows with nulls |
@@ -52,6 +53,7 @@ mod opaque;
 mod operands;
 mod operators;
 mod orderings;
+mod outer_references;
 mod percentiles;
 mod planner;
 mod precedence;
@@ -158,6 +160,11 @@ const BEFORE_COERCION: Analyses = Analyses {
             name: "refuse_wrong_merges",
             is_needed_for: |node| Ok(merged_columns::is_merging_join(node)),
             rewrite: merged_columns::refuse_wrong_merges,
+        },
+        Analysis {
+            name: "retype_outer_references",
+            is_needed_for: outer_references::has_correlated_subquery,
+            rewrite: outer_references::give_final_types,
         },
         Analysis {
             name: "mend_float_subqueries",

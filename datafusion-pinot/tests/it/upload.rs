@@ -376,6 +376,26 @@ fn the_same_rows_with_other_indexes_are_not_added_again() {
     assert_eq!(cluster.state().ids(), [1, 2, 3, 4]);
 }
 
+#[cfg(feature = "import")]
+#[test]
+fn two_imports_of_the_same_rows_are_not_sent_together() {
+    let import = |ids: [i32; 2], segment_rows| {
+        let folder = TempDir::new().unwrap();
+        let [file, configs] = ["rows.csv", "configs.json"].map(|name| folder.path().join(name));
+        fs::write(&file, format!("id,ts\n{},{T0}\n{},{T0}\n", ids[0], ids[1])).unwrap();
+        fs::write(&configs, json!({"schema": schema(), "offline": config("OFFLINE")}).to_string()).unwrap();
+        let import = datafusion_pinot::Import::new("t", [file]).with_config(configs);
+        import.with_segment_rows(segment_rows).run(&folder).unwrap();
+        folder
+    };
+    let (cluster, whole) = (plain_cluster(), import([1, 2], 2));
+    let upload_with =
+        |other: TempDir| upload_by(builder(&whole, "").with_segment_dir(other.path()), &cluster, Replace::Nothing);
+    assert_refused(&cluster, &["doubled", "name only one"], || upload_with(import([1, 2], 1)));
+    upload_with(import([3, 4], 1)).unwrap();
+    assert_eq!(cluster.state().ids(), [1, 2, 3, 4]);
+}
+
 #[test]
 fn rows_that_were_written_twice_are_uploaded_twice() {
     let (cluster, _) = loaded(&[&[7]]);

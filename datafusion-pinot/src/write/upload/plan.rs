@@ -1,6 +1,7 @@
 //! What to send under which names, given what earlier tries have left in the table and its lineage.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use pinot_client::{LineageEntry, LineageState};
 use pinot_segment::values_digest;
@@ -88,17 +89,8 @@ impl<'a> Planner<'a> {
         if old.is_empty() {
             self.guard_against_return(&present, &mut change);
         }
-        let own: BTreeSet<&String> = present.iter().collect();
-        // The new segments can repeat an earlier import alone, or together with those that are there already.
-        let others = change.kept.iter().filter(|kept| !own.contains(&kept.name));
-        let earlier = earlier_build(&self.target.name, &change.new, change.kept.iter())
-            .or_else(|| earlier_build(&self.target.name, &change.new, others));
-        if let Some(earlier) = earlier {
-            let remedy = "--replace swaps out a live segment";
-            change
-                .objections
-                .push(format!("{earlier} has some of these rows already, which would be doubled. {remedy}"));
-        }
+        let repeats = self.repeated_in_table(&present, &change).or_else(|| self.repeated_in_sources(&missing));
+        change.objections.extend(repeats);
         let abandoned = self.abandoned_entries(&old)?;
         Ok(Plan { parcels: self.parcels(&missing, &change), change, present, abandoned })
     }
@@ -200,6 +192,30 @@ impl<'a> Planner<'a> {
                 return;
             }
         }
+    }
+
+    /// An objection, if the new segments repeat an earlier import, alone or together with those that are `present`.
+    fn repeated_in_table(&self, present: &[String], change: &Change) -> Option<String> {
+        let present: BTreeSet<&String> = present.iter().collect();
+        let others = change.kept.iter().filter(|kept| !present.contains(&kept.name));
+        let earlier = earlier_build(&self.target.name, &change.new, change.kept.iter())
+            .or_else(|| earlier_build(&self.target.name, &change.new, others))?;
+        Some(format!(
+            "{earlier} has some of these rows already, which would be doubled. --replace swaps out a live segment"
+        ))
+    }
+
+    /// An objection, if two of the directories to send hold imports of the same rows.
+    fn repeated_in_sources(&self, sources: &[&Source]) -> Option<String> {
+        let mut directories: BTreeMap<&Path, Vec<Outline>> = BTreeMap::new();
+        for source in sources {
+            directories.entry(source.folder.parent().unwrap_or(&source.folder)).or_default().push(source.outline());
+        }
+        directories.iter().find_map(|(directory, own)| {
+            let others = directories.iter().filter(|(other, _)| *other != directory).flat_map(|(_, segments)| segments);
+            let twin = earlier_build(&self.target.name, own, others)?;
+            Some(format!("{twin} has rows of {}, which would be doubled: name only one", directory.display()))
+        })
     }
 
     /// Whether `entry` is another run of this `INSERT`. Each gives its segments other names, and can order its rows otherwise.
