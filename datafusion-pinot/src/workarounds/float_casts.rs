@@ -8,10 +8,10 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, TryCast, cast, lit};
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::constants::constant_value;
-use super::mixed_types::{coerced, converted};
+use super::final_types::{final_schema, final_type};
+use super::mixed_types::converted;
 use crate::expr::{has_expression, holds, map_keeping_names};
 use crate::functions::float_decimals::{Usage, scale_of};
 use crate::functions::own_call;
@@ -100,20 +100,11 @@ fn value_and_subquery(expr: &mut Expr) -> Option<(&mut Expr, &mut Subquery)> {
     }
 }
 
-/// The types that `value` and the column of `rows` will have.
-fn final_types(value: &Expr, rows: &LogicalPlan, inputs: &[LogicalPlan]) -> Option<(DataType, DataType)> {
-    let mut schema = DFSchema::empty();
-    for input in inputs {
-        schema.merge(coerced(input)?.schema());
-    }
-    let value = value.clone().rewrite(&mut TypeCoercionRewriter::new(&schema)).ok()?.data;
-    Some((value.get_type(&schema).ok()?, coerced(rows)?.schema().fields().first()?.data_type().clone()))
-}
-
 /// [`compared_as`], for a subquery. Coercion would hide its type.
-fn with_float_subquery(mut expr: Expr, inputs: &[LogicalPlan]) -> Result<Transformed<Expr>> {
+fn with_float_subquery(mut expr: Expr, inputs: &DFSchema) -> Result<Transformed<Expr>> {
     let Some((value, rows)) = value_and_subquery(&mut expr) else { return Ok(Transformed::no(expr)) };
-    match final_types(value, &rows.subquery, inputs) {
+    let column = final_schema([rows.subquery.as_ref()]).fields().first().map(|field| field.data_type().clone());
+    match final_type(value, inputs).zip(column) {
         Some((own, DataType::Float32)) if own.is_decimal() => *value = as_float(value.clone(), &DataType::Float32),
         Some((DataType::Float32, other)) if other.is_decimal() => {
             rows.subquery = converted(&rows.subquery, |_, column| Ok(as_float(column, &DataType::Float32)))?;
@@ -148,7 +139,7 @@ pub(super) fn mend_float_subqueries(plan: LogicalPlan) -> Result<Transformed<Log
     if !has_subquery_of_fractions(&plan)? {
         return Ok(Transformed::no(plan));
     }
-    let inputs: Vec<LogicalPlan> = plan.inputs().into_iter().cloned().collect();
+    let inputs = final_schema(plan.inputs());
     map_keeping_names(plan, |expr, _| expr.transform_up(|expr| with_float_subquery(expr, &inputs)))
 }
 
@@ -197,13 +188,15 @@ fn compared_as(float: &DataType, comparison: Expr, schema: &DFSchema) -> Result<
 /// Whether this is a constant such as `0.5`, which is a DOUBLE only by DataFusion's choice, and within a FLOAT's range.
 fn is_plain_number(value: &Expr) -> bool {
     let Some(ScalarValue::Float64(number)) = constant_value(value) else { return false };
-    // Coercion casts only the integers in it, so a cast of anything else is the user's.
-    let is_written = |part: &Expr| {
-        let is_integer = |operand: &Expr| operand.as_literal().is_some_and(|number| number.data_type().is_integer());
-        Ok(as_cast(part).is_some_and(|(operand, _)| !is_integer(operand)))
-    };
-    !value.exists(is_written).unwrap_or(true)
-        && number.is_none_or(|number| number == 0.0 || (number as f32).is_normal())
+    let is_in_range = number.is_none_or(|number| number == 0.0 || (number as f32).is_normal());
+    let asks_for_double = as_cast(value).is_some() || value.exists(|part| Ok(is_written_cast(part))).unwrap_or(true);
+    is_in_range && !asks_for_double
+}
+
+/// Whether a part of a constant is a cast to DOUBLE that only the user can have written. Coercion casts integers and NULL.
+fn is_written_cast(part: &Expr) -> bool {
+    let Some((operand, DataType::Float64)) = as_cast(part) else { return false };
+    !operand.get_type(&DFSchema::empty()).is_ok_and(|source| source.is_integer() || source.is_null())
 }
 
 fn mend_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::OptimizerConfig;
 
+use super::final_types::{final_schema, final_type};
 use crate::expr::{has_expression, input_schema, map_keeping_names};
 use crate::functions::{CheckedArithmetic, CheckedSum};
 
@@ -69,7 +70,14 @@ pub(super) fn has_unsigned_difference(plan: &LogicalPlan) -> Result<bool> {
 
 /// Ranks and row numbers are unsigned, but one can be taken from a smaller one. This runs before type coercion.
 pub(super) fn sign_differences(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let signed = |operand| Ok(Transformed::yes(cast(operand, DataType::Int64)));
+    if !has_unsigned_difference(&plan)? {
+        return Ok(Transformed::no(plan));
+    }
+    let inputs = final_schema(plan.inputs());
+    let signed = |operand: Expr| {
+        let is_integer = final_type(&operand, &inputs).is_none_or(|data_type| data_type.is_integer());
+        Ok(if is_integer { Transformed::yes(cast(operand, DataType::Int64)) } else { Transformed::no(operand) })
+    };
     map_keeping_names(plan, |expr, schema| {
         expr.transform_up(|expr| {
             if is_unsigned_difference(&expr, schema) { expr.map_children(signed) } else { Ok(Transformed::no(expr)) }

@@ -6,18 +6,10 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::dml::WriteOp;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Union, lit};
-use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
 use crate::functions::own_call;
-
-/// `plan` with its final types. Until coercion, a union or a `CASE` has its first part's.
-pub(super) fn coerced(plan: &LogicalPlan) -> Option<LogicalPlan> {
-    TypeCoercion::new().analyze(plan.clone(), &ConfigOptions::default()).ok()
-}
 
 fn exact_cast(value: Expr, target: &DataType) -> Result<Expr> {
     own_call("exactcast", vec![value, lit(target.to_string())])

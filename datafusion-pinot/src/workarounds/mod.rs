@@ -12,7 +12,7 @@
 //! | `set_operations` | `INTERSECT` and `EXCEPT`, with `ALL` or between different types |
 //! | `float_casts`, `mixed_types` | A float beside a decimal, or text beside a date, loses digits |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
-//! | `outer_references` | A subquery takes an outer column for another type |
+//! | `final_types`, `outer_references` | A union or a `CASE` is taken for the type of its first part |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
 //! | `simplifier`, `scalar_functions`, `aggregates`, `float_extremes`, `percentiles` | Single expressions |
 //! | `intervals`, `operands` | Intervals compare field by field; a date drops the hours that are added; rows with nulls |
@@ -37,6 +37,7 @@ mod dynamic_filters;
 mod expressions;
 mod failed_writes;
 mod files;
+mod final_types;
 mod float_casts;
 mod float_extremes;
 mod frames;
@@ -132,11 +133,6 @@ const BEFORE_COERCION: Analyses = Analyses {
     name: "mend_before_coercion",
     steps: &[
         Analysis {
-            name: "sign_differences",
-            is_needed_for: integer_overflow::has_unsigned_difference,
-            rewrite: integer_overflow::sign_differences,
-        },
-        Analysis {
             name: "replace_nvl",
             is_needed_for: scalar_functions::has_nvl,
             rewrite: scalar_functions::replace_nvl,
@@ -165,6 +161,21 @@ const BEFORE_COERCION: Analyses = Analyses {
             name: "retype_outer_references",
             is_needed_for: outer_references::has_correlated_subquery,
             rewrite: outer_references::give_final_types,
+        },
+        Analysis {
+            name: "sign_differences",
+            is_needed_for: integer_overflow::has_unsigned_difference,
+            rewrite: integer_overflow::sign_differences,
+        },
+        Analysis {
+            name: "settle_casts_for_hours",
+            is_needed_for: operands::has_cast_for_hours,
+            rewrite: operands::settle_casts_for_hours,
+        },
+        Analysis {
+            name: "refuse_cut_values",
+            is_needed_for: final_types::has_case_in_values,
+            rewrite: final_types::refuse_cut_values,
         },
         Analysis {
             name: "mend_float_subqueries",

@@ -1,16 +1,26 @@
 //! Operators whose operands must change before the SQL planner settles the type of the result.
 
-use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use datafusion::arrow::temporal_conversions::NANOSECONDS_IN_DAY;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, Operator, WindowFrameBound, binary_expr, cast, lit};
+use datafusion::logical_expr::{
+    Cast, Expr, ExprSchemable, LogicalPlan, Operator, WindowFrameBound, binary_expr, cast, lit,
+};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::constants::constant_value;
+use super::final_types::{final_schema, final_type};
+use crate::expr::{has_expression, map_keeping_names};
 use crate::functions::own_call;
 use crate::functions::time::{nanos_in, own_name};
 use crate::times::is_date;
+
+/// The name that tells the cast of [`keep_hours`] from a user's.
+const FOR_HOURS: &str = "for_hours";
 
 #[derive(Debug)]
 pub(super) struct MendOperands;
@@ -45,8 +55,33 @@ fn is_span(data_type: &DataType) -> bool {
 /// A date plus an interval stays a date, and loses what is less than a day. Unless there is none, it becomes a timestamp.
 fn keep_hours(date: &mut Expr, span: &Expr) {
     if !constant_value(span).is_some_and(|span| is_multiple_of(&span, NANOSECONDS_IN_DAY)) {
-        *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
+        let target = Field::new(FOR_HOURS, DataType::Timestamp(TimeUnit::Microsecond, None), true);
+        *date = Expr::Cast(Cast { expr: Box::new(std::mem::take(date)), field: Arc::new(target) });
     }
+}
+
+fn as_cast_for_hours(expr: &Expr) -> Option<&Cast> {
+    if let Expr::Cast(cast) = expr { (cast.field.name() == FOR_HOURS).then_some(cast) } else { None }
+}
+
+pub(super) fn has_cast_for_hours(plan: &LogicalPlan) -> Result<bool> {
+    has_expression(plan, |expr| as_cast_for_hours(expr).is_some())
+}
+
+/// Drops the cast of [`keep_hours`] from what turns out to be a timestamp already. It runs before type coercion.
+pub(super) fn settle_casts_for_hours(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !has_cast_for_hours(&plan)? {
+        return Ok(Transformed::no(plan));
+    }
+    let inputs = final_schema(plan.inputs());
+    let settle = |expr: Expr| {
+        let Some(Cast { expr: value, field }) = as_cast_for_hours(&expr).cloned() else {
+            return Ok(Transformed::no(expr));
+        };
+        let is_timestamp = matches!(final_type(&value, &inputs), Some(DataType::Timestamp(..)));
+        Ok(Transformed::yes(if is_timestamp { *value } else { cast(*value, field.data_type().clone()) }))
+    };
+    map_keeping_names(plan, |expr, _| expr.transform_up(settle))
 }
 
 fn is_multiple_of(span: &ScalarValue, nanoseconds: i64) -> bool {

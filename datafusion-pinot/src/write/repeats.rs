@@ -43,23 +43,23 @@ fn without_indexes(name: &str) -> Option<(&str, u32)> {
     Some((first_name.rsplit_once('_')?.0, values_digest(first_name)?))
 }
 
-/// An imported segment that has rows of `new` already, though with other indexes, in another order or cut at other places.
-pub(super) fn earlier_build<'a>(
+/// One of `others` that was imported with rows of `new`, though with other indexes, in another order or cut at other places.
+pub(super) fn other_build<'a>(
     table: &str,
     new: &'a [Outline],
-    kept: impl Iterator<Item = &'a Outline>,
+    others: impl Iterator<Item = &'a Outline>,
 ) -> Option<&'a str> {
     // Other writers can rightly add the same rows twice.
     let is_imported = |segment: &&Outline| number_in_run(table, split_name(&segment.name).0).is_none();
-    let kept: Vec<&Outline> = kept.filter(is_imported).collect();
+    let others: Vec<&Outline> = others.filter(is_imported).collect();
     let mut builds: BTreeMap<_, _> =
-        kept.iter().filter_map(|kept| Some((without_indexes(&kept.name)?, &kept.name))).collect();
+        others.iter().filter_map(|other| Some((without_indexes(&other.name)?, &other.name))).collect();
     if let Some(twin) = new.iter().find_map(|new| builds.insert(without_indexes(&new.name)?, &new.name)) {
         return Some(twin);
     }
     let span = totals(new).time_range;
-    let is_within = |kept: &&Outline| span.zip(kept.times).is_none_or(|(all, own)| all.0 <= own.0 && own.1 <= all.1);
-    let within: Vec<&String> = kept.into_iter().filter(is_within).map(|kept| &kept.name).collect();
+    let is_within = |other: &&Outline| span.zip(other.times).is_none_or(|(all, own)| all.0 <= own.0 && own.1 <= all.1);
+    let within: Vec<&String> = others.into_iter().filter(is_within).map(|other| &other.name).collect();
     let first = within.first()?;
     let has_same_rows = values_of(within.iter().copied())? == values_of(new.iter().map(|new| &new.name))?;
     (has_same_rows && new.iter().all(|new| is_imported(&new))).then_some(first)

@@ -379,21 +379,29 @@ fn the_same_rows_with_other_indexes_are_not_added_again() {
 #[cfg(feature = "import")]
 #[test]
 fn two_imports_of_the_same_rows_are_not_sent_together() {
-    let import = |ids: [i32; 2], segment_rows| {
+    let import = |ids: [i64; 2], segment_rows| {
         let folder = TempDir::new().unwrap();
         let [file, configs] = ["rows.csv", "configs.json"].map(|name| folder.path().join(name));
-        fs::write(&file, format!("id,ts\n{},{T0}\n{},{T0}\n", ids[0], ids[1])).unwrap();
+        fs::write(&file, format!("id,ts\n{}", ids.map(|id| format!("{id},{}\n", T0 + id)).concat())).unwrap();
         fs::write(&configs, json!({"schema": schema(), "offline": config("OFFLINE")}).to_string()).unwrap();
         let import = datafusion_pinot::Import::new("t", [file]).with_config(configs);
         import.with_segment_rows(segment_rows).run(&folder).unwrap();
         folder
     };
-    let (cluster, whole) = (plain_cluster(), import([1, 2], 2));
-    let upload_with =
-        |other: TempDir| upload_by(builder(&whole, "").with_segment_dir(other.path()), &cluster, Replace::Nothing);
-    assert_refused(&cluster, &["doubled", "name only one"], || upload_with(import([1, 2], 1)));
-    upload_with(import([3, 4], 1)).unwrap();
+    let (whole, halves, later) = (import([1, 2], 2), import([1, 2], 1), import([3, 4], 1));
+    let upload_both = |cluster, first: &TempDir, second: &TempDir| {
+        upload_by(builder(first, "").with_segment_dir(second.path()), cluster, Replace::Nothing)
+    };
+    let (cluster, half_done) = (plain_cluster(), plain_cluster());
+    assert_refused(&cluster, &["doubled", "name only one"], || upload_both(&cluster, &whole, &halves));
+    upload(&cluster, &whole, Replace::Nothing).unwrap();
+    assert_refused(&cluster, &["doubled", "--replace"], || upload_both(&cluster, &halves, &later));
+    upload_both(&cluster, &whole, &later).unwrap();
     assert_eq!(cluster.state().ids(), [1, 2, 3, 4]);
+
+    let half = fs::read_dir(halves.path().join("t_OFFLINE")).unwrap().next().unwrap().unwrap().path();
+    upload_by(PinotCatalog::builder().with_segment_dir(half), &half_done, Replace::Nothing).unwrap();
+    assert_refused(&half_done, &["doubled", "name only one"], || upload_both(&half_done, &whole, &halves));
 }
 
 #[test]

@@ -21,7 +21,7 @@ use source::{Rows, located, parquet};
 
 use super::change::Outline;
 use super::layout::{self, TableLayout};
-use super::repeats::earlier_build;
+use super::repeats::other_build;
 use super::sink::SegmentSink;
 use crate::PinotError;
 use crate::config::{Configs, WholeConfigs};
@@ -291,7 +291,7 @@ fn refuse_second_build<'a>(
     // A segment that cannot be read is for queries to report.
     let kept = folders.filter_map(|folder| pinot_segment::SegmentMetadata::read(folder).ok());
     let kept: Vec<Outline> = kept.map(|metadata| Outline::of_stored(&metadata)).collect();
-    match earlier_build(table, &new.iter().map(Outline::of_staged).collect::<Vec<_>>(), kept.iter()) {
+    match other_build(table, &new.iter().map(Outline::of_staged).collect::<Vec<_>>(), kept.iter()) {
         Some(earlier) => Err(PinotError::Invalid(format!(
             "these rows were already imported in another layout, as {earlier}. To build them again, import into a new directory"
         ))),

@@ -12,7 +12,7 @@ use super::{Replace, Request};
 use crate::PinotError;
 use crate::config::LiveSegment;
 use crate::write::change::{Change, Outline};
-use crate::write::repeats::{earlier_build, is_inserted_name, values_of};
+use crate::write::repeats::{is_inserted_name, other_build, values_of};
 
 /// One segment on its way.
 pub(super) struct Parcel<'a> {
@@ -44,6 +44,15 @@ struct Planner<'a> {
 
 fn outline(segment: &LiveSegment) -> Outline {
     Outline::new(&segment.name, segment.total_docs.unwrap_or(0).into(), segment.time_range)
+}
+
+/// One directory can hold several imports, but `import` lets no two of them have the same rows.
+fn by_directory<'a>(sources: impl Iterator<Item = &'a Source>) -> BTreeMap<&'a Path, Vec<Outline>> {
+    let mut directories: BTreeMap<&Path, Vec<Outline>> = BTreeMap::new();
+    for source in sources {
+        directories.entry(source.folder.parent().unwrap_or(&source.folder)).or_default().push(source.outline());
+    }
+    directories
 }
 
 pub(super) fn plan<'a>(
@@ -89,7 +98,8 @@ impl<'a> Planner<'a> {
         if old.is_empty() {
             self.guard_against_return(&present, &mut change);
         }
-        let repeats = self.repeated_in_table(&present, &change).or_else(|| self.repeated_in_sources(&missing));
+        let repeats =
+            self.repeated_in_sources(&missing).or_else(|| self.repeated_in_table(&missing, &present, &change));
         change.objections.extend(repeats);
         let abandoned = self.abandoned_entries(&old)?;
         Ok(Plan { parcels: self.parcels(&missing, &change), change, present, abandoned })
@@ -194,27 +204,27 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// An objection, if the new segments repeat an earlier import, alone or together with those that are `present`.
-    fn repeated_in_table(&self, present: &[String], change: &Change) -> Option<String> {
-        let present: BTreeSet<&String> = present.iter().collect();
-        let others = change.kept.iter().filter(|kept| !present.contains(&kept.name));
-        let earlier = earlier_build(&self.target.name, &change.new, change.kept.iter())
-            .or_else(|| earlier_build(&self.target.name, &change.new, others))?;
-        Some(format!(
-            "{earlier} has some of these rows already, which would be doubled. --replace swaps out a live segment"
-        ))
+    /// An objection, if a directory with segments to send has the same rows as another.
+    fn repeated_in_sources(&self, missing: &[&'a Source]) -> Option<String> {
+        let all = by_directory(self.sources.values().copied());
+        by_directory(missing.iter().copied()).into_keys().find_map(|directory| {
+            let others = all.iter().filter(|(other, _)| **other != directory).flat_map(|(_, segments)| segments);
+            let twin = other_build(&self.target.name, &all[directory], others)?;
+            Some(format!("{twin} has rows of {}, which would be doubled: name only one", directory.display()))
+        })
     }
 
-    /// An objection, if two of the directories to send hold imports of the same rows.
-    fn repeated_in_sources(&self, sources: &[&Source]) -> Option<String> {
-        let mut directories: BTreeMap<&Path, Vec<Outline>> = BTreeMap::new();
-        for source in sources {
-            directories.entry(source.folder.parent().unwrap_or(&source.folder)).or_default().push(source.outline());
-        }
-        directories.iter().find_map(|(directory, own)| {
-            let others = directories.iter().filter(|(other, _)| *other != directory).flat_map(|(_, segments)| segments);
-            let twin = earlier_build(&self.target.name, own, others)?;
-            Some(format!("{twin} has rows of {}, which would be doubled: name only one", directory.display()))
+    /// An objection, if the segments to send, or those of one directory, have the same rows as an import in the table.
+    fn repeated_in_table(&self, missing: &[&'a Source], present: &[String], change: &Change) -> Option<String> {
+        let present: BTreeSet<&String> = present.iter().collect();
+        by_directory(missing.iter().copied()).values().chain([&change.new]).find_map(|new| {
+            // The sources that are live already may be part of that import, or have nothing to do with it.
+            let others = change.kept.iter().filter(|kept| !present.contains(&kept.name));
+            let earlier = other_build(&self.target.name, new, change.kept.iter())
+                .or_else(|| other_build(&self.target.name, new, others))?;
+            Some(format!(
+                "{earlier} has some of these rows already, which would be doubled. --replace swaps out a live segment"
+            ))
         })
     }
 
