@@ -17,6 +17,7 @@ use super::scope::Scope;
 use super::{Times, bounds, is_time, is_utc, session_zone, zone_of};
 use crate::expr::lineage::outputs_of;
 use crate::functions::time::own_name;
+use crate::workarounds::{as_cast_for_hours, mixed_case_in_values};
 
 #[derive(Debug)]
 pub(super) struct ResolveTimes;
@@ -160,8 +161,12 @@ impl Times<'_> {
             return node.map_expressions(|value| {
                 let data_type = scope.type_of(&value);
                 let value = self.expression(value, scope)?;
-                let is_same = scope.type_of(&value.data) == data_type;
-                Ok(if is_same { value } else { value.update_data(|value| cast(value, data_type)) })
+                let new_type = scope.type_of(&value.data);
+                let loses_zone = zone_of(&new_type).is_some() && zone_of(&data_type).is_none();
+                if loses_zone && value.data.exists(|part| Ok(matches!(part, Expr::Case(_))))? {
+                    return Err(mixed_case_in_values(&data_type, &new_type));
+                }
+                Ok(if new_type == data_type { value } else { value.update_data(|value| cast(value, data_type)) })
             });
         }
         let names = NamePreserver::new(&node);
@@ -196,6 +201,10 @@ impl Times<'_> {
 
     /// What should stand for one node whose operands are done.
     fn replacement(self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
+        // It was meant for a date, and would drop the zone of what a union or a `CASE` has since made an instant.
+        if let Some(needless) = as_cast_for_hours(expr).filter(|cast| zone_of(&scope.type_of(&cast.expr)).is_some()) {
+            return Ok(Some(needless.expr.as_ref().clone()));
+        }
         if let Some(time_cast) = TimeCast::of(expr) {
             return self.cast(&time_cast, scope);
         }

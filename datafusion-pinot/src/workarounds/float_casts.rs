@@ -189,14 +189,21 @@ fn compared_as(float: &DataType, comparison: Expr, schema: &DFSchema) -> Result<
 fn is_plain_number(value: &Expr) -> bool {
     let Some(ScalarValue::Float64(number)) = constant_value(value) else { return false };
     let is_in_range = number.is_none_or(|number| number == 0.0 || (number as f32).is_normal());
-    let asks_for_double = as_cast(value).is_some() || value.exists(|part| Ok(is_written_cast(part))).unwrap_or(true);
-    is_in_range && !asks_for_double
+    is_in_range && !asks_for_double(value)
 }
 
-/// Whether a part of a constant is a cast to DOUBLE that only the user can have written. Coercion casts integers and NULL.
-fn is_written_cast(part: &Expr) -> bool {
-    let Some((operand, DataType::Float64)) = as_cast(part) else { return false };
-    !operand.get_type(&DFSchema::empty()).is_ok_and(|source| source.is_integer() || source.is_null())
+/// Whether a constant has a cast to DOUBLE that only the user can have written. Inside arithmetic and calls, coercion too
+/// casts integers and NULL.
+fn asks_for_double(constant: &Expr) -> bool {
+    let is_written = |part: &Expr| {
+        let Some((operand, DataType::Float64)) = as_cast(part) else { return Ok(false) };
+        let source = operand.get_type(&DFSchema::empty())?;
+        Ok(!source.is_integer() && !source.is_null())
+    };
+    match constant {
+        Expr::Negative(operand) => asks_for_double(operand),
+        _ => as_cast(constant).is_some() || constant.exists(is_written).unwrap_or(true),
+    }
 }
 
 fn mend_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

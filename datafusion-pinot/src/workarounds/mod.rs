@@ -100,10 +100,12 @@ use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::sql::parser::Statement;
+pub(crate) use final_types::mixed_case_in_values;
 pub(crate) use float_extremes::direction_of;
 use opaque::Identity;
 #[cfg(feature = "export")]
 pub(crate) use opaque::hidden_by;
+pub(crate) use operands::as_cast_for_hours;
 pub(crate) use orderings::sort_by_columns;
 pub(crate) use planner::writes;
 use rules::{
@@ -128,6 +130,12 @@ const PROJECTIONS_APART: Rewrite =
 /// The rules that a query with no join and no subquery can do without.
 pub(crate) const RULES_FOR_JOINS: [&str; 4] =
     [COUNT_DUPLICATES.name, MARK_OTHER_JOINS.name, KEEP_KEYS_APART.name, PREDICATE_SUBQUERIES.name];
+
+const RETYPE_OUTER_REFERENCES: Analysis = Analysis {
+    name: "retype_outer_references",
+    is_needed_for: outer_references::has_correlated_subquery,
+    rewrite: outer_references::give_final_types,
+};
 
 const BEFORE_COERCION: Analyses = Analyses {
     name: "mend_before_coercion",
@@ -157,11 +165,8 @@ const BEFORE_COERCION: Analyses = Analyses {
             is_needed_for: |node| Ok(merged_columns::is_merging_join(node)),
             rewrite: merged_columns::refuse_wrong_merges,
         },
-        Analysis {
-            name: "retype_outer_references",
-            is_needed_for: outer_references::has_correlated_subquery,
-            rewrite: outer_references::give_final_types,
-        },
+        // The next two steps read the types of outer columns, and change those of others.
+        RETYPE_OUTER_REFERENCES,
         Analysis {
             name: "sign_differences",
             is_needed_for: integer_overflow::has_unsigned_difference,
@@ -172,6 +177,7 @@ const BEFORE_COERCION: Analyses = Analyses {
             is_needed_for: operands::has_cast_for_hours,
             rewrite: operands::settle_casts_for_hours,
         },
+        RETYPE_OUTER_REFERENCES,
         Analysis {
             name: "refuse_cut_values",
             is_needed_for: final_types::has_case_in_values,

@@ -60,7 +60,7 @@ fn keep_hours(date: &mut Expr, span: &Expr) {
     }
 }
 
-fn as_cast_for_hours(expr: &Expr) -> Option<&Cast> {
+pub(crate) fn as_cast_for_hours(expr: &Expr) -> Option<&Cast> {
     if let Expr::Cast(cast) = expr { (cast.field.name() == FOR_HOURS).then_some(cast) } else { None }
 }
 

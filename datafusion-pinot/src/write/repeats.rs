@@ -43,24 +43,60 @@ fn without_indexes(name: &str) -> Option<(&str, u32)> {
     Some((first_name.rsplit_once('_')?.0, values_digest(first_name)?))
 }
 
+/// Other writers can rightly add the same rows twice.
+fn is_imported(table: &str, segment: &Outline) -> bool {
+    number_in_run(table, split_name(&segment.name).0).is_none()
+}
+
 /// One of `others` that was imported with rows of `new`, though with other indexes, in another order or cut at other places.
 pub(super) fn other_build<'a>(
     table: &str,
     new: &'a [Outline],
     others: impl Iterator<Item = &'a Outline>,
 ) -> Option<&'a str> {
-    // Other writers can rightly add the same rows twice.
-    let is_imported = |segment: &&Outline| number_in_run(table, split_name(&segment.name).0).is_none();
-    let others: Vec<&Outline> = others.filter(is_imported).collect();
+    let others: Vec<&Outline> = others.filter(|other| is_imported(table, other)).collect();
     let mut builds: BTreeMap<_, _> =
         others.iter().filter_map(|other| Some((without_indexes(&other.name)?, &other.name))).collect();
     if let Some(twin) = new.iter().find_map(|new| builds.insert(without_indexes(&new.name)?, &new.name)) {
         return Some(twin);
     }
-    let span = totals(new).time_range;
+    // One import at a time, as far as their times tell them apart.
+    let mut all: Vec<Part> = new.iter().map(|segment| Part { segment, is_new: true }).collect();
+    all.extend(others.into_iter().map(|segment| Part { segment, is_new: false }));
+    with_touching_times(all).iter().find_map(|parts| with_same_values(table, parts))
+}
+
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    segment: &'a Outline,
+    is_new: bool,
+}
+
+/// Groups the segments so that no two groups share a moment. Those with no times make one group.
+fn with_touching_times(mut parts: Vec<Part<'_>>) -> Vec<Vec<Part<'_>>> {
+    parts.sort_by_key(|part| part.segment.times);
+    let (mut groups, mut last_end) = (Vec::<Vec<Part>>::new(), None);
+    for part in parts {
+        let (start, end) = part.segment.times.unzip();
+        match groups.last_mut() {
+            Some(group) if start <= last_end => group.push(part),
+            _ => groups.push(vec![part]),
+        }
+        last_end = last_end.max(end);
+    }
+    groups
+}
+
+/// The first of the other segments that lie within the times of the new ones, if together they have the same rows.
+fn with_same_values<'a>(table: &str, parts: &[Part<'a>]) -> Option<&'a str> {
+    let new: Vec<Outline> = parts.iter().filter(|part| part.is_new).map(|part| part.segment.clone()).collect();
+    if new.is_empty() || !new.iter().all(|segment| is_imported(table, segment)) {
+        return None;
+    }
+    let span = totals(&new).time_range;
     let is_within = |other: &&Outline| span.zip(other.times).is_none_or(|(all, own)| all.0 <= own.0 && own.1 <= all.1);
-    let within: Vec<&String> = others.into_iter().filter(is_within).map(|other| &other.name).collect();
-    let first = within.first()?;
-    let has_same_rows = values_of(within.iter().copied())? == values_of(new.iter().map(|new| &new.name))?;
-    (has_same_rows && new.iter().all(|new| is_imported(&new))).then_some(first)
+    let others = parts.iter().filter(|part| !part.is_new).map(|part| part.segment);
+    let within: Vec<&'a String> = others.filter(is_within).map(|other| &other.name).collect();
+    let first = *within.first()?;
+    (values_of(within)? == values_of(new.iter().map(|segment| &segment.name))?).then_some(first)
 }

@@ -396,6 +396,12 @@ fn two_imports_of_the_same_rows_are_not_sent_together() {
     assert_refused(&cluster, &["doubled", "name only one"], || upload_both(&cluster, &whole, &halves));
     upload(&cluster, &whole, Replace::Nothing).unwrap();
     assert_refused(&cluster, &["doubled", "--replace"], || upload_both(&cluster, &halves, &later));
+    let in_one_directory = import([1, 2], 1);
+    datafusion_pinot::Import::new("t", [later.path().join("rows.csv")])
+        .with_config(later.path().join("configs.json"))
+        .run(&in_one_directory)
+        .unwrap();
+    assert_refused(&cluster, &["doubled", "--replace"], || upload(&cluster, &in_one_directory, Replace::Nothing));
     upload_both(&cluster, &whole, &later).unwrap();
     assert_eq!(cluster.state().ids(), [1, 2, 3, 4]);
 

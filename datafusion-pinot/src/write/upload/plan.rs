@@ -217,15 +217,17 @@ impl<'a> Planner<'a> {
     /// An objection, if the segments to send, or those of one directory, have the same rows as an import in the table.
     fn repeated_in_table(&self, missing: &[&'a Source], present: &[String], change: &Change) -> Option<String> {
         let present: BTreeSet<&String> = present.iter().collect();
-        by_directory(missing.iter().copied()).values().chain([&change.new]).find_map(|new| {
-            // The sources that are live already may be part of that import, or have nothing to do with it.
-            let others = change.kept.iter().filter(|kept| !present.contains(&kept.name));
-            let earlier = other_build(&self.target.name, new, change.kept.iter())
-                .or_else(|| other_build(&self.target.name, new, others))?;
-            Some(format!(
-                "{earlier} has some of these rows already, which would be doubled. --replace swaps out a live segment"
-            ))
-        })
+        let directories = by_directory(missing.iter().copied());
+        // The sources that are live already may be part of that import, or have nothing to do with it.
+        let repeated_by = |new| {
+            let foreign = change.kept.iter().filter(|kept| !present.contains(&kept.name));
+            let table = &self.target.name;
+            other_build(table, new, change.kept.iter()).or_else(|| other_build(table, new, foreign))
+        };
+        let earlier = repeated_by(&change.new).or_else(|| directories.values().find_map(|new| repeated_by(new)))?;
+        Some(format!(
+            "{earlier} has some of these rows already, which would be doubled. --replace swaps out a live segment"
+        ))
     }
 
     /// Whether `entry` is another run of this `INSERT`. Each gives its segments other names, and can order its rows otherwise.
