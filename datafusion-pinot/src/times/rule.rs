@@ -14,10 +14,10 @@ use super::casts::{TimeCast, without_seconds};
 use super::mixing::{Operand, with_outputs};
 use super::planning::is_pending;
 use super::scope::Scope;
-use super::{Times, bounds, is_time, is_utc, session_zone, zone_of};
+use super::{Times, bounds, is_date, is_time, is_utc, session_zone, zone_of};
 use crate::expr::lineage::outputs_of;
 use crate::functions::time::own_name;
-use crate::workarounds::{as_cast_for_hours, mixed_case_in_values};
+use crate::workarounds::{as_cast_for_hours, mixed_in_values};
 
 #[derive(Debug)]
 pub(super) struct ResolveTimes;
@@ -162,9 +162,9 @@ impl Times<'_> {
                 let data_type = scope.type_of(&value);
                 let value = self.expression(value, scope)?;
                 let new_type = scope.type_of(&value.data);
-                let loses_zone = zone_of(&new_type).is_some() && zone_of(&data_type).is_none();
-                if loses_zone && value.data.exists(|part| Ok(matches!(part, Expr::Case(_))))? {
-                    return Err(mixed_case_in_values(&data_type, &new_type));
+                let loses_hours = |zone| is_date(&data_type) || zone_of(&data_type).is_none() && !is_utc(zone);
+                if zone_of(&new_type).is_some_and(loses_hours) {
+                    return Err(mixed_in_values(&data_type, &new_type));
                 }
                 Ok(if new_type == data_type { value } else { value.update_data(|value| cast(value, data_type)) })
             });

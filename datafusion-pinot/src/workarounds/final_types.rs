@@ -34,8 +34,8 @@ pub(super) fn has_case_in_values(plan: &LogicalPlan) -> Result<bool> {
     Ok(has_several_rows && has_expression(plan, |expr| matches!(expr, Expr::Case(_)))?)
 }
 
-pub(crate) fn mixed_case_in_values(first: &DataType, later: &DataType) -> DataFusionError {
-    plan_datafusion_err!("a CASE in VALUES mixes {first} with {later}: cast its parts to one type")
+pub(crate) fn mixed_in_values(first: &DataType, later: &DataType) -> DataFusionError {
+    plan_datafusion_err!("an expression in VALUES mixes {first} with {later}: cast its parts to one type")
 }
 
 /// The planner has cast each value to its column's type, and that cast cannot be told from the user's own.
@@ -51,7 +51,7 @@ pub(super) fn refuse_cut_values(plan: LogicalPlan) -> Result<Transformed<Logical
             && assumed != real
             && !can_hold(cast.field.data_type(), &real)
         {
-            return Err(mixed_case_in_values(&assumed, &real));
+            return Err(mixed_in_values(&assumed, &real));
         }
     }
     Ok(Transformed::no(plan))
@@ -60,5 +60,6 @@ pub(super) fn refuse_cut_values(plan: LogicalPlan) -> Result<Transformed<Logical
 /// A number that is too large fails its cast, so that is no silent loss.
 fn can_hold(column: &DataType, value: &DataType) -> bool {
     let has_enough_digits = scale_of(column).zip(scale_of(value)).is_some_and(|(room, digits)| room >= digits);
-    column == value || value.is_integer() || column.is_string() || column.is_floating() || has_enough_digits
+    let is_wide = column.is_string() || *column == DataType::Float64;
+    column == value || value.is_integer() || is_wide || has_enough_digits
 }

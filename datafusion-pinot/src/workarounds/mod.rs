@@ -100,7 +100,7 @@ use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::sql::parser::Statement;
-pub(crate) use final_types::mixed_case_in_values;
+pub(crate) use final_types::mixed_in_values;
 pub(crate) use float_extremes::direction_of;
 use opaque::Identity;
 #[cfg(feature = "export")]

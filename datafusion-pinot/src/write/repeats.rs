@@ -60,13 +60,13 @@ pub(super) fn other_build<'a>(
     if let Some(twin) = new.iter().find_map(|new| builds.insert(without_indexes(&new.name)?, &new.name)) {
         return Some(twin);
     }
-    // One import at a time, as far as their times tell them apart.
     let mut all: Vec<Part> = new.iter().map(|segment| Part { segment, is_new: true }).collect();
     all.extend(others.into_iter().map(|segment| Part { segment, is_new: false }));
-    with_touching_times(all).iter().find_map(|parts| with_same_values(table, parts))
+    // All together, since some may have no times, and then one import at a time, as far as times tell them apart.
+    with_same_values(table, &all)
+        .or_else(|| with_touching_times(all).iter().find_map(|parts| with_same_values(table, parts)))
 }
 
-#[derive(Clone, Copy)]
 struct Part<'a> {
     segment: &'a Outline,
     is_new: bool,
@@ -99,4 +99,23 @@ fn with_same_values<'a>(table: &str, parts: &[Part<'a>]) -> Option<&'a str> {
     let within: Vec<&'a String> = others.filter(is_within).map(|other| &other.name).collect();
     let first = *within.first()?;
     (values_of(within)? == values_of(new.iter().map(|segment| &segment.name))?).then_some(first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn segment(number: u32, values: u32, times: Option<(i64, i64)>) -> Outline {
+        Outline::new(&format!("t_{number:04}_{number:016x}-{values:08x}"), 1, times)
+    }
+
+    #[test]
+    fn the_same_rows_are_found_beside_other_times_and_with_none() {
+        let new = [segment(0, 1, Some((0, 1))), segment(1, 2, Some((2, 3))), segment(0, 9, Some((7, 8)))];
+        let [whole, timeless, different] =
+            [segment(0, 3, Some((0, 3))), segment(0, 3, None), segment(0, 4, Some((0, 3)))];
+        assert_eq!(other_build("t", &new, [&whole].into_iter()), Some(whole.name.as_str()));
+        assert_eq!(other_build("t", &new[..2], [&timeless].into_iter()), Some(timeless.name.as_str()));
+        assert_eq!(other_build("t", &new, [&different].into_iter()), None);
+    }
 }
