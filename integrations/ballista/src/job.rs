@@ -23,7 +23,7 @@ use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::transport::Channel;
 
-use crate::portable::{REFUSAL, portable};
+use crate::portable::{REFUSAL, portable, with_fixed_partitions};
 use crate::servers::MAX_MESSAGE_BYTES;
 use crate::{Ballista, codec};
 
@@ -132,7 +132,7 @@ pub(crate) async fn run(
     let id = uuid::Uuid::new_v4().to_string();
     let mut request = tonic::Request::new(ExecuteQueryParams {
         query: Some(Query::PhysicalPlan(encoded.into())),
-        settings: config.to_key_value_pairs(),
+        settings: with_fixed_partitions(config).to_key_value_pairs(),
         session_id: id.clone(),
         operation_id: id,
     });

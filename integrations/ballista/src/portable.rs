@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{JoinType, Result, plan_err};
+use datafusion::common::{JoinType, Result, exec_err, plan_err};
 use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::prelude::SessionConfig;
 
 use crate::leaves::sliceable;
 
@@ -33,6 +35,20 @@ pub(crate) fn in_one_partition(plan: Plan) -> Plan {
 /// The scheduler removes a merge that nothing above requires, and a limit requires one.
 fn pinned(plan: Plan, fetch: Option<usize>) -> Plan {
     Arc::new(GlobalLimitExec::new(in_one_partition(plan), 0, fetch))
+}
+
+/// The settings to send with a plan. The scheduler knows fewer statistics than the client, and would spread a small join or
+/// window over more partitions, inside its stage. With a target of one, it leaves the partitions as they are.
+pub(crate) fn with_fixed_partitions(config: &SessionConfig) -> SessionConfig {
+    config.clone().with_target_partitions(1).with_repartition_file_scans(false)
+}
+
+/// Rows cross partitions only between stages. Inside one, each task would repeat all of them, or see only some.
+pub(crate) fn check_stage(stage: &Plan) -> Result<()> {
+    if stage.exists(|node| Ok(node.is::<RepartitionExec>()))? {
+        return exec_err!("{REFUSAL}: the scheduler repartitioned rows inside a stage");
+    }
+    Ok(())
 }
 
 /// DataFusion's encoding drops these settings, and only the debug form shows them.

@@ -18,6 +18,7 @@ use datafusion_pinot::distributed::{TaskCodec, Worker, with_compact_text};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
 use crate::leaves::sliceable;
+use crate::portable::check_stage;
 
 /// The largest plan, and the largest batch between two machines. Ballista's own 16 MiB is too little for the bitmaps of
 /// an upsert table.
@@ -73,6 +74,7 @@ impl PhysicalExtensionCodec for StageCodec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        inputs.iter().try_for_each(check_stage)?;
         // The scheduler's own optimizer can add leaves.
         let inputs = inputs.iter().cloned().map(sliceable).collect::<Result<Vec<_>>>()?;
         let plan = self.0.try_decode(bytes, &inputs, context, converter)?;

@@ -106,6 +106,20 @@ def test_queries_give_the_local_answers(cluster, events):
     assert cluster.differences([events, "--no-rules", "--utf8"], statements[:9], "--cluster-cores", "2") == []
 
 
+def test_the_scheduler_does_not_spread_a_small_join_over_tasks(cluster, tmp_path):
+    file = tmp_path / "small.parquet"
+    duckdb.sql(f"COPY (SELECT i AS id, i * 7 % 30 AS ref FROM range(30) rows(i)) TO '{file}'")
+    run([LOCAL, "import", file, "--output", tmp_path / "data", "--table", "small"])
+    joined = f"'{file}' a JOIN small b ON a.ref = b.id"
+    statements = [
+        f"SELECT a.id, b.id, c.id FROM {joined} JOIN small c ON b.ref = c.id WHERE c.ref > 9",
+        f"SELECT a.id, b.id FROM {joined}",
+        "SELECT id, RANK() OVER (PARTITION BY ref % 3 ORDER BY id) FROM small",
+    ]
+    for limit in [[], ["--memory-limit", "64M"]]:
+        assert cluster.differences([tmp_path / "data", *limit], statements, "--cluster-cores", "3") == []
+
+
 def test_the_sql_logic_queries_give_the_local_answers(cluster, testdata):
     text = (testdata.parent / "datafusion-pinot/tests/it/slt/queries.slt").read_text()
     statements = re.findall(r"^query\n(.*?)\n----", text, re.MULTILINE | re.DOTALL)
