@@ -7,7 +7,7 @@ use datafusion::common::{JoinType, Result, exec_err, plan_err};
 use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -61,6 +61,17 @@ fn check_window(function: &Arc<dyn WindowExpr>) -> Result<()> {
     lost.iter().find(|(sign, _)| text.contains(sign)).map_or(Ok(()), |(_, what)| plan_err!("{REFUSAL}: it has {what}"))
 }
 
+/// Whether `node` is a join with no keys that one task must run, in a stage of its own if it is under a union.
+fn needs_whole_right_side(node: &Plan, right: &Plan) -> bool {
+    use JoinType::{Full, Left, LeftAnti, LeftMark, LeftSemi};
+    let loop_type = node.downcast_ref().map(NestedLoopJoinExec::join_type);
+    // Each task would judge the left rows by its own share of the right ones.
+    let judges_left_rows = matches!(loop_type, Some(Left | Full | LeftSemi | LeftAnti | LeftMark));
+    // Once the stages are cut, the scheduler may swap these sides, and each task of a union would then run the join.
+    let may_be_swapped = right.output_partitioning().partition_count() == 1;
+    judges_left_rows || may_be_swapped && (loop_type.is_some() || node.is::<CrossJoinExec>())
+}
+
 /// What takes the place of `node`, if anything must.
 fn mend(node: &Plan) -> Result<Option<Plan>> {
     let windows = node.downcast_ref().map(WindowAggExec::window_expr);
@@ -78,15 +89,18 @@ fn mend(node: &Plan) -> Result<Option<Plan>> {
         return plan_err!("{REFUSAL}: it does not use the column of a series");
     }
     let with_children = |children| replace_children_if_necessary(Arc::clone(node), children).map(Some);
-    if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
-        use JoinType::{Full, Left, LeftAnti, LeftMark, LeftSemi};
-        // Each task would judge the left rows by its own share of the right ones.
-        if matches!(join.join_type(), Left | Full | LeftSemi | LeftAnti | LeftMark) {
-            return with_children(vec![Arc::clone(join.left()), pinned(Arc::clone(join.right()), None)]);
-        }
+    if let [left, right] = node.children()[..]
+        && needs_whole_right_side(node, right)
+    {
+        return with_children(vec![Arc::clone(left), pinned(Arc::clone(right), None)]);
     }
-    // A broadcast takes the place of this merge, and forgets its limit.
-    if node.is::<CoalescePartitionsExec>() && node.fetch().is_some() {
+    // The shuffle that takes its place declares no order.
+    if let Some(order) = node.output_ordering().filter(|_| node.is::<RepartitionExec>()) {
+        return Ok(Some(Arc::new(SortExec::new(order.clone(), Arc::clone(node)).with_preserve_partitioning(true))));
+    }
+    // A merge loses its limit when a broadcast takes its place, or when the scheduler finds that nothing needs its order.
+    let is_merge = node.is::<CoalescePartitionsExec>() || node.is::<SortPreservingMergeExec>();
+    if is_merge && node.fetch().is_some() {
         return Ok(Some(pinned(Arc::clone(node), node.fetch())));
     }
     // An offset requires no order, so the scheduler can put a plain merge in the place of this one.

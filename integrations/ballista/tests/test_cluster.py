@@ -120,6 +120,22 @@ def test_the_scheduler_does_not_spread_a_small_join_over_tasks(cluster, tmp_path
         assert cluster.differences([tmp_path / "data", *limit], statements, "--cluster-cores", "3") == []
 
 
+def test_the_schedulers_replanning_keeps_limits_orders_and_unions(cluster, events, tmp_path):
+    file = tmp_path / "small.parquet"
+    duckdb.sql(f"COPY (SELECT i AS id FROM range(300) rows(i)) TO '{file}'")
+    top = "(SELECT id, kind FROM events ORDER BY name, id LIMIT 3)"
+    first = "(SELECT id FROM events ORDER BY id LIMIT 3)"
+    crossed = f"SELECT f.id FROM (SELECT id FROM '{file}' WHERE id < 8) f CROSS JOIN (SELECT DISTINCT id FROM {first})"
+    statements = [
+        f"SELECT kind, RANK() OVER (PARTITION BY kind) FROM {top} ORDER BY 1",
+        f"SELECT kind % 5, COUNT(*) FROM {top} WHERE kind < 9 GROUP BY 1 ORDER BY 1",
+        f"SELECT kind + 1 FROM {top} EXCEPT ALL SELECT 99 ORDER BY 1",
+        f"SELECT id, COUNT(*) OVER (PARTITION BY id) FROM {first} ORDER BY 2, 1",
+        f"{crossed} UNION ALL SELECT MAX(id) FROM events WHERE kind = 2 ORDER BY 1",
+    ]
+    assert cluster.differences([events], statements, "--cluster-cores", "2") == []
+
+
 def test_the_sql_logic_queries_give_the_local_answers(cluster, testdata):
     text = (testdata.parent / "datafusion-pinot/tests/it/slt/queries.slt").read_text()
     statements = re.findall(r"^query\n(.*?)\n----", text, re.MULTILINE | re.DOTALL)
