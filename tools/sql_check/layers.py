@@ -68,7 +68,8 @@ class Layers(Expressions):
         return f"SELECT DISTINCT {self.named(self.inputs())} FROM {source}"
 
     def top_rows(self, source: str) -> str:
-        limit = f"LIMIT {self.pick([1, 3, 6, 50])}{self.pick(['', '', ' OFFSET 1'])}"
+        rows = self.pick([1, 3, 6, 50])
+        limit = self.pick([f"LIMIT {rows}", f"LIMIT {rows}", f"LIMIT {rows} OFFSET 1", "OFFSET 2"])
         return f"SELECT {self.named(self.inputs())} FROM {source} ORDER BY {self.order(self.shuffled())} {limit}"
 
     def windowed(self, source: str) -> str:

@@ -20,3 +20,5 @@ pub(crate) use descriptors::{Assigned, descriptors};
 pub use split::{has_tasks, split_scans};
 pub(crate) use task::{TaskExec, Work};
 pub use worker::Worker;
+
+pub use crate::workarounds::limit_below_projections;

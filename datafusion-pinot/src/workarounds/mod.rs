@@ -106,6 +106,8 @@ use opaque::Identity;
 #[cfg(feature = "export")]
 pub(crate) use opaque::hidden_by;
 pub(crate) use operands::as_cast_for_hours;
+#[cfg(feature = "distributed")]
+pub use orderings::limit_below_projections;
 pub(crate) use orderings::sort_by_columns;
 pub(crate) use planner::writes;
 use rules::{
@@ -362,6 +364,7 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
             let plan = replace_nodes(plan, files::distrust_statistics)?;
             let plan = replace_nodes(plan, signed_nan::clear_in_scan)?;
             let plan = replace_nodes(plan, operators::with_comparable_keys)?;
+            let plan = replace_nodes(plan, orderings::limit_below_projections)?;
             let plan = orderings::shield_offsets(&plan, false)?;
             replace_nodes(plan, orderings::hide_false_properties)
         },

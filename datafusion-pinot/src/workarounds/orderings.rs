@@ -18,6 +18,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMer
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
@@ -182,6 +183,27 @@ pub(super) fn is_window(node: &Plan) -> bool {
 
 fn needs_an_order(node: &Plan) -> bool {
     node.is::<SortExec>() || node.is::<AggregateExec>() || is_window(node) || node.children().len() > 1
+}
+
+/// Whether `plan` sorts all of its rows, and then only computes columns.
+fn is_whole_sort(plan: &Plan) -> bool {
+    match plan.downcast_ref::<ProjectionExec>() {
+        Some(projection) => is_whole_sort(projection.input()),
+        None => (plan.is::<SortExec>() || plan.is::<SortPreservingMergeExec>()) && plan.fetch().is_none(),
+    }
+}
+
+/// If `node` is a limit with projections between it and its sort, the same plan with the limit right above the sort.
+///
+/// Where a projection drops a sort's keys, DataFusion takes the sort for needless, though a limit counts rows in it.
+pub fn limit_below_projections(node: &Plan) -> Result<Option<Plan>> {
+    let Some(input) = node.downcast_ref().map(GlobalLimitExec::input) else { return Ok(None) };
+    let Some(projection) = input.downcast_ref::<ProjectionExec>().filter(|_| is_whole_sort(input)) else {
+        return Ok(None);
+    };
+    let limit = replace_children_if_necessary(Arc::clone(node), vec![Arc::clone(projection.input())])?;
+    let limit = limit_below_projections(&limit)?.unwrap_or(limit);
+    replace_children_if_necessary(Arc::clone(input), vec![limit]).map(Some)
 }
 
 /// A sort that is pushed below an `OFFSET` keeps too few rows (apache/datafusion#24958), and the sort that an `OFFSET`

@@ -16,6 +16,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::SessionConfig;
+use datafusion_pinot::distributed::limit_below_projections;
 
 use crate::leaves::sliceable;
 
@@ -128,9 +129,9 @@ fn mend_limit(node: &Plan) -> Result<Option<Plan>> {
     })
 }
 
-pub(crate) fn portable(plan: Plan) -> Result<Plan> {
-    let plan =
-        plan.transform_up(|node| Ok(mend_limit(&node)?.map_or(Transformed::no(node), Transformed::yes))).data()?;
-    let mended = plan.transform_up(|node| Ok(mend(&node)?.map_or(Transformed::no(node), Transformed::yes)));
-    sliceable(mended.data()?).map(in_one_partition)
+pub(crate) fn portable(mut plan: Plan) -> Result<Plan> {
+    for step in [mend_limit, limit_below_projections, mend] {
+        plan = plan.transform_up(|node| Ok(step(&node)?.map_or(Transformed::no(node), Transformed::yes))).data()?;
+    }
+    sliceable(plan).map(in_one_partition)
 }

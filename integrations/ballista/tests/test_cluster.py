@@ -124,6 +124,7 @@ def test_the_schedulers_replanning_keeps_limits_orders_and_unions(cluster, event
     file = tmp_path / "small.parquet"
     duckdb.sql(f"COPY (SELECT i AS id FROM range(300) rows(i)) TO '{file}'")
     top = "(SELECT id, kind FROM events ORDER BY name, id LIMIT 3)"
+    last = f"(SELECT id, kind FROM events ORDER BY name, id OFFSET {ROWS - 3})"
     first = "(SELECT id FROM events ORDER BY id LIMIT 3)"
     crossed = f"SELECT f.id FROM (SELECT id FROM '{file}' WHERE id < 8) f CROSS JOIN (SELECT DISTINCT id FROM {first})"
     statements = [
@@ -131,6 +132,7 @@ def test_the_schedulers_replanning_keeps_limits_orders_and_unions(cluster, event
         f"SELECT kind % 5, COUNT(*) FROM {top} WHERE kind < 9 GROUP BY 1 ORDER BY 1",
         f"SELECT kind + 1 FROM {top} EXCEPT ALL SELECT 99 ORDER BY 1",
         f"SELECT id, COUNT(*) OVER (PARTITION BY id) FROM {first} ORDER BY 2, 1",
+        f"SELECT kind, SUM(id) FROM {last} GROUP BY 1 ORDER BY 1",
         f"{crossed} UNION ALL SELECT MAX(id) FROM events WHERE kind = 2 ORDER BY 1",
     ]
     assert cluster.differences([events], statements, "--cluster-cores", "2") == []
