@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, TryCast, cast, lit};
 
-use super::constants::constant_value;
+use super::constants::is_constant;
 use super::final_types::{final_schema, final_type};
 use super::mixed_types::converted;
 use crate::expr::{has_expression, holds, map_keeping_names};
@@ -185,36 +185,41 @@ fn compared_as(float: &DataType, comparison: Expr, schema: &DFSchema) -> Result<
     })
 }
 
-/// Whether this is a constant such as `0.5`, which is a DOUBLE only by DataFusion's choice, and within a FLOAT's range.
-fn is_plain_number(value: &Expr) -> bool {
-    let Some(ScalarValue::Float64(number)) = constant_value(value) else { return false };
-    let is_in_range = number.is_none_or(|number| number == 0.0 || (number as f32).is_normal());
-    is_in_range && !asks_for_double(value)
-}
-
-/// Whether a constant has a cast to DOUBLE that only the user can have written. Inside arithmetic and calls, coercion too
-/// casts integers and NULL.
-fn asks_for_double(constant: &Expr) -> bool {
-    let is_written = |part: &Expr| {
-        let Some((operand, DataType::Float64)) = as_cast(part) else { return Ok(false) };
-        let source = operand.get_type(&DFSchema::empty())?;
-        Ok(!source.is_integer() && !source.is_null())
-    };
-    match constant {
-        Expr::Negative(operand) => asks_for_double(operand),
-        _ => as_cast(constant).is_some() || constant.exists(is_written).unwrap_or(true),
+fn without_sign(value: &Expr) -> &Expr {
+    match value {
+        Expr::Negative(operand) => without_sign(operand),
+        _ => value,
     }
 }
 
+/// Whether this is a literal such as `0.5`, which is a DOUBLE only by DataFusion's choice, and within a FLOAT's range.
+fn is_plain_number(value: &Expr) -> bool {
+    let Some(ScalarValue::Float64(number)) = without_sign(value).as_literal() else { return false };
+    number.is_none_or(|number| number == 0.0 || (number as f32).is_normal())
+}
+
+/// Whether this is a constant such as `2 * 0.5` or `1 / 2.0`. In DuckDB some of these are decimals and others DOUBLEs.
+fn is_computed_number(value: &Expr) -> bool {
+    let value = without_sign(value);
+    is_constant(value) && value.as_literal().is_none() && as_cast(value).is_none()
+}
+
 fn mend_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let (mut floats, mut tiny) = (Vec::new(), Vec::new());
+    let (mut floats, mut tiny, mut has_computed_double) = (Vec::new(), Vec::new(), false);
     comparison.apply_children(|operand| {
-        let float = float_in(operand, schema).filter(|(value, _)| !is_plain_number(value));
-        floats.extend(float.map(|(_, source)| source));
+        if let Some((value, source)) = float_in(operand, schema).filter(|(value, _)| !is_plain_number(value)) {
+            has_computed_double |= source == DataType::Float64 && is_computed_number(value);
+            floats.push(source);
+        }
         tiny.push(may_be_tiny(operand, schema));
         Ok(TreeNodeRecursion::Continue)
     })?;
     if floats.contains(&DataType::Float32) && !matches!(comparison, Expr::InSubquery(_)) {
+        if has_computed_double {
+            return plan_err!(
+                "a FLOAT is compared with both a decimal and a computed fraction: cast the fraction to FLOAT or DOUBLE"
+            );
+        }
         let widest = if floats.contains(&DataType::Float64) { DataType::Float64 } else { DataType::Float32 };
         return compared_as(&widest, comparison, schema);
     }

@@ -27,6 +27,9 @@ pub(super) fn mend_operator(node: &Plan) -> Result<Option<Plan>> {
     if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
         return with_ordered_filter(join);
     }
+    if let Some(sort) = node.downcast_ref() {
+        return Ok(super::orderings::without_made_up_limit(sort));
+    }
     // One partition can finish the join before it learns that another has met a null (apache/datafusion#25076).
     if let Some(join) = node.downcast_ref::<HashJoinExec>()
         && join.null_aware

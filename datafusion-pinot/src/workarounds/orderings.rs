@@ -195,7 +195,8 @@ fn is_whole_sort(plan: &Plan) -> bool {
 
 /// If `node` is a limit with projections between it and its sort, the same plan with the limit right above the sort.
 ///
-/// Where a projection drops a sort's keys, DataFusion takes the sort for needless, though a limit counts rows in it.
+/// Where a projection drops a sort's keys, DataFusion takes the sort for needless, though a limit counts rows in it. No
+/// report of this is known upstream.
 pub fn limit_below_projections(node: &Plan) -> Result<Option<Plan>> {
     let Some(input) = node.downcast_ref().map(GlobalLimitExec::input) else { return Ok(None) };
     let Some(projection) = input.downcast_ref::<ProjectionExec>().filter(|_| is_whole_sort(input)) else {
@@ -204,6 +205,11 @@ pub fn limit_below_projections(node: &Plan) -> Result<Option<Plan>> {
     let limit = replace_children_if_necessary(Arc::clone(node), vec![Arc::clone(projection.input())])?;
     let limit = limit_below_projections(&limit)?.unwrap_or(limit);
     replace_children_if_necessary(Arc::clone(input), vec![limit]).map(Some)
+}
+
+/// A sort that keeps only its top rows cannot spill, so it does not keep the limit that [`shield_offsets`] made up.
+pub(super) fn without_made_up_limit(sort: &SortExec) -> Option<Plan> {
+    sort.fetch().filter(|&rows| rows >= ALL_ROWS).map(|_| Arc::new(sort.with_fetch(None)) as Plan)
 }
 
 /// A sort that is pushed below an `OFFSET` keeps too few rows (apache/datafusion#24958), and the sort that an `OFFSET`

@@ -11,6 +11,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -185,6 +186,18 @@ async fn the_contexts_own_sql_refuses_a_merged_column_that_may_be_wrong() {
     }
     let sql = "SELECT * FROM i JOIN o USING (k) WHERE w = 7";
     judge(sql, "= 2,7,20", context_for(sql, folder.path(), 2).await, Route::ContextSql).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sort_below_an_offset_can_spill() {
+    let script = "SET datafusion.execution.target_partitions = 1; SET datafusion.execution.batch_size = 500;
+        SET datafusion.execution.sort_spill_reservation_bytes = 1000000;
+        SELECT sum(value), max(ascii(s)) FROM (
+            SELECT value, repeat('x', 1000) || value AS s FROM range(50000) ORDER BY value % 1000, value OFFSET 1)";
+    let runtime =
+        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(16 << 20))).build_arc().unwrap();
+    let context = SessionContext::new_with_config_rt(SessionConfig::new(), runtime);
+    assert_eq!(run(script, context, Route::Execute).await.unwrap(), ["1249975000,120"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
