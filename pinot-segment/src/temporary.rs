@@ -9,8 +9,8 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -20,6 +20,9 @@ const SUFFIX: &str = ".tmp";
 
 /// It is empty until its owner has locked it.
 const LOCK_FILE: &str = "lock";
+
+/// It lists files that go with an abandoned folder, by their paths within its parent. A NUL ends each.
+const UNDO_FILE: &str = "undo";
 
 /// A folder that has not been locked by this age never will be.
 const LOCKED_WITHIN: Duration = Duration::from_secs(3600);
@@ -41,7 +44,7 @@ pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
 
 /// A hidden folder that only its user can open. It goes, with all that it holds, when it is dropped.
 ///
-/// The name `lock` in it is taken.
+/// The names `lock` and `undo` in it are taken.
 #[derive(Debug)]
 pub struct TemporaryFolder {
     path: PathBuf,
@@ -79,6 +82,23 @@ impl TemporaryFolder {
     /// Where it is.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Runs `add`, which makes the new `files` below this folder's parent, and removes them again if it fails. If the
+    /// process is killed meanwhile, whoever removes this folder removes them too.
+    pub fn undone_if_killed(&self, files: &[PathBuf], add: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let within = files.iter().filter_map(|file| file.strip_prefix(self.path.parent()?).ok()?.to_str());
+        let mut list = File::create(self.path.join(UNDO_FILE))?;
+        list.write_all(within.flat_map(|path| [path, "\0"]).collect::<String>().as_bytes())?;
+        list.sync_all()?;
+        drop(list);
+        let result = add().and_then(|()| fs::remove_file(self.path.join(UNDO_FILE)));
+        if result.is_err() {
+            files.iter().for_each(|file| _ = fs::remove_file(file));
+        }
+        // A list that came back after a power cut would take the files away.
+        let _ = File::open(&self.path).and_then(|folder| folder.sync_all());
+        result
     }
 }
 
@@ -134,12 +154,40 @@ fn is_abandoned(folder: &Path) -> bool {
     }
 }
 
+/// Where others can write too, as in `/tmp`, their list must not reach this user's files.
+#[cfg(unix)]
+fn has_same_owner(left: &fs::Metadata, right: &fs::Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    left.uid() == right.uid()
+}
+
+#[cfg(not(unix))]
+fn has_same_owner(_: &fs::Metadata, _: &fs::Metadata) -> bool {
+    true
+}
+
+/// Removes the files that a temporary folder lists.
+fn undo(folder: &Path) -> io::Result<()> {
+    let list = folder.join(UNDO_FILE);
+    let Some(of_list) = list.symlink_metadata().ok().filter(fs::Metadata::is_file) else { return Ok(()) };
+    // The last path is cut short if the kill came as it was written.
+    for path in fs::read_to_string(&list)?.split_inclusive('\0').filter_map(|path| path.strip_suffix('\0')) {
+        let is_within = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+        let file = folder.with_file_name(path);
+        if is_within && file.symlink_metadata().is_ok_and(|of_file| has_same_owner(&of_file, &of_list)) {
+            fs::remove_file(file)?;
+        }
+    }
+    Ok(())
+}
+
 /// Removes the temporary folders in `parent` whose processes have ended.
 pub fn remove_abandoned(parent: &Path) {
     let Ok(entries) = fs::read_dir(parent) else { return };
     for entry in entries.flatten() {
         let is_ours = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX));
-        if is_ours && entry.file_type().is_ok_and(|kind| kind.is_dir()) && is_abandoned(&entry.path()) {
+        let is_folder = is_ours && entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if is_folder && is_abandoned(&entry.path()) && undo(&entry.path()).is_ok() {
             remove(&entry.path());
         }
     }
@@ -173,5 +221,33 @@ mod tests {
         drop(TemporaryFolder::new_in(parent.path()).unwrap());
         assert_eq!([live.path(), &dead, &starting, &foreign].map(Path::exists), [true, false, true, true]);
         assert_eq!(fs::read_dir(&parent).unwrap().count(), 3);
+    }
+
+    #[test]
+    fn files_stay_only_if_all_were_added() {
+        let parent = tempfile::tempdir().unwrap();
+        let [first, second, older] = ["k=1/a", "b", "older"].map(|name| parent.path().join(name));
+        fs::create_dir(parent.path().join("k=1")).unwrap();
+        fs::write(&older, "").unwrap();
+        let (folder, files) = (TemporaryFolder::new_in(parent.path()).unwrap(), [first.clone(), second.clone()]);
+        let killed = parent.path().join(".datafusion-pinot-a.tmp");
+        let add_half = || {
+            fs::write(&first, "")?;
+            // This is what a kill would leave now.
+            fs::create_dir(&killed)?;
+            for name in [LOCK_FILE, UNDO_FILE] {
+                fs::copy(folder.path().join(name), killed.join(name))?;
+            }
+            remove_abandoned(parent.path());
+            assert_eq!([&first, &killed, &older].map(|path| path.exists()), [false, false, true]);
+            fs::write(&first, "")?;
+            Err(ErrorKind::StorageFull.into())
+        };
+        assert_eq!(folder.undone_if_killed(&files, add_half).unwrap_err().kind(), ErrorKind::StorageFull);
+        assert!(!first.exists());
+
+        folder.undone_if_killed(&files, || files.iter().try_for_each(|file| fs::write(file, ""))).unwrap();
+        undo(folder.path()).unwrap();
+        assert!(first.exists() && second.exists());
     }
 }

@@ -40,10 +40,15 @@ fn followed(path: &Path) -> io::Result<PathBuf> {
     Err(io::Error::other("too many levels of symbolic links"))
 }
 
+/// The same for a path that may end in `/`, which hides a link.
+fn followed_folder(path: &Path) -> io::Result<PathBuf> {
+    followed(&path.components().collect::<PathBuf>())
+}
+
 /// A temporary folder on the disk of `target`, a file or a folder that need not exist.
 pub(crate) fn folder_near(target: &Path) -> Result<Arc<TemporaryFolder>, PinotError> {
     let create = || {
-        let target = followed(target)?;
+        let target = followed_folder(target)?;
         let parent = target.ancestors().find(|folder| folder.is_dir()).ok_or(ErrorKind::NotFound)?;
         TemporaryFolder::new_in(parent)
     };
@@ -136,7 +141,8 @@ impl StagedFile {
 
 /// Adds `files`, which were staged in `staging`, to the folder `target` under new relative paths.
 ///
-/// A new folder appears at one moment. One that exists gets the files one by one, and loses them again if one fails.
+/// A new folder appears at one moment. One that exists gets the files one by one, and loses them again if one fails or
+/// the process is killed.
 pub(crate) fn commit_folder(
     staging: &TemporaryFolder,
     mut files: Vec<(String, StagedFile)>,
@@ -145,21 +151,13 @@ pub(crate) fn commit_folder(
     for (_, file) in &mut files {
         file.sync()?;
     }
-    let add_all = |folder: &Path| {
-        for (done, (relative, file)) in files.iter().enumerate() {
-            if let Err(error) = move_to(&file.path, &folder.join(relative)) {
-                for (relative, _) in &files[..done] {
-                    let _ = fs::remove_file(folder.join(relative));
-                }
-                return Err(error);
-            }
-        }
-        Ok(())
-    };
+    let add_all =
+        |folder: &Path| files.iter().try_for_each(|(relative, file)| move_to(&file.path, &folder.join(relative)));
     let commit = || {
-        let target = followed(&target.components().collect::<PathBuf>())?;
+        let target = followed_folder(target)?;
         if target.is_dir() {
-            return add_all(&target);
+            let paths: Vec<_> = files.iter().map(|(relative, _)| target.join(relative)).collect();
+            return staging.undone_if_killed(&paths, || add_all(&target));
         }
         let whole = staging.path().join("whole");
         fs::create_dir(&whole)?;

@@ -3,6 +3,7 @@
 //! ```text
 //! .datafusion-pinot-<random>.tmp/   a TemporaryFolder, beside the target or in the system's temporary folder
 //!     lock                          locked for as long as its process lives
+//!     undo                          the files that it is moving into a folder, which go if it is killed
 //!     0, 1, …                       each a StagedFile, which a rename or an upload commits
 //! ```
 //!

@@ -154,6 +154,50 @@ async fn a_cancelled_copy_takes_its_files_out_of_a_store_again() {
     until(async || count().await == 0).await;
 }
 
+const BY_VALUE: &str =
+    "COPY (SELECT value AS k, 1 AS v FROM range(40)) TO 's3://b/out' STORED AS CSV PARTITIONED BY (k)";
+
+/// A session whose bucket `b` is `store`, and takes this long for each file.
+fn slow_session(store: &Arc<InMemory>, millis: u64) -> PinotSession {
+    let slow = ThrottleConfig { wait_put_per_call: Duration::from_millis(millis), ..ThrottleConfig::default() };
+    let (session, store) = (session(), Arc::new(ThrottledStore::new(Arc::clone(store), slow)));
+    session.context().register_object_store(ObjectStoreUrl::parse("s3://b").unwrap().as_ref(), store);
+    session
+}
+
+async fn keys(store: &InMemory) -> Vec<String> {
+    store.list(None).map_ok(|object| object.location.to_string()).try_collect().await.unwrap()
+}
+
+#[test]
+fn the_next_copy_removes_what_a_killed_one_left_in_a_store() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let (store, stalled, next) = (Arc::new(InMemory::new()), runtime(), runtime());
+    // To the store, a write whose runtime has stopped is one that was killed.
+    let session = slow_session(&store, 50);
+    let first = stalled.spawn(async move { rows(&session, BY_VALUE).await });
+    stalled.block_on(until(async || keys(&store).await.len() > 4));
+
+    next.block_on(rows(&slow_session(&store, 0), BY_VALUE)).unwrap();
+    let of_next = next.block_on(keys(&store));
+    assert_eq!(of_next.len(), 40, "{of_next:?}");
+
+    assert_mentions(&stalled.block_on(first).unwrap().unwrap_err().to_string(), &["stalled", "Run it again"]);
+    assert_eq!(next.block_on(keys(&store)), of_next);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_spares_one_that_is_still_uploading() {
+    let store = Arc::new(InMemory::new());
+    let (slow, quick) = (slow_session(&store, 400), slow_session(&store, 0));
+    let second = async {
+        until(async || keys(&store).await.len() > 1).await;
+        rows(&quick, BY_VALUE).await
+    };
+    tokio::try_join!(rows(&slow, BY_VALUE), second).unwrap();
+    assert_eq!(keys(&store).await.len(), 80);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn an_external_table_gets_all_the_rows_of_an_insert_or_none() {
     let (session, folder, store) = (session(), TempDir::new().unwrap(), Arc::new(InMemory::new()));

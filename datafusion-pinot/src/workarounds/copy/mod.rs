@@ -7,9 +7,11 @@
 //! |---|---|
 //! | `format` | Decides the format and the compression from the statement and the extension |
 //! | `target` | Reads the path, and commits files to it |
+//! | `pending` | Takes back what a killed run has left in a store's folder |
 //! | `store` | Takes DataFusion's writes |
 
 mod format;
+mod pending;
 mod store;
 mod target;
 

@@ -7,11 +7,12 @@ use datafusion::common::{DataFusionError, Result, internal_err, plan_datafusion_
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::object_store::ObjectStore;
 use datafusion::object_store::path::Path as Key;
-use datafusion::object_store::{Error as StoreError, ObjectStore};
+use futures::FutureExt;
 use futures::future::join_all;
-use futures::{FutureExt, StreamExt, stream};
 
+use super::pending::{Pending, delete_all, key_in};
 use crate::PinotError;
 use crate::paths::Named;
 use crate::staging::{self, StagedFile, Stop, TemporaryFolder};
@@ -143,34 +144,58 @@ impl Object {
 
     /// Uploads `files` below this prefix. After a failure or a stop they are deleted again: all their names are new.
     async fn add(self, files: Vec<(String, StagedFile)>, stop: Stop) -> Result<(), PinotError> {
-        let mut keyed = Vec::new();
-        for (relative, file) in files {
-            let key = Key::parse(format!("{}/{relative}", self.key));
-            keyed.push((key.map_err(|error| PinotError::store(&self.url, &error.into()))?, file));
+        let failed = |error| PinotError::store(&self.url, &error);
+        let (names, files): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+        let keys = names.iter().map(|name| key_in(&self.key, name)).collect::<Result<Vec<_>, _>>().map_err(failed)?;
+        let pending = Pending::begin(&*self.store, &self.key, &names, &stop).await.map_err(failed)?;
+
+        let mut tried = Vec::new();
+        let uploads = self.upload_all(keys.into_iter().zip(files).collect(), &mut tried, &stop);
+        let result = match &pending {
+            Some(pending) => match pending.while_alive(uploads).await {
+                Ok(()) => pending.commit(&tried).await.map_err(failed),
+                failure => failure,
+            },
+            None => uploads.await,
+        };
+        match result {
+            Ok(()) => Ok(()),
+            Err(failure) => Err(self.take_back(tried, pending, failure).await),
         }
-        let mut uploaded = Vec::new();
+    }
+
+    /// Adds each key that may have been written to `tried`.
+    async fn upload_all(
+        &self,
+        mut keyed: Vec<(Key, StagedFile)>,
+        tried: &mut Vec<Key>,
+        stop: &Stop,
+    ) -> Result<(), PinotError> {
         while !keyed.is_empty() {
             let (keys, files): (Vec<_>, Vec<_>) = keyed.drain(keyed.len().saturating_sub(CONCURRENT_UPLOADS)..).unzip();
             // Each runs to its end, so that none arrives after the deletions.
-            let results = join_all(keys.iter().zip(files).map(|(key, file)| self.upload(key, file, &stop))).await;
-            uploaded.extend(keys);
-            let stopped = || stop.is_asked().then_some(PinotError::Cancelled);
-            if let Some(error) = results.into_iter().find_map(Result::err).or_else(stopped) {
-                return Err(self.take_back(uploaded, error).await);
+            let results = join_all(keys.iter().zip(files).map(|(key, file)| self.upload(key, file, stop))).await;
+            tried.extend(keys);
+            results.into_iter().collect::<Result<(), _>>()?;
+            if stop.is_asked() {
+                return Err(PinotError::Cancelled);
             }
         }
         Ok(())
     }
 
     /// Deletes `keys`, and gives the failure to report.
-    async fn take_back(&self, keys: Vec<Key>, failure: PinotError) -> PinotError {
-        let deletions = self.store.delete_stream(stream::iter(keys).map(Ok).boxed()).collect::<Vec<_>>().await;
-        if deletions.iter().all(|deleted| matches!(deleted, Ok(_) | Err(StoreError::NotFound { .. }))) {
-            return failure;
+    async fn take_back(&self, keys: Vec<Key>, pending: Option<Pending<'_>>, failure: PinotError) -> PinotError {
+        if delete_all(&*self.store, keys).await.is_err() {
+            return PinotError::Invalid(format!(
+                "{failure}. Some of its files may remain in {}: remove them before a retry",
+                self.url
+            ));
         }
-        PinotError::Invalid(format!(
-            "{failure}. Some of its files may remain in {}: remove them before a retry",
-            self.url
-        ))
+        if let Some(pending) = pending {
+            // A list that stays only delays the next write.
+            let _ = pending.remove().await;
+        }
+        failure
     }
 }

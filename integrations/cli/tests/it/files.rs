@@ -69,7 +69,7 @@ fn an_error_escapes_control_characters_and_a_pipe_gets_them() {
 mod stopped {
     use std::collections::BTreeSet;
     use std::io::{BufRead, BufReader, Write};
-    use std::net::TcpListener;
+    use std::net::{TcpListener, TcpStream};
     use std::os::unix::process::ExitStatusExt;
     use std::path::Path;
     use std::process::{Child, Command, Stdio};
@@ -125,30 +125,41 @@ mod stopped {
         }
     }
 
+    /// Reads a whole HTTP request, and gives its first line.
+    fn read_call(stream: &TcpStream) -> String {
+        let mut reader = BufReader::new(stream);
+        let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let _ = reader.read_exact(&mut vec![0; length.unwrap_or(0)]);
+        head.into_iter().next().unwrap_or_default()
+    }
+
     #[test]
     fn a_signal_takes_the_files_of_a_copy_out_of_a_store_again() {
         let (folder, listener) = (TempDir::new().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
         let (url, (sender, calls)) = (format!("http://{}/out/", listener.local_addr().unwrap()), mpsc::channel());
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                // The last line of a PUT is the file's one row.
-                let mut lines = BufReader::new(&stream).lines().map_while(Result::ok);
-                let call = lines.next().unwrap_or_default();
-                lines.find(|line| line == if call.starts_with("PUT") { "row" } else { "" });
+                let call = read_call(&stream);
+                let status =
+                    if call.starts_with("PUT") || call.starts_with("DELETE") { "200 OK" } else { "404 Not Found" };
                 let _ = sender.send(call);
                 std::thread::sleep(Duration::from_millis(10));
-                let _ = (&stream)
-                    .write_all(b"HTTP/1.1 200 OK\r\nETag: \"1\"\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+                let headers = "ETag: \"1\"\r\nContent-Length: 0\r\nConnection: close";
+                let _ = write!(&stream, "HTTP/1.1 {status}\r\n{headers}\r\n\r\n");
             }
         });
         let copy =
             format!("COPY (SELECT value AS k, 'row' AS v FROM range(900)) TO '{url}' STORED AS CSV PARTITIONED BY (k)");
         let child = start(&folder, &[&copy], 0);
-        let first = calls.recv_timeout(Duration::from_secs(60)).unwrap();
+        let mut early = Vec::new();
+        while !early.last().is_some_and(|call: &String| call.starts_with("PUT /out/k")) {
+            early.push(calls.recv_timeout(Duration::from_secs(60)).unwrap());
+        }
         assert_eq!(terminate(child), format!("notice: the write to {url} has ended: cancelled\n"));
-        let calls: Vec<String> = calls.try_iter().chain([first]).collect();
+        let calls: Vec<String> = calls.try_iter().chain(early).collect();
         let paths = |method| calls.iter().filter_map(|call| call.strip_prefix(method)).collect::<BTreeSet<_>>();
-        assert!(!paths("PUT").is_empty() && paths("PUT") == paths("DELETE"), "{calls:?}");
+        assert!(paths("PUT").is_subset(&paths("DELETE")), "{calls:?}");
         assert_eq!(entries(folder.path()), 0);
     }
 
