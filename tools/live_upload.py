@@ -1,7 +1,7 @@
 """Uploads segments to the cluster that `live-check` started, and reads them back by each kind of discovery.
 
-It also checks a replacement that is run again after a failure, the check of the schema, a hybrid table's guard,
-and an export across a retention run.
+It also checks a replacement that is run again after a failure, the refusal of repeated rows, the check of the schema,
+a hybrid table's guard, and an export across a retention run.
 """
 
 import contextlib
@@ -133,6 +133,20 @@ def check_retried_replacement(old: list[dict[str, object]]) -> None:
     expect(rows, "retention after the retry")
 
 
+def check_repeats() -> None:
+    """Only the custom maps of the live segments can show these, since the lineage is gone."""
+    deadline = time.monotonic() + 120
+    while b"segmentsFrom" in get("/segments/loaded/lineage?type=OFFLINE"):
+        if time.monotonic() > deadline:
+            sys.exit("retention did not empty the lineage")
+        get("/periodictask/run?taskname=RetentionManager&tableName=loaded&type=OFFLINE")
+        time.sleep(5)
+    target = ["--table=loaded", f"--controller={CONTROLLER}"]
+    refused("has been replaced", "upload", "first", *target)
+    cli("import", "rows.ndjson", "--output=recut", "--segment-rows=77", *target)
+    refused("same rows", "upload", "recut", *target)
+
+
 def check_schema() -> None:
     (FOLDER / "numbers.csv").write_text("id,name\n1,90210\n")
     cli("import", "numbers.csv", "--table=loaded", "--output=inferred")
@@ -235,6 +249,7 @@ def main() -> None:
     rows = [{**row, "name": str(row["name"]).upper()} for row in rows]
     expect(rows, "INSERT OVERWRITE")
     check_retried_replacement(rows)
+    check_repeats()
     check_schema()
     check_hybrid_guard()
     check_archive()

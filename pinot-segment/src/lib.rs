@@ -31,7 +31,7 @@ mod verify;
 mod wire;
 mod write;
 
-pub use archive::{ArchiveCache, is_archive, pack, pack_as};
+pub use archive::{ArchiveCache, Relabel, is_archive, pack, pack_as};
 pub use column::{Column, ColumnCursor};
 pub use error::{Error, ErrorKind, Result};
 pub use files::Access;
@@ -45,6 +45,7 @@ pub use simd::{prefetch, push_set_bits, vectorized};
 pub use values::{DecimalShape, gather};
 pub use verify::{Health, Verification};
 pub use write::{
-    BufferLimits, BufferedWriter, CheckedRows, ColumnRole, ColumnSpec, Compression, Overlong, PartitionSpec,
-    SegmentSpec, StagedSegment, Staging, TimeReader, UNCOMMITTED_FILE, WriteFailure, undated_name, values_digest,
+    BufferLimits, BufferedWriter, CheckedRows, ColumnRole, ColumnSpec, Compression, INPUTS_KEY, InputSpan, Overlong,
+    PartitionSpec, SegmentSpec, StagedSegment, Staging, TimeReader, UNCOMMITTED_FILE, WriteFailure, record_inputs,
+    undated_name, values_digest,
 };

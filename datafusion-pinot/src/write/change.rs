@@ -1,6 +1,6 @@
 //! A planned change to a table's OFFLINE segments, and the guards that it must pass.
 
-use pinot_segment::StagedSegment;
+use pinot_segment::{InputSpan, StagedSegment};
 
 use super::options::{SegmentTotals, WriteOptions, WriteSummary, show_time};
 use crate::PinotError;
@@ -13,22 +13,29 @@ pub(super) struct Outline {
     pub(super) name: String,
     pub(super) rows: u64,
     pub(super) times: Option<(i64, i64)>,
+    /// The files that it was imported from.
+    #[cfg_attr(not(any(feature = "controller", feature = "import")), allow(dead_code))]
+    pub(super) inputs: Vec<InputSpan>,
 }
 
 impl Outline {
     /// An empty segment's range is made up.
     pub(super) fn new(name: &str, rows: u64, times: Option<(i64, i64)>) -> Self {
-        Self { name: name.to_owned(), rows, times: times.filter(|_| rows > 0) }
+        Self { name: name.to_owned(), rows, times: times.filter(|_| rows > 0), inputs: Vec::new() }
+    }
+
+    pub(super) fn with_inputs(self, inputs: &[InputSpan]) -> Self {
+        Self { inputs: inputs.to_vec(), ..self }
     }
 
     pub(super) fn of_staged(segment: &StagedSegment) -> Self {
-        Self::new(segment.name(), segment.rows() as u64, segment.time_range())
+        Self::new(segment.name(), segment.rows() as u64, segment.time_range()).with_inputs(segment.inputs())
     }
 
     #[cfg(any(feature = "controller", feature = "import"))]
     pub(super) fn of_stored(metadata: &pinot_segment::SegmentMetadata) -> Self {
         let times = metadata.time_range.clone().map(|range| range.into_inner());
-        Self::new(&metadata.name, metadata.total_docs.into(), times)
+        Self::new(&metadata.name, metadata.total_docs.into(), times).with_inputs(&metadata.inputs)
     }
 
     /// False if either has no time range.

@@ -1,10 +1,10 @@
-//! Knows rows that were written before, by the digests in their segments' names.
+//! Knows rows that were written before, by the digests in their segments' names and metadata.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
-use pinot_segment::{undated_name, values_digest};
+use pinot_segment::{InputSpan, undated_name, values_digest};
 
-use super::change::{Outline, totals};
+use super::change::Outline;
 
 /// A name without what a later try at an upload added, and the checksum in that addition.
 pub(super) fn split_name(name: &str) -> (&str, Option<i64>) {
@@ -33,89 +33,57 @@ pub(super) fn is_inserted_name(table: &str, name: &str) -> bool {
 }
 
 /// The total of these segments' digests of values. `None` if one has none.
+#[cfg(feature = "controller")]
 pub(super) fn values_of<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<u32> {
     names.into_iter().try_fold(0_u32, |sum, name| Some(sum.wrapping_add(values_digest(split_name(name).0)?)))
 }
 
-/// What the names of two imports of the same rows have in common, whatever their indexes.
-fn without_indexes(name: &str) -> Option<(&str, u32)> {
+/// What the names of two imports of the same rows have in common, whatever their indexes and files. `None` for a segment
+/// of another writer, which can rightly add the same rows twice.
+fn without_indexes<'a>(table: &str, name: &'a str) -> Option<(&'a str, u32)> {
     let (first_name, _) = split_name(name);
+    if number_in_run(table, first_name).is_some() {
+        return None;
+    }
     Some((first_name.rsplit_once('_')?.0, values_digest(first_name)?))
 }
 
-/// Other writers can rightly add the same rows twice.
-fn is_imported(table: &str, segment: &Outline) -> bool {
-    number_in_run(table, split_name(&segment.name).0).is_none()
+/// The segments that have been looked at.
+#[derive(Default)]
+struct Seen<'a> {
+    by_name: HashMap<(&'a str, u32), &'a str>,
+    by_input: HashMap<u32, Vec<(&'a InputSpan, &'a str)>>,
 }
 
-/// One of `others` that was imported with rows of `new`, though with other indexes, in another order or cut at other places.
-pub(super) fn other_build<'a>(
-    table: &str,
-    new: &'a [Outline],
-    others: impl Iterator<Item = &'a Outline>,
-) -> Option<&'a str> {
-    let others: Vec<&Outline> = others.filter(|other| is_imported(table, other)).collect();
-    let mut builds: BTreeMap<_, _> =
-        others.iter().filter_map(|other| Some((without_indexes(&other.name)?, &other.name))).collect();
-    if let Some(twin) = new.iter().find_map(|new| builds.insert(without_indexes(&new.name)?, &new.name)) {
-        return Some(twin);
-    }
-    let mut all: Vec<Part> = new.iter().map(|segment| Part { segment, is_new: true }).collect();
-    all.extend(others.into_iter().map(|segment| Part { segment, is_new: false }));
-    // All together, since some may have no times, and then one import at a time, as far as times tell them apart.
-    with_same_values(table, &all)
-        .or_else(|| with_touching_times(all).iter().find_map(|parts| with_same_values(table, parts)))
-}
-
-struct Part<'a> {
-    segment: &'a Outline,
-    is_new: bool,
-}
-
-/// Groups the segments so that no two groups share a moment. Those with no times make one group.
-fn with_touching_times(mut parts: Vec<Part<'_>>) -> Vec<Vec<Part<'_>>> {
-    parts.sort_by_key(|part| part.segment.times);
-    let (mut groups, mut last_end) = (Vec::<Vec<Part>>::new(), None);
-    for part in parts {
-        let (start, end) = part.segment.times.unzip();
-        match groups.last_mut() {
-            Some(group) if start <= last_end => group.push(part),
-            _ => groups.push(vec![part]),
+impl<'a> Seen<'a> {
+    fn add(&mut self, table: &str, segment: &'a Outline) {
+        self.by_name.extend(without_indexes(table, &segment.name).map(|key| (key, segment.name.as_str())));
+        for span in &segment.inputs {
+            for key in span.keys() {
+                self.by_input.entry(key).or_default().push((span, &segment.name));
+            }
         }
-        last_end = last_end.max(end);
     }
-    groups
+
+    fn with_rows_of(&self, table: &str, segment: &'a Outline) -> Option<&'a str> {
+        let repeated_by = |span: &InputSpan| {
+            let mut candidates = span.keys().into_iter().filter_map(|key| self.by_input.get(&key)).flatten();
+            candidates.find(|(other, _)| span.repeats(other)).map(|(_, name)| *name)
+        };
+        let twin = without_indexes(table, &segment.name).and_then(|key| self.by_name.get(&key).copied());
+        twin.or_else(|| segment.inputs.iter().find_map(repeated_by))
+    }
 }
 
-/// The first of the other segments that lie within the times of the new ones, if together they have the same rows.
-fn with_same_values<'a>(table: &str, parts: &[Part<'a>]) -> Option<&'a str> {
-    let new: Vec<Outline> = parts.iter().filter(|part| part.is_new).map(|part| part.segment.clone()).collect();
-    if new.is_empty() || !new.iter().all(|segment| is_imported(table, segment)) {
-        return None;
+/// One of `new` that has rows which another import has too, and the segment of `kept` or `new` that has them.
+pub(super) fn repeated_rows<'a>(table: &str, new: &'a [Outline], kept: &'a [Outline]) -> Option<(&'a str, &'a str)> {
+    let mut seen = Seen::default();
+    kept.iter().for_each(|segment| seen.add(table, segment));
+    for segment in new {
+        if let Some(other) = seen.with_rows_of(table, segment) {
+            return Some((&segment.name, other));
+        }
+        seen.add(table, segment);
     }
-    let span = totals(&new).time_range;
-    let is_within = |other: &&Outline| span.zip(other.times).is_none_or(|(all, own)| all.0 <= own.0 && own.1 <= all.1);
-    let others = parts.iter().filter(|part| !part.is_new).map(|part| part.segment);
-    let within: Vec<&'a String> = others.filter(is_within).map(|other| &other.name).collect();
-    let first = *within.first()?;
-    (values_of(within)? == values_of(new.iter().map(|segment| &segment.name))?).then_some(first)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn segment(number: u32, values: u32, times: Option<(i64, i64)>) -> Outline {
-        Outline::new(&format!("t_{number:04}_{number:016x}-{values:08x}"), 1, times)
-    }
-
-    #[test]
-    fn the_same_rows_are_found_beside_other_times_and_with_none() {
-        let new = [segment(0, 1, Some((0, 1))), segment(1, 2, Some((2, 3))), segment(0, 9, Some((7, 8)))];
-        let [whole, timeless, different] =
-            [segment(0, 3, Some((0, 3))), segment(0, 3, None), segment(0, 4, Some((0, 3)))];
-        assert_eq!(other_build("t", &new, [&whole].into_iter()), Some(whole.name.as_str()));
-        assert_eq!(other_build("t", &new[..2], [&timeless].into_iter()), Some(timeless.name.as_str()));
-        assert_eq!(other_build("t", &new, [&different].into_iter()), None);
-    }
+    None
 }

@@ -2,6 +2,7 @@
 
 pub mod cluster;
 mod model;
+mod repeats;
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use cluster::{Cluster, Entry, Fault};
 use datafusion_pinot::pinot_client::{Archive, Connection, Controller};
-use datafusion_pinot::pinot_segment::{BufferLimits, BufferedWriter, SegmentReader, undated_name};
+use datafusion_pinot::pinot_segment::{BufferLimits, BufferedWriter, Relabel, SegmentReader, pack_as, undated_name};
 use datafusion_pinot::{PinotCatalog, PinotCatalogBuilder, Replace, TableLayout, WriteOptions};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -72,7 +73,7 @@ fn rename(server: &TempDir, name_for: impl Fn(i32) -> String) {
     for folder in folders(server) {
         let name = name_for(SegmentReader::open(&folder).unwrap().read_int_column("id").unwrap()[0]);
         let mut archive = Vec::new();
-        datafusion_pinot::pinot_segment::pack_as(&folder, &name, &Default::default(), &mut archive).unwrap();
+        pack_as(&folder, &Relabel { name, ..Relabel::default() }, &mut archive).unwrap();
         fs::remove_dir_all(&folder).unwrap();
         tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).unpack(folder.parent().unwrap()).unwrap();
     }
@@ -350,71 +351,6 @@ fn a_misspelt_name_does_not_pass_for_a_replacement_that_is_done() {
         cluster.state().clean_up_lineage(true);
     }
     assert_eq!(cluster.state().ids(), [2, 100]);
-}
-
-#[cfg(feature = "import")]
-#[test]
-fn the_same_rows_with_other_indexes_are_not_added_again() {
-    let import = |rows: [i32; 2], indexes: Value| {
-        let (folder, mut config) = (TempDir::new().unwrap(), config("OFFLINE"));
-        let [file, configs] = ["rows.csv", "configs.json"].map(|name| folder.path().join(name));
-        config["tableIndexConfig"] = indexes;
-        fs::write(&file, format!("id,ts\n{},{T0}\n{},{T0}\n", rows[0], rows[1])).unwrap();
-        fs::write(&configs, json!({"schema": schema(), "offline": config}).to_string()).unwrap();
-        datafusion_pinot::Import::new("t", [file]).with_config(configs).run(&folder).unwrap();
-        folder
-    };
-    let cluster = plain_cluster();
-    let first = import([1, 2], json!({}));
-    let names = upload(&cluster, &first, Replace::Nothing).unwrap();
-    let rebuilt = import([2, 1], json!({"noDictionaryColumns": ["id"]}));
-    assert_refused(&cluster, &[&names[0], "doubled"], || upload(&cluster, &rebuilt, Replace::Nothing));
-    let both = || builder(&first, "").with_segment_dir(rebuilt.path());
-    assert_refused(&cluster, &[&names[0], "doubled"], || upload_by(both(), &cluster, Replace::Nothing));
-    upload(&cluster, &rebuilt, only(&names[0])).unwrap();
-    upload(&cluster, &import([3, 4], json!({})), Replace::Nothing).unwrap();
-    assert_eq!(cluster.state().ids(), [1, 2, 3, 4]);
-}
-
-#[cfg(feature = "import")]
-#[test]
-fn two_imports_of_the_same_rows_are_not_sent_together() {
-    let import = |ids: [i64; 2], segment_rows| {
-        let folder = TempDir::new().unwrap();
-        let [file, configs] = ["rows.csv", "configs.json"].map(|name| folder.path().join(name));
-        fs::write(&file, format!("id,ts\n{}", ids.map(|id| format!("{id},{}\n", T0 + id)).concat())).unwrap();
-        fs::write(&configs, json!({"schema": schema(), "offline": config("OFFLINE")}).to_string()).unwrap();
-        let import = datafusion_pinot::Import::new("t", [file]).with_config(configs);
-        import.with_segment_rows(segment_rows).run(&folder).unwrap();
-        folder
-    };
-    let (whole, halves, later) = (import([1, 2], 2), import([1, 2], 1), import([3, 4], 1));
-    let upload_both = |cluster, first: &TempDir, second: &TempDir| {
-        upload_by(builder(first, "").with_segment_dir(second.path()), cluster, Replace::Nothing)
-    };
-    let (cluster, half_done) = (plain_cluster(), plain_cluster());
-    assert_refused(&cluster, &["doubled", "name only one"], || upload_both(&cluster, &whole, &halves));
-    upload(&cluster, &whole, Replace::Nothing).unwrap();
-    assert_refused(&cluster, &["doubled", "--replace"], || upload_both(&cluster, &halves, &later));
-    let in_one_directory = import([1, 2], 1);
-    datafusion_pinot::Import::new("t", [later.path().join("rows.csv")])
-        .with_config(later.path().join("configs.json"))
-        .run(&in_one_directory)
-        .unwrap();
-    assert_refused(&cluster, &["doubled", "--replace"], || upload(&cluster, &in_one_directory, Replace::Nothing));
-    upload_both(&cluster, &whole, &later).unwrap();
-    assert_eq!(cluster.state().ids(), [1, 2, 3, 4]);
-
-    let half = fs::read_dir(halves.path().join("t_OFFLINE")).unwrap().next().unwrap().unwrap().path();
-    upload_by(PinotCatalog::builder().with_segment_dir(half), &half_done, Replace::Nothing).unwrap();
-    assert_refused(&half_done, &["doubled", "name only one"], || upload_both(&half_done, &whole, &halves));
-}
-
-#[test]
-fn rows_that_were_written_twice_are_uploaded_twice() {
-    let (cluster, _) = loaded(&[&[7]]);
-    upload(&cluster, &segments(&[&[7]]), Replace::Nothing).unwrap();
-    assert_eq!(cluster.state().ids(), [7, 7]);
 }
 
 #[test]

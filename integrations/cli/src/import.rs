@@ -40,6 +40,10 @@ pub struct Import {
     #[arg(long, value_name = "ROWS", value_parser = clap::value_parser!(u32).range(1..))]
     segment_rows: Option<u32>,
 
+    /// Import a file even if an earlier import has some of its rows
+    #[arg(long)]
+    force: bool,
+
     #[command(flatten)]
     cluster: Cluster,
 }
@@ -65,7 +69,7 @@ impl Import {
         if self.cluster.has_controller() {
             import = import.with_configs_from(&self.cluster.apply(PinotCatalog::builder())?.build()?)?;
         }
-        let summary = import.run(&self.output)?;
+        let summary = import.with_force(self.force).run(&self.output)?;
         summary.notices.iter().for_each(|notice| note(format_args!("notice: {notice}")));
         let (rows, segments) = (counted(summary.rows as u64, "row"), counted(summary.segments.len() as u64, "segment"));
         note(format_args!("{rows} in {segments}, in {:.1} s", started.elapsed().as_secs_f64()));

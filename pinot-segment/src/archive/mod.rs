@@ -7,5 +7,5 @@ mod pack;
 mod unpack;
 
 pub use cache::ArchiveCache;
-pub use pack::{pack, pack_as};
+pub use pack::{Relabel, pack, pack_as};
 pub use unpack::is_archive;

@@ -15,19 +15,24 @@ pub fn pack(folder: impl AsRef<Path>, archive: impl Write) -> Result<()> {
     write_archive(folder.as_ref(), &segment.metadata().name, &BTreeMap::new(), archive)
 }
 
-/// As [`pack`], but the archive's segment is called `name`, and records that it
-/// [`replaces`](crate::SegmentMetadata::replaces) some others. The folder is only read.
-pub fn pack_as(
-    folder: impl AsRef<Path>,
-    name: &str,
-    replaces: &BTreeMap<String, usize>,
-    archive: impl Write,
-) -> Result<()> {
+/// What [`pack_as`] changes in a segment's metadata.
+#[derive(Debug, Clone, Default)]
+pub struct Relabel {
+    /// The segment's name.
+    pub name: String,
+    /// See [`SegmentMetadata::replaces`](crate::SegmentMetadata::replaces).
+    pub replaces: BTreeMap<String, usize>,
+    /// Entries for the custom map of Pinot's record in ZooKeeper. It would cut a value at a comma.
+    pub custom: BTreeMap<String, String>,
+}
+
+/// As [`pack`], but the archive's segment has other metadata. The folder is only read.
+pub fn pack_as(folder: impl AsRef<Path>, label: &Relabel, archive: impl Write) -> Result<()> {
     let segment = SegmentReader::open(&folder)?;
     let metadata = segment.metadata();
     let mut changed = BTreeMap::new();
-    if name != metadata.name || *replaces != metadata.replaces {
-        let properties = relabel(&metadata.folder.read_text_file(METADATA_FILE)?, name, replaces);
+    if label.name != metadata.name || label.replaces != metadata.replaces || !label.custom.is_empty() {
+        let properties = relabel(&metadata.folder.read_text_file(METADATA_FILE)?, label);
         // A checksum that was wrong stays wrong, so that damage still shows.
         if let Some(creation) = metadata.creation
             && checksum::of_files(&segment)? == creation.crc
@@ -39,23 +44,26 @@ pub fn pack_as(
         }
         changed.insert(METADATA_FILE, properties);
     }
-    write_archive(folder.as_ref(), name, &changed, archive)
+    write_archive(folder.as_ref(), &label.name, &changed, archive)
 }
 
 /// Works on bytes, since the other lines may be in either of two encodings.
-fn relabel(properties: &[u8], name: &str, replaces: &BTreeMap<String, usize>) -> Vec<u8> {
+fn relabel(properties: &[u8], label: &Relabel) -> Vec<u8> {
+    let mut values: BTreeMap<String, Vec<String>> =
+        label.custom.iter().map(|(key, value)| (format!("custom.{key}"), vec![value.clone()])).collect();
+    let replaces = label.replaces.iter().map(|(name, shares)| format!("{shares}/{name}")).collect();
+    values.extend([(NAME_KEY.to_owned(), vec![label.name.clone()]), (REPLACES_KEY.to_owned(), replaces)]);
+
     let mut kept = Vec::with_capacity(properties.len());
     for line in properties.split_inclusive(|&byte| byte == b'\n') {
         let key = line.trim_ascii_start().split(|byte| b"=: \t".contains(byte)).next().unwrap_or_default();
-        if key != NAME_KEY.as_bytes() && key != REPLACES_KEY.as_bytes() {
+        if !values.keys().any(|changed| changed.as_bytes() == key) {
             kept.extend(line);
         }
     }
     let mut added = String::from(if kept.ends_with(b"\n") { "" } else { "\n" });
-    put_property(&mut added, NAME_KEY, &[name.to_owned()]);
-    if !replaces.is_empty() {
-        let items: Vec<String> = replaces.iter().map(|(name, shares)| format!("{shares}/{name}")).collect();
-        put_property(&mut added, REPLACES_KEY, &items);
+    for (key, items) in values.iter().filter(|(_, items)| !items.is_empty()) {
+        put_property(&mut added, key, items);
     }
     kept.extend(added.bytes());
     kept

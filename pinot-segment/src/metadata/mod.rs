@@ -23,6 +23,7 @@ use crate::error::{Context, Result, ensure, error};
 use crate::files::{Folder, read_settled};
 use crate::index::StarTreeMetadata;
 use crate::wire;
+use crate::write::{INPUTS_KEY, InputSpan};
 
 pub(crate) const METADATA_FILE: &str = "metadata.properties";
 pub(crate) const CREATION_FILE: &str = "creation.meta";
@@ -83,6 +84,8 @@ pub struct SegmentMetadata {
     /// The segments that it was uploaded to take the place of, each with the number of new segments that share its rows.
     /// Only the controller knows whether that replacement completed. Empty for a segment that Pinot built.
     pub replaces: std::collections::BTreeMap<String, usize>,
+    /// The files that it was imported from. Empty for any other segment, and for one of the first release.
+    pub inputs: Vec<InputSpan>,
     /// The segment's star-trees.
     pub star_trees: Vec<StarTreeMetadata>,
     /// Rows in the forward indexes. The first star-tree format appends aggregates to the real rows.
@@ -180,6 +183,7 @@ impl SegmentMetadata {
         Ok(Self {
             name: properties.required(NAME_KEY)?,
             replaces: properties.list(REPLACES_KEY).iter().filter_map(|item| replaced_segment(item)).collect(),
+            inputs: properties.text(INPUTS_KEY).map(|text| InputSpan::parse_all(&text)).unwrap_or_default(),
             table_name: properties.optional("segment.table.name")?.unwrap_or_default(),
             total_docs,
             unlisted_time_column: time_column.is_none().then(|| unlisted_time_column(properties, &columns)).flatten(),

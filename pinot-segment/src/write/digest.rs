@@ -36,8 +36,9 @@ impl RowsDigest {
         }
     }
 
-    pub(super) fn finish(self) -> u32 {
+    /// The term of each row.
+    pub(super) fn finish(self) -> Vec<u32> {
         let rows = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
-        rows.iter().fold(0, |sum, row| sum.wrapping_add(murmur(&row.to_le_bytes(), 0)))
+        rows.into_iter().map(|row| murmur(&row.to_le_bytes(), 0)).collect()
     }
 }

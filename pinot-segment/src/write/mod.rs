@@ -9,6 +9,7 @@
 //! | `stored`, `column` | One column's values, and its indexes and metadata |
 //! | `split` | Groups of rows by their time |
 //! | `segment`, `name`, `digest` | The files, which appear whole or not at all, and what they are called |
+//! | `inputs` | The record of the files that the rows came from |
 //! | `publish` | Several segments at one moment |
 //! | `buffered` | Segments from a trickle of rows |
 
@@ -16,6 +17,7 @@ mod buffered;
 mod check;
 mod column;
 mod digest;
+mod inputs;
 mod intern;
 mod name;
 mod parse;
@@ -28,6 +30,7 @@ mod structs;
 
 pub use buffered::{BufferLimits, BufferedWriter, WriteFailure};
 pub use check::CheckedRows;
+pub use inputs::{INPUTS_KEY, InputSpan, record_inputs};
 pub use name::{undated_name, values_digest};
 pub use publish::UNCOMMITTED_FILE;
 pub use segment::{StagedSegment, Staging};

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::column::{self, BuiltColumn};
 use super::digest::RowsDigest;
+use super::inputs::{Fingerprint, InputSpan};
 use super::name::{Digests, segment_name};
 use super::publish::{Turn, sync_folder};
 use super::spec::check_name;
@@ -39,12 +40,32 @@ pub struct StagedSegment {
     name: String,
     rows: usize,
     times: Option<(i64, i64)>,
+    checksum: u32,
+    /// Of each of the `CheckedRows` that it was written from.
+    pub(super) parts: Vec<Fingerprint>,
+    pub(super) inputs: Vec<InputSpan>,
 }
 
 pub(super) fn write_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     File::create(folder.join(name))
         .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
         .in_file(&folder.join(name))
+}
+
+fn write_creation_file(folder: &Path, checksum: u32) -> Result<()> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+    write_file(folder, CREATION_FILE, [checksum.into(), now].map(i64::to_be_bytes).as_flattened())
+}
+
+/// `digests` has one for each row of all the `parts`.
+fn fingerprints(mut digests: &[u32], parts: &[CheckedRows]) -> Vec<Fingerprint> {
+    let mut fingerprints = Vec::new();
+    for part in parts {
+        let own;
+        (own, digests) = digests.split_at(part.len());
+        fingerprints.push(Fingerprint::of(own));
+    }
+    fingerprints
 }
 
 impl Staging {
@@ -106,16 +127,19 @@ impl Staging {
         let bytes = murmur3::murmur3_x64_128_of_slice(&[&packed.digests, properties.as_bytes()].concat(), 0) as u64;
         let ranges = rows.iter().filter_map(|rows| spec.time_range(rows).transpose()).collect::<Result<Vec<_>>>()?;
         let times = ranges.into_iter().reduce(|all, own| (all.0.min(own.0), all.1.max(own.1)));
-        let name = segment_name(&spec.table, times, label, Digests { bytes, values: values.finish() });
+        let parts = fingerprints(&values.finish(), rows);
+        let values = parts.iter().fold(0_u32, |total, part| total.wrapping_add(part.total));
+        let name = segment_name(&spec.table, times, label, Digests { bytes, values });
         let metadata = describe(spec, rows, &name, times) + &properties;
         for (file, text) in [(INDEX_MAP, &packed.index_map), (METADATA_FILE, &metadata)] {
             packed.checksum.write(text.as_bytes());
             write_file(&files, file, text.as_bytes())?;
         }
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        write_file(&files, CREATION_FILE, [packed.checksum.finish().into(), now].map(i64::to_be_bytes).as_flattened())?;
+        let checksum = packed.checksum.finish();
+        write_creation_file(&files, checksum)?;
         files.ancestors().take(2).for_each(sync_folder);
-        Ok(StagedSegment { staging: self.clone(), folder, name, rows: rows.iter().map(CheckedRows::len).sum(), times })
+        let (staging, rows) = (self.clone(), rows.iter().map(CheckedRows::len).sum());
+        Ok(StagedSegment { staging, folder, name, rows, times, checksum, parts, inputs: Vec::new() })
     }
 
     /// Adds `segments` to the table, and gives their folders. It never takes the place of another segment.
@@ -228,6 +252,22 @@ impl StagedSegment {
     /// The first and last time of its rows in milliseconds, if it has a time column.
     pub fn time_range(&self) -> Option<(i64, i64)> {
         self.times
+    }
+
+    /// What [`record_inputs`](super::record_inputs) has recorded in it.
+    pub fn inputs(&self) -> &[InputSpan] {
+        &self.inputs
+    }
+
+    /// The metadata is the last file under the checksum, so that goes on from where it ended.
+    pub(super) fn add_to_metadata(&mut self, lines: &str) -> Result<()> {
+        let files = self.path().join("v3");
+        let metadata = fs::read(files.join(METADATA_FILE)).in_file(&files.join(METADATA_FILE))?;
+        write_file(&files, METADATA_FILE, &[&metadata, lines.as_bytes()].concat())?;
+        let mut checksum = Adler32::from_checksum(self.checksum);
+        checksum.write(lines.as_bytes());
+        self.checksum = checksum.finish();
+        write_creation_file(&files, self.checksum)
     }
 
     /// Its folder, until it is published or dropped.

@@ -107,13 +107,14 @@ fn a_segment_that_is_packed_under_another_name_is_as_healthy_as_it_was() {
     let (folder, segment) = case("matrix-1.5.1");
     let cache = ArchiveCache::new(folder.path().join("cache"), u64::MAX);
     let replaces = [("old, é".to_owned(), 1), ("older".to_owned(), 2)].into();
+    let label = pinot_segment::Relabel { name: "renamed".into(), replaces, custom: [("a".into(), "b".into())].into() };
     let repack = |identity| {
         let mut archive = Vec::new();
-        pinot_segment::pack_as(&segment, "renamed", &replaces, &mut archive).unwrap();
+        pinot_segment::pack_as(&segment, &label, &mut archive).unwrap();
         open(&cache, identity, &archive).unwrap()
     };
     let packed = repack("intact");
-    assert_eq!((packed.metadata().name.as_str(), &packed.metadata().replaces), ("renamed", &replaces));
+    assert_eq!((packed.metadata().name.as_str(), &packed.metadata().replaces), ("renamed", &label.replaces));
     assert_eq!(packed.verify().health, Health::Intact);
 
     fs::write(segment.join("v3/stray"), "not under the checksum").unwrap();

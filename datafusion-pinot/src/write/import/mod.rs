@@ -15,13 +15,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cells::{Cells, Failure};
-use pinot_segment::{BufferLimits, CheckedRows, ColumnSpec, SegmentSpec, StagedSegment, Staging, undated_name};
+use pinot_segment::{
+    BufferLimits, CheckedRows, ColumnSpec, SegmentSpec, StagedSegment, Staging, record_inputs, undated_name,
+};
 pub use source::InputFormat;
 use source::{Rows, located, parquet};
 
 use super::change::Outline;
 use super::layout::{self, TableLayout};
-use super::repeats::other_build;
+use super::repeats::repeated_rows;
 use super::sink::SegmentSink;
 use crate::PinotError;
 use crate::config::{Configs, WholeConfigs};
@@ -53,6 +55,7 @@ pub struct Import {
     format: Option<InputFormat>,
     delimiter: Option<u8>,
     limits: BufferLimits,
+    force: bool,
 }
 
 impl Import {
@@ -68,6 +71,7 @@ impl Import {
             format: None,
             delimiter: None,
             limits: BufferLimits::default(),
+            force: false,
         }
     }
 
@@ -103,6 +107,11 @@ impl Import {
     pub fn with_segment_rows(mut self, rows: usize) -> Self {
         self.limits.rows = rows;
         self
+    }
+
+    /// Also takes a file that starts with the rows of one that was imported before, or has the same rows.
+    pub fn with_force(self, force: bool) -> Self {
+        Self { force, ..self }
     }
 
     /// Columns that hold every value of every file, which takes a pass over the text ones.
@@ -165,6 +174,7 @@ impl Import {
         notices: &mut Vec<String>,
     ) -> Result<Vec<StagedSegment>, PinotError> {
         let mut sink = SegmentSink::new(spec.clone(), staging.clone(), self.limits, String::new());
+        let mut file_rows = Vec::new();
         for file in &self.files {
             let (mut fields, mut rows) = (BTreeSet::new(), 0);
             self.read(
@@ -176,6 +186,7 @@ impl Import {
                     sink.push(checked)
                 },
             )?;
+            file_rows.push(rows as u64);
             let unknown: Vec<_> = fields.iter().filter(|field| spec.column_for(field).is_none()).collect();
             let given: BTreeSet<_> = fields.iter().filter_map(|field| spec.column_for(field)).collect();
             let absent: Vec<_> = spec
@@ -197,7 +208,9 @@ impl Import {
                     .then(|| format!("{}: it lacks {absent:?}, so they are null", file.display())),
             );
         }
-        sink.finish()
+        let mut staged = sink.finish()?;
+        record_inputs(&mut staged, &file_rows)?;
+        Ok(staged)
     }
 
     /// Adds the segments to `<table>_OFFLINE` in `server`, all at one moment, once every row has passed. It blocks.
@@ -270,7 +283,9 @@ impl Import {
             return Err(PinotError::Invalid(cause.unwrap_or(NO_ROWS.into())));
         }
 
-        refuse_second_build(table, &missing, existing.values())?;
+        if !self.force {
+            refuse_repeated_rows(table, &missing, existing.values())?;
+        }
 
         let files = layout::saved_files(server, table).into_iter().zip([&configs.schema, &configs.config]);
         for ((file, json), _) in files.zip(were_inferred).filter(|(_, was_inferred)| *was_inferred) {
@@ -282,8 +297,8 @@ impl Import {
     }
 }
 
-/// With other indexes, or cut at other places, the same rows get other names.
-fn refuse_second_build<'a>(
+/// With other indexes, cut at other places or beside more rows, the same rows get other names.
+fn refuse_repeated_rows<'a>(
     table: &str,
     new: &[StagedSegment],
     folders: impl Iterator<Item = &'a PathBuf>,
@@ -291,9 +306,9 @@ fn refuse_second_build<'a>(
     // A segment that cannot be read is for queries to report.
     let kept = folders.filter_map(|folder| pinot_segment::SegmentMetadata::read(folder).ok());
     let kept: Vec<Outline> = kept.map(|metadata| Outline::of_stored(&metadata)).collect();
-    match other_build(table, &new.iter().map(Outline::of_staged).collect::<Vec<_>>(), kept.iter()) {
-        Some(earlier) => Err(PinotError::Invalid(format!(
-            "these rows were already imported in another layout, as {earlier}. To build them again, import into a new directory"
+    match repeated_rows(table, &new.iter().map(Outline::of_staged).collect::<Vec<_>>(), &kept) {
+        Some((_, earlier)) => Err(PinotError::Invalid(format!(
+            "some of these rows were already imported, as {earlier}, and would be doubled. Leave their file out, import into a new directory, or pass --force"
         ))),
         None => Ok(()),
     }

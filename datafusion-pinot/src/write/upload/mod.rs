@@ -2,7 +2,7 @@
 //!
 //! | Step | Where |
 //! |---|---|
-//! | Find the segments, and look at the table | `source`, `target` |
+//! | Find the segments, and look at the table | `source`, `target`, `records` |
 //! | Plan | `plan` |
 //! | Check, and show | `fit`, and the guards of [`Change`](super::change::Change) |
 //! | Stage | Here: an archive of each segment |
@@ -10,6 +10,7 @@
 
 mod fit;
 mod plan;
+mod records;
 mod source;
 mod target;
 
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pinot_client::{Archive, LineageState};
+use pinot_segment::Relabel;
 use plan::{Parcel, Plan};
 use source::Source;
 
@@ -59,7 +61,9 @@ fn pack(parcel: &Parcel<'_>, path: &Path) -> Result<Archive, PinotError> {
     let file = BufWriter::new(File::create(path).map_err(PinotError::io(path))?);
     let source = parcel.source;
     let replaces = if parcel.replaces.is_empty() { &source.metadata.replaces } else { &parcel.replaces };
-    pinot_segment::pack_as(&source.folder, &parcel.name, replaces, file)?;
+    let custom = records::custom_map(&parcel.remembers);
+    let label = Relabel { name: parcel.name.clone(), replaces: replaces.clone(), custom };
+    pinot_segment::pack_as(&source.folder, &label, file)?;
     Ok(Archive { segment: parcel.name.clone(), path: path.to_owned() })
 }
 
@@ -72,10 +76,7 @@ impl Cluster {
         stop: &Stop,
     ) -> Result<Vec<String>, PinotError> {
         let sources = threads::try_map(&request.folders, threads::cores(), |folder| Source::read(folder))?;
-        let mut target = self.target(&request.table, &sources)?;
-        if let Replace::Segments(named) = &request.replace {
-            target.recall_replacements(named, &sources, discovery)?;
-        }
+        let target = self.target(&request.table)?;
         let mut plan = plan::plan(request, &sources, &target)?;
 
         let sent: Vec<&Source> = plan.parcels.iter().map(|parcel| parcel.source).collect();

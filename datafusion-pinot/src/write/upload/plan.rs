@@ -1,18 +1,18 @@
 //! What to send under which names, given what earlier tries have left in the table and its lineage.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use pinot_client::{LineageEntry, LineageState};
 use pinot_segment::values_digest;
 
+use super::records::stem_digest;
 use super::source::{Source, stem};
 use super::target::Target;
 use super::{Replace, Request};
 use crate::PinotError;
 use crate::config::LiveSegment;
 use crate::write::change::{Change, Outline};
-use crate::write::repeats::{is_inserted_name, other_build, values_of};
+use crate::write::repeats::{is_inserted_name, repeated_rows, values_of};
 
 /// One segment on its way.
 pub(super) struct Parcel<'a> {
@@ -20,6 +20,8 @@ pub(super) struct Parcel<'a> {
     pub(super) name: String,
     /// What it records as replaced, each with the number of parcels that do.
     pub(super) replaces: BTreeMap<String, usize>,
+    /// The replaced segments that it lists in ZooKeeper. No other parcel lists them there.
+    pub(super) remembers: Vec<u32>,
 }
 
 pub(super) struct Plan<'a> {
@@ -40,19 +42,6 @@ struct Planner<'a> {
     /// By their stems.
     sources: BTreeMap<String, &'a Source>,
     namesakes: Vec<Namesake<'a>>,
-}
-
-fn outline(segment: &LiveSegment) -> Outline {
-    Outline::new(&segment.name, segment.total_docs.unwrap_or(0).into(), segment.time_range)
-}
-
-/// One directory can hold several imports, but `import` lets no two of them have the same rows.
-fn by_directory<'a>(sources: impl Iterator<Item = &'a Source>) -> BTreeMap<&'a Path, Vec<Outline>> {
-    let mut directories: BTreeMap<&Path, Vec<Outline>> = BTreeMap::new();
-    for source in sources {
-        directories.entry(source.folder.parent().unwrap_or(&source.folder)).or_default().push(source.outline());
-    }
-    directories
 }
 
 pub(super) fn plan<'a>(
@@ -80,7 +69,7 @@ impl<'a> Planner<'a> {
             if self.has_been_done() { (BTreeSet::new(), self.namesakes.clone()) } else { self.old_and_present()? };
         for live in &self.target.live {
             let side = if old.contains(live.name.as_str()) { &mut change.old } else { &mut change.kept };
-            side.push(outline(live));
+            side.push(self.outline(live));
         }
         let present_stems: BTreeSet<String> = present.iter().map(|(_, source)| source.stem()).collect();
         let missing = self.sources.iter().filter(|(stem, _)| !present_stems.contains(*stem));
@@ -96,13 +85,16 @@ impl<'a> Planner<'a> {
             ));
         }
         if old.is_empty() {
-            self.guard_against_return(&present, &mut change);
+            change.objections.extend(self.may_have_been_replaced(&missing, &present, &change.kept));
         }
-        let repeats =
-            self.repeated_in_sources(&missing).or_else(|| self.repeated_in_table(&missing, &present, &change));
-        change.objections.extend(repeats);
+        change.objections.extend(self.would_double_rows(&change));
         let abandoned = self.abandoned_entries(&old)?;
         Ok(Plan { parcels: self.parcels(&missing, &change), change, present, abandoned })
+    }
+
+    fn outline(&self, live: &LiveSegment) -> Outline {
+        let outline = Outline::new(&live.name, live.total_docs.unwrap_or(0).into(), live.time_range);
+        outline.with_inputs(&self.target.origins[&live.name].inputs)
     }
 
     /// Whether this is a repeat of a replacement that succeeded.
@@ -117,9 +109,9 @@ impl<'a> Planner<'a> {
                 // The record of what it replaced has changed a segment's checksum, but not its creation time.
                 let is_same_build = |live: &LiveSegment, source: &Source| {
                     let created = source.metadata.creation.map(|creation| creation.time_millis);
-                    created.is_some() && self.target.creation_times.get(&live.name).copied() == created
+                    created.is_some() && self.target.origins[&live.name].creation_millis == created
                 };
-                named.iter().all(|name| self.live(name).is_none() && self.target.replaced.contains(name))
+                named.iter().all(|name| self.live(name).is_none() && self.target.has_replaced(name))
                     && all(&|live, source| source.is_copied_in(live) || is_same_build(live, source))
             }
             Replace::All => {
@@ -167,7 +159,7 @@ impl<'a> Planner<'a> {
         };
         let mut old = BTreeSet::new();
         // A name that was never there is the one to report.
-        let (replaced, others): (Vec<_>, Vec<_>) = named.iter().partition(|name| self.target.replaced.contains(*name));
+        let (replaced, others): (Vec<_>, Vec<_>) = named.iter().partition(|name| self.target.has_replaced(name));
         for name in others.into_iter().chain(replaced) {
             let live = self.live(name).ok_or_else(|| format!("it has no live OFFLINE segment {name} to replace"))?;
             let read_crc = self.request.statement.as_ref().and_then(|statement| statement.read_crcs.get(name));
@@ -180,54 +172,46 @@ impl<'a> Planner<'a> {
     }
 
     /// A source that is not live may have been sent before, and replaced or merged since.
-    fn guard_against_return(&self, present: &[String], change: &mut Change) {
-        let replaced: BTreeSet<String> = self.target.replaced.iter().map(|name| stem(name)).collect();
+    fn may_have_been_replaced(&self, missing: &[&Source], present: &[String], kept: &[Outline]) -> Option<String> {
         let present: BTreeSet<&String> = present.iter().collect();
-        for new in &change.new {
-            if replaced.contains(&stem(&new.name)) {
-                change
-                    .objections
-                    .push(format!("the segment {} has been replaced, so its rows could be doubled", new.name));
-                return;
+        for source in missing {
+            let new = source.outline();
+            if self.target.has_replaced(&new.name) {
+                return Some(format!("the segment {} has been replaced, so its rows could be doubled", new.name));
             }
-            let could_have_its_rows =
-                |kept: &&Outline| !present.contains(&kept.name) && (new.times.is_none() || kept.overlaps(new));
+            let mut rivals = kept
+                .iter()
+                .filter(|kept| !present.contains(&kept.name) && (new.times.is_none() || kept.overlaps(&new)));
             if !present.is_empty()
-                && let Some(kept) = change.kept.iter().find(could_have_its_rows)
+                && let Some(kept) = rivals.next()
             {
-                change.objections.push(format!(
+                return Some(format!(
                     "some of these segments were uploaded before. If {} was too, {} may have replaced it, and its rows would be doubled",
                     new.name, kept.name
                 ));
-                return;
+            }
+            if let Some(kept) = rivals.find(|kept| self.was_merged_after(kept, source)) {
+                return Some(format!(
+                    "Pinot has merged segments into {} since {} was built. If that was one of them, its rows would be doubled",
+                    kept.name, new.name
+                ));
             }
         }
+        None
     }
 
-    /// An objection, if a directory with segments to send has the same rows as another.
-    fn repeated_in_sources(&self, missing: &[&'a Source]) -> Option<String> {
-        let all = by_directory(self.sources.values().copied());
-        by_directory(missing.iter().copied()).into_keys().find_map(|directory| {
-            let others = all.iter().filter(|(other, _)| **other != directory).flat_map(|(_, segments)| segments);
-            let twin = other_build(&self.target.name, &all[directory], others)?;
-            Some(format!("{twin} has rows of {}, which would be doubled: name only one", directory.display()))
-        })
+    /// The segments of an `INSERT` are new, whatever the clocks say.
+    fn was_merged_after(&self, kept: &Outline, source: &Source) -> bool {
+        let merged = self.live(&kept.name).and_then(|live| live.arrival_millis);
+        let built = source.metadata.creation.map(|creation| creation.time_millis);
+        self.request.statement.is_none() && self.target.origins[&kept.name].is_merged && built < merged
     }
 
-    /// An objection, if the segments to send, or those of one directory, have the same rows as an import in the table.
-    fn repeated_in_table(&self, missing: &[&'a Source], present: &[String], change: &Change) -> Option<String> {
-        let present: BTreeSet<&String> = present.iter().collect();
-        let directories = by_directory(missing.iter().copied());
-        // The sources that are live already may be part of that import, or have nothing to do with it.
-        let repeated_by = |new| {
-            let foreign = change.kept.iter().filter(|kept| !present.contains(&kept.name));
-            let table = &self.target.name;
-            other_build(table, new, change.kept.iter()).or_else(|| other_build(table, new, foreign))
-        };
-        let earlier = repeated_by(&change.new).or_else(|| directories.values().find_map(|new| repeated_by(new)))?;
-        Some(format!(
-            "{earlier} has some of these rows already, which would be doubled. --replace swaps out a live segment"
-        ))
+    fn would_double_rows(&self, change: &Change) -> Option<String> {
+        let (new, other) = repeated_rows(&self.target.name, &change.new, &change.kept)?;
+        let advice =
+            if self.live(other).is_some() { "--replace swaps out a live segment" } else { "Send only one import" };
+        Some(format!("{new} and {other} were imported from the same rows, which would be doubled. {advice}"))
     }
 
     /// Whether `entry` is another run of this `INSERT`. Each gives its segments other names, and can order its rows otherwise.
@@ -286,8 +270,37 @@ impl<'a> Planner<'a> {
         let counted = |names: BTreeSet<&str>| names.into_iter().map(|old| (old.to_owned(), shares[old])).collect();
         parcels
             .into_iter()
-            .map(|(source, name, replaces)| Parcel { source, name, replaces: counted(replaces) })
+            .zip(self.remembered(change))
+            .map(|((source, name, replaces), remembers)| Parcel {
+                source,
+                name,
+                replaces: counted(replaces),
+                remembers,
+            })
             .collect()
+    }
+
+    /// For each new segment, its share of the old ones and then of those that they had replaced.
+    fn remembered(&self, change: &Change) -> Vec<Vec<u32>> {
+        let mut shares: Vec<Vec<&Outline>> = vec![Vec::new(); change.new.len()];
+        for (number, old) in change.old.iter().enumerate() {
+            // One of the same days lasts as long under retention.
+            let heir = change.new.iter().position(|new| new.shares_a_day(old));
+            if let Some(heir) = heir.or(number.checked_rem(shares.len())) {
+                shares[heir].push(old);
+            }
+        }
+        let digests = |share: Vec<&Outline>| {
+            let earlier = share.iter().flat_map(|old| &self.target.origins[&old.name].replaced).copied();
+            let mut seen = BTreeSet::new();
+            share
+                .iter()
+                .map(|old| stem_digest(&old.name))
+                .chain(earlier)
+                .filter(|digest| seen.insert(*digest))
+                .collect()
+        };
+        shares.into_iter().map(digests).collect()
     }
 
     /// Hidden segments with other versions of the rows of `old`. Their files can outlast those of `old`.

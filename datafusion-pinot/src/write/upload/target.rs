@@ -6,10 +6,10 @@ use std::sync::Arc;
 use pinot_client::{LineageEntry, LineageState};
 use serde_json::Value;
 
-use super::source::{Source, stem};
+use super::records::{Origin, stem_digest};
 use crate::PinotError;
 use crate::config::{LiveSegment, TableFacts, WholeConfigs};
-use crate::discovery::{Discovery, Half, TableName};
+use crate::discovery::{Half, TableName};
 use crate::remote::{Cluster, wait};
 
 /// How often a table is looked at while its lineage keeps changing.
@@ -22,11 +22,11 @@ pub(super) struct Target {
     pub(super) configs: WholeConfigs,
     /// The live segments of its OFFLINE half.
     pub(super) live: Vec<LiveSegment>,
-    /// When they were built, for those that have the name of a source.
-    pub(super) creation_times: BTreeMap<String, i64>,
+    /// Of each of those, by its name.
+    pub(super) origins: BTreeMap<String, Origin>,
     pub(super) lineage: BTreeMap<String, LineageEntry>,
-    /// The names that have been replaced: by the lineage, and by what [`Self::recall_replacements`] adds.
-    pub(super) replaced: BTreeSet<String>,
+    /// The [`stem_digest`] of each segment that the lineage or a live segment shows to have been replaced.
+    replaced: BTreeSet<u32>,
 }
 
 impl Target {
@@ -34,29 +34,8 @@ impl Target {
         self.facts.configs.contains_key(&Half::Realtime)
     }
 
-    /// Pinot forgets a replacement, but its new segments keep a record. If only that can account for some of `named`,
-    /// this downloads the live copies of `sources` to read it.
-    pub(super) fn recall_replacements(
-        &mut self,
-        named: &[String],
-        sources: &[Source],
-        discovery: &Discovery,
-    ) -> Result<(), PinotError> {
-        let live: BTreeSet<&String> = self.live.iter().map(|live| &live.name).collect();
-        let stems: BTreeSet<String> = sources.iter().map(Source::stem).collect();
-        let copies: BTreeSet<&String> = live.iter().copied().filter(|name| stems.contains(&stem(name))).collect();
-        let may_be_done = copies.len() >= sources.len() && !named.iter().any(|name| live.contains(name));
-        if !may_be_done || named.iter().all(|name| self.replaced.contains(name)) {
-            return Ok(());
-        }
-        discovery.forget();
-        let table = discovery.snapshot(&TableName::parse(&self.name).with_half(Some(Half::Offline)))?;
-        for part in table.iter().flat_map(|table| &table.segments).filter(|part| copies.contains(&part.segment.name)) {
-            if let Some(reader) = part.segment.open()? {
-                self.replaced.extend(reader.metadata().replaces.keys().cloned());
-            }
-        }
-        Ok(())
+    pub(super) fn has_replaced(&self, name: &str) -> bool {
+        self.replaced.contains(&stem_digest(name))
     }
 }
 
@@ -81,7 +60,7 @@ impl Cluster {
         })
     }
 
-    pub(super) fn target(self: &Arc<Self>, table: &str, sources: &[Source]) -> Result<Target, PinotError> {
+    pub(super) fn target(self: &Arc<Self>, table: &str) -> Result<Target, PinotError> {
         let table = self.known_name(table)?;
         let name = table.to_string();
         let configs = self.configs_of(name.clone())?;
@@ -94,10 +73,11 @@ impl Cluster {
                 continue;
             }
             let live = facts.segments.take().and_then(|mut halves| halves.remove(&Half::Offline)).unwrap_or_default();
-            let creation_times = self.creation_times(&name, &live, sources)?;
+            let origins = self.origins(&name, &live)?;
             let completed = lineage.values().filter(|entry| entry.state == LineageState::Completed);
-            let replaced = completed.flat_map(LineageEntry::hidden).cloned().collect();
-            let mut target = Target { name, facts, configs, live, creation_times, lineage, replaced };
+            let in_lineage = completed.flat_map(LineageEntry::hidden).map(|name| stem_digest(name));
+            let replaced = in_lineage.chain(origins.values().flat_map(|origin| origin.replaced.clone())).collect();
+            let mut target = Target { name, facts, configs, live, origins, lineage, replaced };
             if target.is_hybrid() {
                 target.facts.fixed_time_boundary = self.fixed_time_boundary(&target.name);
             }
@@ -112,22 +92,13 @@ impl Cluster {
         wait(async move { Ok(controller.fixed_time_boundary(&table).await?) }).ok().flatten()
     }
 
-    fn creation_times(
-        &self,
-        table: &str,
-        live: &[LiveSegment],
-        sources: &[Source],
-    ) -> Result<BTreeMap<String, i64>, PinotError> {
-        let is_live = |name: &String| live.binary_search_by(|segment| segment.name.cmp(name)).is_ok();
-        let names: Vec<String> = sources.iter().map(|source| source.metadata.name.clone()).filter(is_live).collect();
-        if names.is_empty() {
-            return Ok(BTreeMap::new());
-        }
+    fn origins(&self, table: &str, live: &[LiveSegment]) -> Result<BTreeMap<String, Origin>, PinotError> {
+        let names: Vec<String> = live.iter().map(|segment| segment.name.clone()).collect();
         let (controller, table) = (self.controller.clone(), table.to_owned());
         wait(async move {
             let records = controller.segment_records(&table, "OFFLINE", &names).await?;
-            let times = records.into_iter().map(|record| record?.number("segment.creation.time"));
-            Ok(names.into_iter().zip(times).filter_map(|(name, time)| Some((name, time?))).collect())
+            let origins = records.iter().map(|record| record.as_ref().map(Origin::new).unwrap_or_default());
+            Ok(names.into_iter().zip(origins).collect())
         })
     }
 }

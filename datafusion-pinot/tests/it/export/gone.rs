@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use datafusion_pinot::pinot_segment::pack_as;
+use datafusion_pinot::pinot_segment::{Relabel, pack_as};
 use datafusion_pinot::{Expired, Export, ExportSummary, PinotCatalog, PinotCatalogBuilder};
 use serde_json::json;
 use tempfile::TempDir;
@@ -18,7 +18,8 @@ use crate::upload::{config, folders, plain_cluster, schema, segments};
 pub fn archive(name: &str, ids: &[i32], replaces: &[(&str, usize)]) -> Vec<u8> {
     let replaces = replaces.iter().map(|&(name, shares)| (name.to_owned(), shares)).collect();
     let (server, mut archive) = (segments(&[ids]), Vec::new());
-    pack_as(&folders(&server)[0], name, &replaces, &mut archive).unwrap();
+    pack_as(&folders(&server)[0], &Relabel { name: name.to_owned(), replaces, ..Relabel::default() }, &mut archive)
+        .unwrap();
     archive
 }
 

@@ -13,6 +13,8 @@ pub struct Stored {
     pub archive: Vec<u8>,
     pub metadata: SegmentMetadata,
     pub ids: Vec<i32>,
+    /// The custom map of its record in ZooKeeper.
+    pub custom: BTreeMap<String, String>,
 }
 
 pub struct Entry {
@@ -95,7 +97,12 @@ fn unpack(archive: Vec<u8>) -> Stored {
     let reader = SegmentReader::open(only.path()).unwrap();
     assert_eq!(reader.verify().health, Health::Intact);
     assert_eq!(only.file_name().to_str().unwrap(), reader.metadata().name);
-    Stored { archive, metadata: SegmentMetadata::clone(reader.metadata()), ids: reader.read_int_column("id").unwrap() }
+    // `SegmentMetadataImpl` takes the first item of each `custom.` key, and `ZKMetadataUtils` copies those.
+    let properties = std::fs::read_to_string(only.path().join("v3/metadata.properties")).unwrap();
+    let custom = properties.lines().filter_map(|line| line.strip_prefix("custom.")?.split_once(" = "));
+    let custom = custom.map(|(key, list)| (key.to_owned(), list.split(',').next().unwrap().to_owned())).collect();
+    let (metadata, ids) = (SegmentMetadata::clone(reader.metadata()), reader.read_int_column("id").unwrap());
+    Stored { archive, metadata, ids, custom }
 }
 
 impl State {
@@ -177,8 +184,8 @@ impl State {
     }
 
     fn page(&self, path: &str) -> Option<Value> {
-        let for_each_segment = |describe: fn(&SegmentMetadata) -> Value| -> Value {
-            self.segments.iter().map(|(name, segment)| (name.clone(), describe(&segment.metadata))).collect()
+        let for_each_segment = |describe: fn(&Stored) -> Value| -> Value {
+            self.segments.iter().map(|(name, segment)| (name.clone(), describe(segment))).collect()
         };
         let describe =
             |entry: &Entry| json!({"segmentsFrom": entry.from, "segmentsTo": entry.to, "state": entry.state});
@@ -244,9 +251,10 @@ impl State {
     }
 }
 
-fn record(metadata: &SegmentMetadata) -> Value {
+fn record(Stored { metadata, custom, .. }: &Stored) -> Value {
     let (creation, times) = (metadata.creation.unwrap(), metadata.time_range.as_ref());
     json!({
+        "custom.map": (!custom.is_empty()).then(|| json!(custom).to_string()),
         "segment.crc": creation.crc.to_string(),
         "segment.creation.time": creation.time_millis.to_string(),
         "segment.total.docs": metadata.total_docs.to_string(),

@@ -158,7 +158,7 @@ fn the_same_rows_in_another_layout_are_not_added_again() {
     assert_eq!(import(&folder, "a.csv", &[]).0, 0);
     for (file, flags) in [("a.csv", &["--config=t.json"][..]), ("a.csv", &["--segment-rows=1"]), ("reversed.csv", &[])]
     {
-        assert!(import(&folder, file, flags).2.contains("another layout"));
+        assert!(import(&folder, file, flags).2.contains("would be doubled"));
     }
     assert_eq!(import(&folder, "crossed.csv", &[]).0, 0);
 
@@ -173,6 +173,28 @@ fn the_same_rows_in_another_layout_are_not_added_again() {
     for (size, status) in [("--segment-rows=2", 0), ("--segment-rows=3", 1)] {
         assert_eq!(run(&folder, &["import", "a.csv", "--table=t_20240101", "--output=out", size]).0, status);
     }
+}
+
+#[test]
+fn a_file_is_known_beside_other_files_and_after_it_has_grown() {
+    let folder = TempDir::new().unwrap();
+    let write = |name: &str, ids: std::ops::Range<i32>| {
+        let lines: Vec<_> = ids.map(|id| format!("{id}\n")).collect();
+        fs::write(folder.path().join(name), format!("id\n{}", lines.concat())).unwrap();
+    };
+    let count = || table(&folder, "out", "SELECT COUNT(*) AS n FROM t").concat();
+    for (name, ids) in [("a.csv", 0..20), ("b.csv", 20..23), ("c.csv", 23..30), ("new.csv", 30..35)] {
+        write(name, ids);
+    }
+    assert_eq!((import(&folder, "a.csv", &[]).0, import(&folder, "b.csv", &["c.csv"]).0), (0, 0));
+    write("grown.csv", 0..21);
+    for (file, more) in [("a.csv", "--segment-rows=7"), ("new.csv", "c.csv"), ("grown.csv", "--format=csv")] {
+        let (status, _, log) = import(&folder, file, &[more]);
+        assert!(status == 1 && log.contains("would be doubled"), "{log}");
+    }
+    assert_eq!(count(), r#"{"n":30}"#);
+    assert_eq!((import(&folder, "new.csv", &[]).0, import(&folder, "grown.csv", &["--force"]).0), (0, 0));
+    assert_eq!(count(), r#"{"n":56}"#);
 }
 
 #[test]

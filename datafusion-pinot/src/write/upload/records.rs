@@ -1,0 +1,58 @@
+//! What ZooKeeper records of where a live segment came from.
+//!
+//! Pinot copies each `custom.` key of a segment's metadata to that record's custom map. It lasts as long as the segment,
+//! while the lineage forgets a replacement within days.
+
+use std::collections::BTreeMap;
+
+use pinot_client::SegmentRecord;
+use pinot_segment::{INPUTS_KEY, InputSpan};
+
+use super::source::stem;
+
+/// It has the [`stem_digest`] of segments that this one has replaced, directly or through others.
+const REPLACED_KEY: &str = "datafusion-pinot.replaced";
+
+/// A record lists no more than this, since every broker reads it.
+const MAX_REPLACED: usize = 2000;
+
+/// Pinot's `MergeRollupTask` sets this for the segments that it makes.
+const MERGE_LEVEL_KEY: &str = "MergeRollupTask.mergeLevel";
+
+#[derive(Debug, Default)]
+pub(super) struct Origin {
+    /// When it was built.
+    pub(super) creation_millis: Option<i64>,
+    pub(super) inputs: Vec<InputSpan>,
+    /// The latest come first.
+    pub(super) replaced: Vec<u32>,
+    pub(super) is_merged: bool,
+}
+
+impl Origin {
+    pub(super) fn new(record: &SegmentRecord) -> Self {
+        let custom: BTreeMap<String, Option<String>> =
+            record.get("custom.map").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        let text = |key: &str| custom.get(key).and_then(Option::as_deref).unwrap_or_default();
+        Self {
+            creation_millis: record.number("segment.creation.time"),
+            inputs: InputSpan::parse_all(text(INPUTS_KEY)),
+            replaced: text(REPLACED_KEY).split(' ').filter_map(|item| u32::from_str_radix(item, 16).ok()).collect(),
+            is_merged: custom.contains_key(MERGE_LEVEL_KEY),
+        }
+    }
+}
+
+/// Segments keep it, so it must stay the same in every release.
+pub(super) fn stem_digest(name: &str) -> u32 {
+    murmur3::murmur3_32_of_slice(stem(name).as_bytes(), 0)
+}
+
+/// What a new segment adds to its custom map.
+pub(super) fn custom_map(replaced: &[u32]) -> BTreeMap<String, String> {
+    if replaced.is_empty() {
+        return BTreeMap::new();
+    }
+    let items: Vec<String> = replaced.iter().take(MAX_REPLACED).map(|digest| format!("{digest:x}")).collect();
+    [(REPLACED_KEY.to_owned(), items.join(" "))].into()
+}

@@ -1,0 +1,114 @@
+//! Uploads of rows that the table has already.
+
+use datafusion_pinot::Replace;
+
+use super::{assert_refused, force, loaded, only, plain_cluster, run_sql, segments, upload};
+
+#[test]
+fn rows_that_were_written_twice_are_uploaded_twice() {
+    let (cluster, _) = loaded(&[&[7]]);
+    upload(&cluster, &segments(&[&[7]]), Replace::Nothing).unwrap();
+    assert_eq!(cluster.state().ids(), [7, 7]);
+}
+
+#[test]
+fn a_replaced_segment_is_known_after_pinot_has_forgotten_it() {
+    let (cluster, first, second) = (plain_cluster(), segments(&[&[0]]), segments(&[&[1]]));
+    let names = upload(&cluster, &first, Replace::Nothing).unwrap();
+    upload(&cluster, &second, only(&names[0])).unwrap();
+    run_sql(&cluster, "INSERT OVERWRITE t SELECT id + 1, ts FROM t", false).unwrap();
+    for _ in 0..2 {
+        cluster.state().clean_up_lineage(true);
+    }
+    assert!(cluster.state().lineage.is_empty());
+    for server in [&first, &second] {
+        assert_refused(&cluster, &["has been replaced", "doubled"], || upload(&cluster, server, Replace::Nothing));
+    }
+    upload(&cluster, &segments(&[&[3]]), Replace::Nothing).unwrap();
+    force(&cluster, &first, Replace::Nothing).unwrap();
+    assert_eq!(cluster.state().ids(), [0, 2, 3]);
+}
+
+#[test]
+fn a_segment_that_pinot_may_have_merged_is_not_sent_again() {
+    let (older, other_day) = (segments(&[&[0]]), segments(&[&[100]]));
+    std::thread::sleep(std::time::Duration::from_millis(2));
+    let (cluster, names) = loaded(&[&[0, 1]]);
+    let level = ("MergeRollupTask.mergeLevel".to_owned(), "1day".to_owned());
+    cluster.state().segments.get_mut(&names[0]).unwrap().custom.extend([level]);
+    assert_refused(&cluster, &[&names[0], "merged"], || upload(&cluster, &older, Replace::Nothing));
+    for server in [other_day, segments(&[&[2]])] {
+        upload(&cluster, &server, Replace::Nothing).unwrap();
+    }
+    assert_eq!(cluster.state().ids(), [0, 1, 2, 100]);
+}
+
+#[cfg(feature = "import")]
+mod imported {
+    use std::fs;
+
+    use datafusion_pinot::{Import, PinotCatalog};
+    use serde_json::{Value, json};
+    use tempfile::TempDir;
+
+    use super::super::{T0, config, folders, schema, upload_by};
+    use super::*;
+
+    /// One import, with a file for each list of ids. All the rows have one time.
+    fn import(lists: &[&[i32]], segment_rows: usize, indexes: Value) -> TempDir {
+        let (folder, mut config) = (TempDir::new().unwrap(), config("OFFLINE"));
+        config["tableIndexConfig"] = indexes;
+        let configs = folder.path().join("configs.json");
+        fs::write(&configs, json!({"schema": schema(), "offline": config}).to_string()).unwrap();
+        let mut files = Vec::new();
+        for ids in lists {
+            let file = folder.path().join(format!("{}.csv", files.len()));
+            let lines: Vec<_> = ids.iter().map(|id| format!("{id},{T0}\n")).collect();
+            fs::write(&file, format!("id,ts\n{}", lines.concat())).unwrap();
+            files.push(file);
+        }
+        Import::new("t", files).with_config(configs).with_segment_rows(segment_rows).run(&folder).unwrap();
+        folder
+    }
+
+    fn cut(lists: &[&[i32]], segment_rows: usize) -> TempDir {
+        import(lists, segment_rows, json!({}))
+    }
+
+    #[test]
+    fn a_files_rows_are_known_in_any_layout_and_beside_other_imports() {
+        let cluster = plain_cluster();
+        let names = upload(&cluster, &cut(&[&[1, 2, 3]], 3), Replace::Nothing).unwrap();
+        upload(&cluster, &cut(&[&[4, 5]], 3), Replace::Nothing).unwrap();
+        let rebuilt = import(&[&[1, 2, 3]], 3, json!({"noDictionaryColumns": ["id"]}));
+        let reordered_grown_joined_and_split =
+            [cut(&[&[3, 2, 1]], 2), cut(&[&[1, 2, 3, 6]], 9), cut(&[&[7], &[1, 2, 3]], 9), cut(&[&[2], &[3, 1]], 9)];
+        for again in [&rebuilt, &cut(&[&[1, 2, 3]], 1)].into_iter().chain(&reordered_grown_joined_and_split) {
+            let parts = [&names[0], "doubled", "--replace"];
+            assert_refused(&cluster, &parts, || upload(&cluster, again, Replace::Nothing));
+        }
+        upload(&cluster, &rebuilt, only(&names[0])).unwrap();
+        assert_eq!(cluster.state().ids(), [1, 2, 3, 4, 5]);
+    }
+
+    #[test]
+    fn two_imports_of_the_same_rows_are_not_sent_together() {
+        let (cluster, whole, halves) = (plain_cluster(), cut(&[&[1, 2]], 2), cut(&[&[1, 2]], 1));
+        let half = PinotCatalog::builder().with_segment_dir(&folders(&halves)[1]);
+        for folder in folders(&cut(&[&[1, 2]], 1)) {
+            fs::rename(&folder, whole.path().join("t_OFFLINE").join(folder.file_name().unwrap())).unwrap();
+        }
+        assert_refused(&cluster, &["doubled", "only one import"], || upload(&cluster, &whole, Replace::Nothing));
+        upload_by(half, &cluster, Replace::Nothing).unwrap();
+        assert_refused(&cluster, &["doubled"], || upload(&cluster, &whole, Replace::Nothing));
+        upload(&cluster, &halves, Replace::Nothing).unwrap();
+        assert_eq!(cluster.state().ids(), [1, 2]);
+    }
+
+    #[test]
+    fn one_import_can_take_the_same_rows_twice() {
+        let cluster = plain_cluster();
+        upload(&cluster, &cut(&[&[1, 2], &[1, 2]], 2), Replace::Nothing).unwrap();
+        assert_eq!(cluster.state().ids(), [1, 1, 2, 2]);
+    }
+}
