@@ -119,6 +119,11 @@ class Expressions:
     def literal_for(self, value: Value) -> str:
         return literal(draw(self.random, value.like, max(value.table_rows, 12)))
 
+    def bound_for(self, value: Value) -> str:
+        """A literal to compare with. Beside a FLOAT we round it as Pinot does, and DuckDB does that to a decimal."""
+        text = self.literal_for(value)
+        return text.removesuffix("e0") if value.kind == Kind.FRACTION else text
+
     def column(self, columns: Sequence[Value], kinds: Sequence[Kind] = COMPARABLE) -> Value:
         """A column of one of these kinds, or else an expression of the first that has few values."""
         if fitting := of_kinds(columns, kinds):
@@ -159,6 +164,9 @@ class Expressions:
             f"CASE WHEN {test} THEN {value.sql} END",
             f"CASE WHEN {test} THEN {value.sql} ELSE {other} END",
         ]
+        if value.kind == Kind.FRACTION:
+            # Of a FLOAT and a DOUBLE, DuckDB's NULLIF gives a FLOAT, which would round a later bound.
+            forms[1] = f"NULLIF(CAST({value.sql} AS DOUBLE), {other})"
         return value.derive(self.pick(forms))
 
     def computed(self, value: Value, columns: Sequence[Value]) -> Value:
@@ -187,11 +195,11 @@ class Expressions:
         return value.derive(self.pick(forms))
 
     def comparison(self, value: Value) -> str:
-        return f"{value.sql} {self.pick(COMPARISONS)} {self.literal_for(value)}"
+        return f"{value.sql} {self.pick(COMPARISONS)} {self.bound_for(value)}"
 
     def in_list(self, value: Value) -> str:
         is_long = self.feature({"short IN list": 1, "long IN list": 1}) == "long IN list"
-        items = [self.literal_for(value) for _ in range(self.pick([4, 9, 40] if is_long else [1, 2, 3]))]
+        items = [self.bound_for(value) for _ in range(self.pick([4, 9, 40] if is_long else [1, 2, 3]))]
         if self.chance(0.1):
             self.features.add("NULL in a list")
             items.append("NULL")
@@ -217,7 +225,7 @@ class Expressions:
             case 1 | 2:
                 return self.in_list(value)
             case 3:
-                return f"{value.sql} {self.maybe_not()}BETWEEN {self.literal_for(value)} AND {self.literal_for(value)}"
+                return f"{value.sql} {self.maybe_not()}BETWEEN {self.bound_for(value)} AND {self.bound_for(value)}"
             case 4 | 5 if value.kind == Kind.TEXT:
                 pattern = self.pick(["a%", "%b", "%a%", "_", "a_b", "%long t%", "%", "B%"])
                 return f"{value.sql} {self.maybe_not()}{self.pick(['LIKE', 'LIKE', 'ILIKE'])} '{pattern}'"
@@ -227,7 +235,7 @@ class Expressions:
                 other = self.column(columns, NUMBERS if value.kind in NUMBERS else [value.kind])
                 return f"{value.sql} {self.pick(COMPARISONS)} {other.sql}"
             case 7 if self.chance(0.5):
-                return f"({value.sql} IS {self.maybe_not()}DISTINCT FROM {self.literal_for(value)})"
+                return f"({value.sql} IS {self.maybe_not()}DISTINCT FROM {self.bound_for(value)})"
             case _:
                 return self.comparison(value)
 

@@ -201,6 +201,20 @@ fn rounded(name: &str, operand: Expr, to: &CeilFloorKind) -> Result<Expr> {
     }
 }
 
+/// Keeps a fraction from being rounded to a FLOAT beside it, which Pinot's `IS DISTINCT FROM` does not do.
+fn as_double(mut operand: Box<Expr>) -> Result<Box<Expr>> {
+    let mut unsigned = &*operand;
+    while let Expr::UnaryOp { expr, .. } | Expr::Nested(expr) = unsigned {
+        unsigned = expr;
+    }
+    if let Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) = unsigned
+        && digits.contains(['.', 'e', 'E'])
+    {
+        *operand = call("cast", [*operand, text("DOUBLE")])?;
+    }
+    Ok(operand)
+}
+
 /// Rewrites one node whose operands are done.
 pub(super) fn rewrite(expr: Expr, context: Context) -> Result<Expr> {
     match expr {
@@ -231,6 +245,8 @@ pub(super) fn rewrite(expr: Expr, context: Context) -> Result<Expr> {
             Some(name) => operation(name, *left, *right),
             None => Ok(Expr::BinaryOp { left, op, right }),
         },
+        Expr::IsDistinctFrom(left, right) => Ok(Expr::IsDistinctFrom(as_double(left)?, as_double(right)?)),
+        Expr::IsNotDistinctFrom(left, right) => Ok(Expr::IsNotDistinctFrom(as_double(left)?, as_double(right)?)),
         Expr::Between { expr, negated, low, high } => Ok(negate_if(negated, call("between", [*expr, *low, *high])?)),
         Expr::InList { expr, list, negated } => Ok(negate_if(negated, call("in", [*expr].into_iter().chain(list))?)),
         Expr::Like { escape_char: Some(escape), .. } if escape.to_string() != r"'\'" => {

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, TryCast, cast, lit};
 
-use super::constants::is_constant;
 use super::final_types::{final_schema, final_type};
 use super::mixed_types::converted;
 use crate::expr::{has_expression, holds, map_keeping_names};
@@ -26,7 +25,7 @@ pub(super) fn casts_to_decimal(plan: &LogicalPlan) -> Result<bool> {
     has_expression(plan, |expr| as_cast(expr).is_some_and(|(_, target)| holds(target, DataType::is_decimal)))
 }
 
-fn as_cast(expr: &Expr) -> Option<(&Expr, &DataType)> {
+pub(super) fn as_cast(expr: &Expr) -> Option<(&Expr, &DataType)> {
     match expr {
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => Some((expr, field.data_type())),
         _ => None,
@@ -92,7 +91,7 @@ fn as_float(decimal: Expr, float: &DataType) -> Expr {
 }
 
 /// The operands of `IN`, `ANY` or `ALL`.
-fn value_and_subquery(expr: &mut Expr) -> Option<(&mut Expr, &mut Subquery)> {
+pub(super) fn value_and_subquery(expr: &mut Expr) -> Option<(&mut Expr, &mut Subquery)> {
     match expr {
         Expr::InSubquery(test) => Some((&mut test.expr, &mut test.subquery)),
         Expr::SetComparison(test) => Some((&mut test.expr, &mut test.subquery)),
@@ -143,7 +142,7 @@ pub(super) fn mend_float_subqueries(plan: LogicalPlan) -> Result<Transformed<Log
     map_keeping_names(plan, |expr, _| expr.transform_up(|expr| with_float_subquery(expr, &inputs)))
 }
 
-fn is_comparison(expr: &Expr) -> bool {
+pub(super) fn is_comparison(expr: &Expr) -> bool {
     use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     match expr {
         Expr::BinaryExpr(test) => {
@@ -185,41 +184,14 @@ fn compared_as(float: &DataType, comparison: Expr, schema: &DFSchema) -> Result<
     })
 }
 
-fn without_sign(value: &Expr) -> &Expr {
-    match value {
-        Expr::Negative(operand) => without_sign(operand),
-        _ => value,
-    }
-}
-
-/// Whether this is a literal such as `0.5`, which is a DOUBLE only by DataFusion's choice, and within a FLOAT's range.
-fn is_plain_number(value: &Expr) -> bool {
-    let Some(ScalarValue::Float64(number)) = without_sign(value).as_literal() else { return false };
-    number.is_none_or(|number| number == 0.0 || (number as f32).is_normal())
-}
-
-/// Whether this is a constant such as `2 * 0.5` or `1 / 2.0`. In DuckDB some of these are decimals and others DOUBLEs.
-fn is_computed_number(value: &Expr) -> bool {
-    let value = without_sign(value);
-    is_constant(value) && value.as_literal().is_none() && as_cast(value).is_none()
-}
-
 fn mend_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let (mut floats, mut tiny, mut has_computed_double) = (Vec::new(), Vec::new(), false);
+    let (mut floats, mut tiny) = (Vec::new(), Vec::new());
     comparison.apply_children(|operand| {
-        if let Some((value, source)) = float_in(operand, schema).filter(|(value, _)| !is_plain_number(value)) {
-            has_computed_double |= source == DataType::Float64 && is_computed_number(value);
-            floats.push(source);
-        }
+        floats.extend(float_in(operand, schema).map(|(_, source)| source));
         tiny.push(may_be_tiny(operand, schema));
         Ok(TreeNodeRecursion::Continue)
     })?;
     if floats.contains(&DataType::Float32) && !matches!(comparison, Expr::InSubquery(_)) {
-        if has_computed_double {
-            return plan_err!(
-                "a FLOAT is compared with both a decimal and a computed fraction: cast the fraction to FLOAT or DOUBLE"
-            );
-        }
         let widest = if floats.contains(&DataType::Float64) { DataType::Float64 } else { DataType::Float32 };
         return compared_as(&widest, comparison, schema);
     }

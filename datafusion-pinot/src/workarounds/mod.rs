@@ -11,6 +11,7 @@
 //! | `table_factors` | Clauses of a table that are ignored; arguments of a table function that wrap |
 //! | `set_operations` | `INTERSECT` and `EXCEPT`, with `ALL` or between different types |
 //! | `float_casts`, `mixed_types` | A float beside a decimal, or text beside a date, loses digits |
+//! | `float_constants` | A FLOAT never equals `0.1` |
 //! | `in_subqueries`, `subquery_forms`, `correlation` | `NOT IN` with nulls; `ANY` and `ALL`; correlated subqueries |
 //! | `final_types`, `outer_references` | A union or a `CASE` is taken for the type of its first part |
 //! | `integer_overflow`, `signed_zero`, `signed_nan` | Integers wrap around; `-0.0` differs from `0.0`; NaN sorts first |
@@ -39,6 +40,7 @@ mod failed_writes;
 mod files;
 mod final_types;
 mod float_casts;
+mod float_constants;
 mod float_extremes;
 mod frames;
 mod in_subqueries;
@@ -137,6 +139,24 @@ const RETYPE_OUTER_REFERENCES: Analysis = Analysis {
     name: "retype_outer_references",
     is_needed_for: outer_references::has_correlated_subquery,
     rewrite: outer_references::give_final_types,
+};
+
+/// Pinot's functions expand to comparisons whose types they have chosen, which this must not see.
+const BEFORE_EXPANSION: Analyses = Analyses {
+    name: "mend_before_expansion",
+    steps: &[
+        Analysis {
+            is_needed_for: |node| {
+                Ok(outer_references::has_correlated_subquery(node)? && float_constants::has_floats(node)?)
+            },
+            ..RETYPE_OUTER_REFERENCES
+        },
+        Analysis {
+            name: "round_constants",
+            is_needed_for: float_constants::may_compare_floats,
+            rewrite: float_constants::round_constants,
+        },
+    ],
 };
 
 const BEFORE_COERCION: Analyses = Analyses {
@@ -288,6 +308,7 @@ fn analyzer_rules(mut rules: Vec<AnalysisRule>) -> Vec<AnalysisRule> {
     let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
     rules.insert(coercion, Arc::new(BEFORE_COERCION));
     rules.push(Arc::new(AFTER_COERCION));
+    rules.insert(0, Arc::new(BEFORE_EXPANSION));
     rules.insert(0, Arc::new(SettleCommonTables));
     rules
 }
