@@ -156,15 +156,19 @@ pub(crate) fn commit_folder(
     let commit = || {
         let target = followed_folder(target)?;
         if target.is_dir() {
+            // The next write looks only in the target, which may be newer than `staging`.
+            let record = TemporaryFolder::create(&target)?;
             let paths: Vec<_> = files.iter().map(|(relative, _)| target.join(relative)).collect();
-            return staging.undone_if_killed(&paths, || add_all(&target));
+            return uninterrupted(|| record.undone_if_killed(&paths, || add_all(&target)));
         }
         let whole = staging.path().join("whole");
-        fs::create_dir(&whole)?;
-        add_all(&whole)?;
-        move_to(&whole, &target)
+        uninterrupted(|| {
+            fs::create_dir(&whole)?;
+            add_all(&whole)?;
+            move_to(&whole, &target)
+        })
     };
-    uninterrupted(commit).map_err(PinotError::io(target))
+    commit().map_err(PinotError::io(target))
 }
 
 impl Write for StagedFile {

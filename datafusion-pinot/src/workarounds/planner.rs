@@ -74,13 +74,16 @@ impl GuardedPlanner {
 impl QueryPlanner for GuardedPlanner {
     async fn create_physical_plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let tables = listing_tables(logical)?;
-        check_csv_tables(&tables, session).await?;
         let mut logical = Cow::Borrowed(logical);
         if tables.iter().any(|table| !table.options().table_partition_cols.is_empty()) {
             logical = Cow::Owned(logical.into_owned().transform_up_with_subqueries(find_every_spelling)?.data);
         }
         let logical = logical.as_ref();
         let (redirected, mut copy) = StagedCopy::redirect(logical, session)?.unzip();
+        if let Some(copy) = &copy {
+            copy.undo_killed_writes(session).await?;
+        }
+        check_csv_tables(&tables, session).await?;
         let planned = self.plan(redirected.as_ref().unwrap_or(logical), session).await;
         let mut plan =
             planned.map_err(|error| check_limits(logical).err().unwrap_or_else(|| explain_failure(error, logical)))?;

@@ -187,6 +187,29 @@ fn the_next_copy_removes_what_a_killed_one_left_in_a_store() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_retry_does_not_count_the_rows_of_a_killed_write() {
+    let (folder, store) = (TempDir::new().unwrap(), Arc::new(InMemory::new()));
+    let in_store = [("out/a.csv", "id\n1\n"), ("out/.datafusion-pinot-pending/0.files", r#"["a.csv"]"#)];
+    for (key, text) in in_store {
+        store.put(&key.into(), text.into()).await.unwrap();
+    }
+    fs::create_dir(folder.path().join(".datafusion-pinot-0.tmp")).unwrap();
+    let on_disk =
+        [("a.csv", "id\n1\n"), (".datafusion-pinot-0.tmp/lock", "0"), (".datafusion-pinot-0.tmp/undo", "a.csv\0")];
+    for (name, text) in on_disk {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    for location in [&folder.path().display().to_string(), "s3://b/out"] {
+        let session = slow_session(&store, 0);
+        rows(&session, &format!("CREATE EXTERNAL TABLE e STORED AS CSV LOCATION '{location}/'")).await.unwrap();
+        assert_eq!(value(&session, "SELECT SUM(id) FROM e").await, 1);
+        let the_rest = "INSERT INTO e SELECT value FROM range(1, 4) WHERE value NOT IN (SELECT id FROM e)";
+        assert_eq!(value(&session, the_rest).await, 3);
+        assert_eq!(value(&session, "SELECT SUM(id) FROM e").await, 6);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_copy_spares_one_that_is_still_uploading() {
     let store = Arc::new(InMemory::new());
     let (slow, quick) = (slow_session(&store, 400), slow_session(&store, 0));

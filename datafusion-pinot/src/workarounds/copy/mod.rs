@@ -102,6 +102,17 @@ impl StagedCopy {
         Ok((LogicalPlan::Copy(copy), staged))
     }
 
+    /// This must come before any listing of the statement's tables, or it could count rows that then go.
+    pub(super) async fn undo_killed_writes(&self, session: &dyn Session) -> Result<()> {
+        if self.target.is_folder {
+            self.target.undo_killed_writes().await?;
+            if let Some(listings) = session.runtime_env().cache_manager.get_list_files_cache() {
+                listings.clear();
+            }
+        }
+        Ok(())
+    }
+
     /// Has `sink` encode `rows`, and commits its files if all went well.
     pub(super) async fn write(
         &self,

@@ -22,6 +22,7 @@ use futures::future::{Either, join, select};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::PinotError;
+use crate::error::without_queries;
 use crate::staging::Stop;
 
 /// Readers of Hive folders pass over a name that starts with a dot, and DataFusion over any folder that is no partition.
@@ -34,6 +35,10 @@ const POLL: Duration = Duration::from_millis(500);
 const SILENCE: Duration = Duration::from_secs(15);
 
 const CONCURRENT_CALLS: usize = 16;
+
+/// How a store or a web server answers a user who may only add files.
+const REFUSALS: [&str; 5] =
+    ["400 Bad Request", "401 Unauthorized", "403 Forbidden", "405 Method", "501 Not Implemented"];
 
 /// One write's entry in the hidden folder.
 pub(super) struct Pending<'a> {
@@ -52,8 +57,8 @@ async fn pause(time: Duration) {
     let _ = receiver.await;
 }
 
-fn failure(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
-    Error::Generic { store: "a folder", source: cause.into() }
+fn damaged(cause: serde_json::Error) -> Error {
+    Error::Generic { store: "JSON", source: cause.into() }
 }
 
 fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
@@ -64,8 +69,8 @@ fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 /// The error of a listing has its status only as text.
-fn has_status(error: &Error, status: &str) -> bool {
-    error.to_string().contains(status)
+fn has_status(error: &Error, statuses: &[&str]) -> bool {
+    statuses.iter().any(|status| error.to_string().contains(status))
 }
 
 /// The key of a file within the folder `prefix`.
@@ -82,7 +87,7 @@ pub(super) async fn delete_all(store: &dyn ObjectStore, keys: Vec<Key>) -> Resul
 /// The unfinished writes by their ids, each with its last sign of life.
 async fn unfinished(store: &dyn ObjectStore, prefix: &Key) -> Result<BTreeMap<String, Option<ObjectMeta>>> {
     let objects: Vec<ObjectMeta> = match store.list(Some(&prefix.clone().join(FOLDER))).try_collect().await {
-        Err(error) if has_status(&error, "404 Not Found") => Vec::new(),
+        Err(error) if has_status(&error, &["404 Not Found"]) => Vec::new(),
         listed => listed?,
     };
     let id_of = |object: &ObjectMeta, ending| Some(object.location.filename()?.strip_suffix(ending)?.to_owned());
@@ -93,45 +98,42 @@ async fn unfinished(store: &dyn ObjectStore, prefix: &Key) -> Result<BTreeMap<St
 }
 
 /// Waits until each unfinished write has ended or shown life, and removes the files of the rest.
-async fn undo_killed_writes(store: &dyn ObjectStore, prefix: &Key, stop: &Stop) -> Result<()> {
+pub(super) async fn undo_killed_writes(store: &dyn ObjectStore, prefix: &Key, url: &str) -> Result<(), PinotError> {
+    let failed = |error| PinotError::store(url, &error);
     let mut silent = match unfinished(store, prefix).await {
-        // The user may only add files.
-        Err(error) if ["403 Forbidden", "405 Method"].iter().any(|status| has_status(&error, status)) => return Ok(()),
-        found => found?,
+        Err(error) if has_status(&error, &REFUSALS) => return Ok(()),
+        found => found.map_err(failed)?,
     };
     let started = Instant::now();
     while !silent.is_empty() && started.elapsed() < SILENCE {
         pause(POLL).await;
-        if stop.is_asked() {
-            return Err(failure(PinotError::Cancelled));
-        }
-        let now = unfinished(store, prefix).await?;
+        let now = unfinished(store, prefix).await.map_err(failed)?;
         silent.retain(|id, beat| now.get(id) == Some(beat));
     }
     for id in silent.into_keys() {
         let killed = Pending { store, prefix, id };
-        let stuck =
-            |error| failure(format!("the files listed in {} could not be removed: {error}", killed.key("files")));
-        killed.undo().await.map_err(stuck)?;
+        killed.undo().await.map_err(|error| {
+            PinotError::Invalid(format!(
+                "{url} has files of a write that was killed. Remove those that {} lists, and then that list. This run could not: {}",
+                killed.key("files"),
+                without_queries(&error)
+            ))
+        })?;
     }
     Ok(())
 }
 
 impl<'a> Pending<'a> {
-    /// Clears up after killed writes, and lists the `names` that this one will add. `None` if it needs no list or may keep none.
-    pub(super) async fn begin(
-        store: &'a dyn ObjectStore,
-        prefix: &'a Key,
-        names: &[String],
-        stop: &Stop,
-    ) -> Result<Option<Self>> {
-        undo_killed_writes(store, prefix, stop).await?;
+    /// Lists the `names` that a write will add. `None` if it needs no list or may keep none.
+    pub(super) async fn begin(store: &'a dyn ObjectStore, prefix: &'a Key, names: &[String]) -> Result<Option<Self>> {
         let pending = Self { store, prefix, id: format!("{:016x}", RandomState::new().hash_one(std::process::id())) };
         if names.len() < 2 || !pending.may_commit().await {
             return Ok(None);
         }
-        store.put(&pending.key("files"), serde_json::to_vec(names).map_err(failure)?.into()).await?;
-        Ok(Some(pending))
+        match store.put(&pending.key("files"), serde_json::to_vec(names).map_err(damaged)?.into()).await {
+            Err(error) if has_status(&error, &REFUSALS) => Ok(None),
+            listed => listed.map(|_| Some(pending)),
+        }
     }
 
     fn key(&self, ending: &str) -> Key {
@@ -144,35 +146,43 @@ impl<'a> Pending<'a> {
         unless_missing(self.store.head(&absent).await).is_ok() && delete_all(self.store, vec![absent]).await.is_ok()
     }
 
-    /// Shows life until `work` is done.
-    pub(super) async fn while_alive<T>(&self, work: impl Future<Output = T>) -> T {
+    async fn exists(&self, key: Key) -> Result<bool> {
+        unless_missing(self.store.head(&key).await).map(|found| found.is_some())
+    }
+
+    /// Shows life until `work` is done. If the list has been undone, it asks `stop` and gives `None`.
+    pub(super) async fn while_alive<T>(&self, work: impl Future<Output = T>, stop: &Stop) -> Option<T> {
         let (sender, mut done) = oneshot::channel::<()>();
         let beats = async {
             let mut count = 0_u64;
             while let Either::Right(_) = select(&mut done, pin!(pause(BEAT))).await {
+                // Nobody would remove the later uploads after a kill.
+                if let Ok(false) = self.exists(self.key("files")).await {
+                    drop(stop.on_drop());
+                    return false;
+                }
                 count += 1;
                 // At worst this write is taken for dead, which `commit` finds out.
                 let _ = self.store.put(&self.key("alive"), count.to_string().into()).await;
             }
+            true
         };
         let work = async {
             let _ends_the_beats = sender;
             work.await
         };
-        join(work, beats).await.0
+        let (result, is_listed) = join(work, beats).await;
+        is_listed.then_some(result)
     }
 
-    /// After a failure, the caller must delete the `uploaded` files.
-    pub(super) async fn commit(&self, uploaded: &[Key]) -> Result<()> {
+    /// Whether the `uploaded` files are there to stay. If not, or after a failure, the caller must delete them.
+    pub(super) async fn commit(&self, uploaded: &[Key]) -> Result<bool> {
         self.remove().await?;
-        let exists = async |key: Key| unless_missing(self.store.head(&key).await).map(|found| found.is_some());
-        if !exists(self.key("undo")).await? {
-            let checks = stream::iter(uploaded.to_vec()).map(exists).buffer_unordered(CONCURRENT_CALLS);
-            if !checks.try_collect::<Vec<bool>>().await?.contains(&false) {
-                return Ok(());
-            }
+        if self.exists(self.key("undo")).await? {
+            return Ok(false);
         }
-        Err(failure("this write had stalled, so another took it for killed and removed its files. Run it again"))
+        let checks = stream::iter(uploaded.to_vec()).map(|key| self.exists(key)).buffer_unordered(CONCURRENT_CALLS);
+        Ok(!checks.try_collect::<Vec<bool>>().await?.contains(&false))
     }
 
     /// Deletes the list, and with it any later write's right to delete the files.
@@ -182,12 +192,12 @@ impl<'a> Pending<'a> {
 
     async fn undo(&self) -> Result<()> {
         self.store.put(&self.key("undo"), "".into()).await?;
-        if let Some(list) = unless_missing(self.store.get(&self.key("files")).await)? {
-            let names: Vec<String> = serde_json::from_slice(&list.bytes().await?).map_err(failure)?;
-            let keys = names.iter().map(|name| key_in(self.prefix, name)).collect::<Result<_>>()?;
-            delete_all(self.store, keys).await?;
-            self.remove().await?;
-        }
+        // The marker must stay, since a third write may have read the list and have yet to delete its files.
+        let Some(list) = unless_missing(self.store.get(&self.key("files")).await)? else { return Ok(()) };
+        let names: Vec<String> = serde_json::from_slice(&list.bytes().await?).map_err(damaged)?;
+        let keys = names.iter().map(|name| key_in(self.prefix, name)).collect::<Result<_>>()?;
+        delete_all(self.store, keys).await?;
+        self.remove().await?;
         delete_all(self.store, vec![self.key("undo")]).await
     }
 }

@@ -12,7 +12,7 @@ use datafusion::object_store::path::Path as Key;
 use futures::FutureExt;
 use futures::future::join_all;
 
-use super::pending::{Pending, delete_all, key_in};
+use super::pending::{Pending, delete_all, key_in, undo_killed_writes};
 use crate::PinotError;
 use crate::paths::Named;
 use crate::staging::{self, StagedFile, Stop, TemporaryFolder};
@@ -81,6 +81,15 @@ impl Target {
         Ok(Self { place, is_folder: true })
     }
 
+    /// Removes the files that killed writes had added to its folder.
+    pub(super) async fn undo_killed_writes(&self) -> Result<(), PinotError> {
+        match &self.place {
+            Place::Local(folder) => staging::remove_abandoned(folder),
+            Place::Store(prefix) => undo_killed_writes(&*prefix.store, &prefix.key, &prefix.url).await?,
+        }
+        Ok(())
+    }
+
     /// Where its files are to wait, and the path to report if that disk fails.
     pub(super) fn staging_folder(&self) -> Result<(Arc<TemporaryFolder>, PathBuf), PinotError> {
         match &self.place {
@@ -147,14 +156,19 @@ impl Object {
         let failed = |error| PinotError::store(&self.url, &error);
         let (names, files): (Vec<_>, Vec<_>) = files.into_iter().unzip();
         let keys = names.iter().map(|name| key_in(&self.key, name)).collect::<Result<Vec<_>, _>>().map_err(failed)?;
-        let pending = Pending::begin(&*self.store, &self.key, &names, &stop).await.map_err(failed)?;
+        let pending = Pending::begin(&*self.store, &self.key, &names).await.map_err(failed)?;
 
         let mut tried = Vec::new();
         let uploads = self.upload_all(keys.into_iter().zip(files).collect(), &mut tried, &stop);
         let result = match &pending {
-            Some(pending) => match pending.while_alive(uploads).await {
-                Ok(()) => pending.commit(&tried).await.map_err(failed),
-                failure => failure,
+            Some(pending) => match pending.while_alive(uploads, &stop).await {
+                Some(Ok(())) => match pending.commit(&tried).await {
+                    Ok(true) => Ok(()),
+                    Ok(false) => Err(self.stalled()),
+                    Err(error) => Err(failed(error)),
+                },
+                Some(failure) => failure,
+                None => Err(self.stalled()),
             },
             None => uploads.await,
         };
@@ -162,6 +176,13 @@ impl Object {
             Ok(()) => Ok(()),
             Err(failure) => Err(self.take_back(tried, pending, failure).await),
         }
+    }
+
+    fn stalled(&self) -> PinotError {
+        PinotError::Invalid(format!(
+            "the write to {} had stalled, so another took it for killed and removed its files. Run it again",
+            self.url
+        ))
     }
 
     /// Adds each key that may have been written to `tried`.
