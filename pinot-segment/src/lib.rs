@@ -45,7 +45,7 @@ pub use simd::{prefetch, push_set_bits, vectorized};
 pub use values::{DecimalShape, gather};
 pub use verify::{Health, Verification};
 pub use write::{
-    BufferLimits, BufferedWriter, CheckedRows, ColumnRole, ColumnSpec, Compression, INPUTS_KEY, InputSpan, Overlong,
-    PartitionSpec, SegmentSpec, StagedSegment, Staging, TimeReader, UNCOMMITTED_FILE, WriteFailure, record_inputs,
-    undated_name, values_digest,
+    BufferLimits, BufferedWriter, CheckedRows, ColumnRole, ColumnSpec, Compression, INPUTS_KEY, InputFile, InputSpan,
+    Overlong, PartitionSpec, SegmentSpec, StagedSegment, Staging, TimeReader, UNCOMMITTED_FILE, WriteFailure,
+    record_inputs, undated_name, values_digest,
 };

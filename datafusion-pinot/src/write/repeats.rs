@@ -48,6 +48,17 @@ fn without_indexes<'a>(table: &str, name: &'a str) -> Option<(&'a str, u32)> {
     Some((first_name.rsplit_once('_')?.0, values_digest(first_name)?))
 }
 
+/// A segment that has rows which another import has too.
+pub(super) struct Repeat<'a> {
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
+    pub(super) new: &'a str,
+    /// The segment that has them already.
+    pub(super) other: &'a str,
+    /// Those rows, unless only the names show the repeat.
+    #[cfg_attr(not(feature = "import"), allow(dead_code))]
+    pub(super) input: Option<&'a InputSpan>,
+}
+
 /// The segments that have been looked at.
 #[derive(Default)]
 struct Seen<'a> {
@@ -65,23 +76,23 @@ impl<'a> Seen<'a> {
         }
     }
 
-    fn with_rows_of(&self, table: &str, segment: &'a Outline) -> Option<&'a str> {
-        let repeated_by = |span: &InputSpan| {
-            let mut candidates = span.keys().into_iter().filter_map(|key| self.by_input.get(&key)).flatten();
-            candidates.find(|(other, _)| span.repeats(other)).map(|(_, name)| *name)
-        };
-        let twin = without_indexes(table, &segment.name).and_then(|key| self.by_name.get(&key).copied());
-        twin.or_else(|| segment.inputs.iter().find_map(repeated_by))
+    fn repeat_in(&self, table: &str, segment: &'a Outline) -> Option<Repeat<'a>> {
+        let by_input = segment.inputs.iter().find_map(|span| {
+            let mut candidates = span.keys().filter_map(|key| self.by_input.get(&key)).flatten();
+            candidates.find(|(other, _)| span.repeats(other)).map(|(_, name)| (*name, Some(span)))
+        });
+        let by_name = || Some((*self.by_name.get(&without_indexes(table, &segment.name)?)?, None));
+        by_input.or_else(by_name).map(|(other, input)| Repeat { new: &segment.name, other, input })
     }
 }
 
-/// One of `new` that has rows which another import has too, and the segment of `kept` or `new` that has them.
-pub(super) fn repeated_rows<'a>(table: &str, new: &'a [Outline], kept: &'a [Outline]) -> Option<(&'a str, &'a str)> {
+/// The first of `new` that repeats a segment of `kept` or `new`.
+pub(super) fn repeated_rows<'a>(table: &str, new: &'a [Outline], kept: &'a [Outline]) -> Option<Repeat<'a>> {
     let mut seen = Seen::default();
     kept.iter().for_each(|segment| seen.add(table, segment));
     for segment in new {
-        if let Some(other) = seen.with_rows_of(table, segment) {
-            return Some((&segment.name, other));
+        if let Some(repeat) = seen.repeat_in(table, segment) {
+            return Some(repeat);
         }
         seen.add(table, segment);
     }

@@ -1,7 +1,10 @@
 //! The record of the files that a segment's rows came from. It lets a later write know those rows, however they are cut.
 
 use std::fmt;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::path::Path;
 
 use murmur3::murmur3_32_of_slice as murmur;
 
@@ -17,6 +20,33 @@ const MAX_IN_CUSTOM_MAP: usize = 100;
 
 /// So many equal first rows show that a file is another version of an earlier one.
 const FIRST_ROWS: usize = 8;
+
+/// So many bytes at each end of a file, with its length, tell it from other files.
+const END_BYTES: u64 = 1 << 16;
+
+/// A file that has been read into segments.
+#[derive(Debug, Clone, Copy)]
+pub struct InputFile {
+    rows: u64,
+    /// Another schema changes the digests of the rows, but not this one. It is 0 for a pipe.
+    bytes_digest: u64,
+}
+
+impl InputFile {
+    /// The file at `path`, which had so many `rows`.
+    pub fn new(path: &Path, rows: u64) -> io::Result<Self> {
+        let found = path.metadata()?;
+        if !found.is_file() {
+            return Ok(Self { rows, bytes_digest: 0 });
+        }
+        let (mut file, mut sample) = (File::open(path)?, found.len().to_le_bytes().to_vec());
+        for start in [0, found.len().saturating_sub(END_BYTES)] {
+            file.seek(SeekFrom::Start(start))?;
+            file.by_ref().take(END_BYTES).read_to_end(&mut sample)?;
+        }
+        Ok(Self { rows, bytes_digest: murmur3::murmur3_x64_128_of_slice(&sample, 0) as u64 })
+    }
+}
 
 /// Digests of a run of rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -50,11 +80,12 @@ impl Fingerprint {
     }
 }
 
-/// The rows of one file that a segment has. As text it is `<import>/<start>/<end>/<rows>/<total>/<first>/…`, all in hex.
+/// The rows of one file that a segment has. As text it is `<import>/<bytes>/<start>/<end>/<rows>/<total>/<first>/…`, all in hex.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct InputSpan {
     /// A digest of the names of all the import's segments.
     import: u32,
+    bytes_digest: u64,
     /// The places of the rows in the file.
     places: Range<u64>,
     file: Fingerprint,
@@ -69,40 +100,55 @@ impl InputSpan {
     fn parse(text: &str) -> Option<Self> {
         let numbers: Vec<u64> =
             text.split('/').map(|part| u64::from_str_radix(part, 16).ok()).collect::<Option<_>>()?;
-        let [import, start, end, rows, total, ref first @ ..] = numbers[..] else { return None };
+        let [import, bytes_digest, start, end, rows, total, ref first @ ..] = numbers[..] else { return None };
         let file = Fingerprint { rows, total: total as u32, first: first.iter().map(|&row| row as u32).collect() };
-        (!first.is_empty()).then_some(Self { import: import as u32, places: start..end, file })
+        (!first.is_empty()).then_some(Self { import: import as u32, bytes_digest, places: start..end, file })
     }
 
     /// Whether another import took the same part of this file, or of a version of it that has grown or been reordered.
     pub fn repeats(&self, other: &Self) -> bool {
         let overlap = self.places.start < other.places.end && other.places.start < self.places.end;
-        overlap && self.import != other.import && self.file.is_version_of(&other.file)
+        let has_same_bytes = self.bytes_digest != 0 && self.bytes_digest == other.bytes_digest;
+        overlap && self.import != other.import && (has_same_bytes || self.file.is_version_of(&other.file))
+    }
+
+    /// Whether its rows came from `file`.
+    pub fn is_of(&self, file: &InputFile) -> bool {
+        (self.file.rows, self.bytes_digest) == (file.rows, file.bytes_digest)
+    }
+
+    /// Digests that the file is known by: of its rows in any order, of its bytes, and of its first rows if it has enough.
+    pub fn file_digests(&self) -> impl Iterator<Item = u32> + use<> {
+        let bytes = (self.bytes_digest != 0).then_some(self.bytes_digest as u32);
+        let first_rows = self.file.first.iter().fold(0, |earlier, row| murmur(&row.to_le_bytes(), earlier));
+        [Some(self.file.total), bytes, (self.file.first.len() == FIRST_ROWS).then_some(first_rows)]
+            .into_iter()
+            .flatten()
     }
 
     /// Numbers to look it up by. It shares one with each span that it [`repeats`](Self::repeats).
-    pub fn keys(&self) -> [u32; 2] {
-        [self.file.total, self.file.first[0]]
+    pub fn keys(&self) -> impl Iterator<Item = u32> + use<> {
+        self.file_digests().chain([self.file.first[0]])
     }
 }
 
 impl fmt::Display for InputSpan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { import, places, file } = self;
-        write!(f, "{import:x}/{:x}/{:x}/{:x}/{:x}", places.start, places.end, file.rows, file.total)?;
+        let Self { import, bytes_digest, places, file } = self;
+        write!(f, "{import:x}/{bytes_digest:x}/{:x}/{:x}/{:x}/{:x}", places.start, places.end, file.rows, file.total)?;
         file.first.iter().try_for_each(|row| write!(f, "/{row:x}"))
     }
 }
 
-/// Records in each of `segments` which files it has rows of. `file_rows` has the number of rows of each file.
+/// Records in each of `segments` which of `files` it has rows of.
 ///
 /// The segments must have those rows in order, from [`CheckedRows`](super::CheckedRows) that each came from one file.
-pub fn record_inputs(segments: &mut [StagedSegment], file_rows: &[u64]) -> Result<()> {
+pub fn record_inputs(segments: &mut [StagedSegment], files: &[InputFile]) -> Result<()> {
     let import = segments.iter().fold(0, |earlier, segment| murmur(segment.name().as_bytes(), earlier));
     let mut spans: Vec<Vec<InputSpan>> = vec![Vec::new(); segments.len()];
     let mut parts =
         segments.iter().enumerate().flat_map(|(at, segment)| segment.parts.iter().map(move |own| (at, own)));
-    for &rows in file_rows {
+    for &InputFile { rows, bytes_digest } in files {
         let (mut file, mut shares) = (Fingerprint::default(), Vec::<(usize, Range<u64>)>::new());
         while file.rows < rows
             && let Some((segment, part)) = parts.next()
@@ -115,7 +161,7 @@ pub fn record_inputs(segments: &mut [StagedSegment], file_rows: &[u64]) -> Resul
             }
         }
         for (segment, places) in shares {
-            spans[segment].push(InputSpan { import, places, file: file.clone() });
+            spans[segment].push(InputSpan { import, bytes_digest, places, file: file.clone() });
         }
     }
     for (segment, spans) in segments.iter_mut().zip(spans) {

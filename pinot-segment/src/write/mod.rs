@@ -30,7 +30,7 @@ mod structs;
 
 pub use buffered::{BufferLimits, BufferedWriter, WriteFailure};
 pub use check::CheckedRows;
-pub use inputs::{INPUTS_KEY, InputSpan, record_inputs};
+pub use inputs::{INPUTS_KEY, InputFile, InputSpan, record_inputs};
 pub use name::{undated_name, values_digest};
 pub use publish::UNCOMMITTED_FILE;
 pub use segment::{StagedSegment, Staging};

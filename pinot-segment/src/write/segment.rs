@@ -146,9 +146,19 @@ impl Staging {
     ///
     /// A reader that heeds the [`UNCOMMITTED_FILE`](super::UNCOMMITTED_FILE) sees all of them or none, even if the process is killed.
     pub fn publish(&self, segments: Vec<StagedSegment>) -> Result<Vec<PathBuf>> {
+        self.publish_after(segments, || Ok(()))
+    }
+
+    /// The same, if `check` succeeds. No other writer publishes between the two.
+    pub fn publish_after<E: From<crate::Error>>(
+        &self,
+        segments: Vec<StagedSegment>,
+        check: impl FnOnce() -> std::result::Result<(), E>,
+    ) -> std::result::Result<Vec<PathBuf>, E> {
         let moves: Vec<_> = segments.iter().map(|segment| (segment.path(), segment.name())).collect();
         if !moves.is_empty() {
             let turn = Turn::take(&self.0.table)?;
+            check()?;
             uninterrupted(|| turn.publish(&moves, self.0.hidden.path()))?;
         }
         Ok(segments.iter().map(|segment| self.0.table.join(&segment.name)).collect())

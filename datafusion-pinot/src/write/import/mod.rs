@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use cells::{Cells, Failure};
 use pinot_segment::{
-    BufferLimits, CheckedRows, ColumnSpec, SegmentSpec, StagedSegment, Staging, record_inputs, undated_name,
+    BufferLimits, CheckedRows, ColumnSpec, InputFile, SegmentSpec, StagedSegment, Staging, record_inputs, undated_name,
 };
 pub use source::InputFormat;
 use source::{Rows, located, parquet};
@@ -172,9 +172,9 @@ impl Import {
         spec: &SegmentSpec,
         staging: &Staging,
         notices: &mut Vec<String>,
-    ) -> Result<Vec<StagedSegment>, PinotError> {
+    ) -> Result<(Vec<StagedSegment>, Vec<InputFile>), PinotError> {
         let mut sink = SegmentSink::new(spec.clone(), staging.clone(), self.limits, String::new());
-        let mut file_rows = Vec::new();
+        let mut inputs = Vec::new();
         for file in &self.files {
             let (mut fields, mut rows) = (BTreeSet::new(), 0);
             self.read(
@@ -186,7 +186,7 @@ impl Import {
                     sink.push(checked)
                 },
             )?;
-            file_rows.push(rows as u64);
+            inputs.push(InputFile::new(file, rows as u64).map_err(PinotError::io(file))?);
             let unknown: Vec<_> = fields.iter().filter(|field| spec.column_for(field).is_none()).collect();
             let given: BTreeSet<_> = fields.iter().filter_map(|field| spec.column_for(field)).collect();
             let absent: Vec<_> = spec
@@ -209,8 +209,8 @@ impl Import {
             );
         }
         let mut staged = sink.finish()?;
-        record_inputs(&mut staged, &file_rows)?;
-        Ok(staged)
+        record_inputs(&mut staged, &inputs)?;
+        Ok((staged, inputs))
     }
 
     /// Adds the segments to `<table>_OFFLINE` in `server`, all at one moment, once every row has passed. It blocks.
@@ -263,7 +263,7 @@ impl Import {
                 layout::inferred_schema(table, &columns, configs.config["segmentsConfig"]["timeColumnName"].as_str());
         }
         let TableLayout { spec, mut notices } = TableLayout::new(table, &configs)?;
-        let staged = self.stage(&spec, &staging, &mut notices)?;
+        let (staged, inputs) = self.stage(&spec, &staging, &mut notices)?;
         let rows = staged.iter().map(StagedSegment::rows).sum();
 
         let mut existing = segments_in(folder)?;
@@ -283,34 +283,44 @@ impl Import {
             return Err(PinotError::Invalid(cause.unwrap_or(NO_ROWS.into())));
         }
 
-        if !self.force {
-            refuse_repeated_rows(table, &missing, existing.values())?;
+        if missing.len() < segments.len() {
+            let known = segments.len() - missing.len();
+            notices.push(format!("the table already has {known} of the {} segments", segments.len()));
         }
 
-        let files = layout::saved_files(server, table).into_iter().zip([&configs.schema, &configs.config]);
-        for ((file, json), _) in files.zip(were_inferred).filter(|(_, was_inferred)| *was_inferred) {
-            saved::save_config(&file, json)?;
-            notices.push(format!("{} was inferred", file.display()));
-        }
-        staging.publish(missing)?;
+        let new: Vec<Outline> = missing.iter().map(Outline::of_staged).collect();
+        staging.publish_after(missing, || {
+            if !self.force {
+                self.refuse_repeated_rows(table, &new, &inputs, folder)?;
+            }
+            let files = layout::saved_files(server, table).into_iter().zip([&configs.schema, &configs.config]);
+            for ((file, json), _) in files.zip(were_inferred).filter(|(_, was_inferred)| *was_inferred) {
+                saved::save_config(&file, json)?;
+                notices.push(format!("{} was inferred", file.display()));
+            }
+            Ok::<_, PinotError>(())
+        })?;
         Ok(ImportSummary { rows, segments, notices })
     }
-}
 
-/// With other indexes, cut at other places or beside more rows, the same rows get other names.
-fn refuse_repeated_rows<'a>(
-    table: &str,
-    new: &[StagedSegment],
-    folders: impl Iterator<Item = &'a PathBuf>,
-) -> Result<(), PinotError> {
-    // A segment that cannot be read is for queries to report.
-    let kept = folders.filter_map(|folder| pinot_segment::SegmentMetadata::read(folder).ok());
-    let kept: Vec<Outline> = kept.map(|metadata| Outline::of_stored(&metadata)).collect();
-    match repeated_rows(table, &new.iter().map(Outline::of_staged).collect::<Vec<_>>(), &kept) {
-        Some((_, earlier)) => Err(PinotError::Invalid(format!(
-            "some of these rows were already imported, as {earlier}, and would be doubled. Leave their file out, import into a new directory, or pass --force"
-        ))),
-        None => Ok(()),
+    /// With other indexes, cut at other places or beside more rows, the same rows get other names.
+    fn refuse_repeated_rows(
+        &self,
+        table: &str,
+        new: &[Outline],
+        inputs: &[InputFile],
+        folder: &Path,
+    ) -> Result<(), PinotError> {
+        // A segment that cannot be read is for queries to report.
+        let kept = segments_in(folder)?.into_values().filter_map(|own| pinot_segment::SegmentMetadata::read(&own).ok());
+        let kept: Vec<Outline> = kept.map(|metadata| Outline::of_stored(&metadata)).collect();
+        let Some(repeat) = repeated_rows(table, new, &kept) else { return Ok(()) };
+        let file = repeat.input.and_then(|span| inputs.iter().position(|file| span.is_of(file)));
+        let rows = file.map_or("some of these rows".into(), |at| format!("rows of {}", self.files[at].display()));
+        Err(PinotError::Invalid(format!(
+            "{rows} were already imported, as {}, and would be doubled. Leave their file out, import into a new directory, or pass --force",
+            repeat.other
+        )))
     }
 }
 

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pinot_client::{LineageEntry, LineageState};
-use pinot_segment::values_digest;
+use pinot_segment::{InputSpan, values_digest};
 
-use super::records::stem_digest;
+use super::records::{digests, stem_digest};
 use super::source::{Source, stem};
 use super::target::Target;
 use super::{Replace, Request};
 use crate::PinotError;
 use crate::config::LiveSegment;
 use crate::write::change::{Change, Outline};
-use crate::write::repeats::{is_inserted_name, repeated_rows, values_of};
+use crate::write::repeats::{Repeat, is_inserted_name, repeated_rows, values_of};
 
 /// One segment on its way.
 pub(super) struct Parcel<'a> {
@@ -20,7 +20,7 @@ pub(super) struct Parcel<'a> {
     pub(super) name: String,
     /// What it records as replaced, each with the number of parcels that do.
     pub(super) replaces: BTreeMap<String, usize>,
-    /// The replaced segments that it lists in ZooKeeper. No other parcel lists them there.
+    /// The replaced segments that it lists in ZooKeeper.
     pub(super) remembers: Vec<u32>,
 }
 
@@ -84,6 +84,7 @@ impl<'a> Planner<'a> {
                 self.sources.len()
             ));
         }
+        change.objections.extend(self.would_bring_back(&change));
         if old.is_empty() {
             change.objections.extend(self.may_have_been_replaced(&missing, &present, &change.kept));
         }
@@ -111,7 +112,12 @@ impl<'a> Planner<'a> {
                     let created = source.metadata.creation.map(|creation| creation.time_millis);
                     created.is_some() && self.target.origins[&live.name].creation_millis == created
                 };
-                named.iter().all(|name| self.live(name).is_none() && self.target.has_replaced(name))
+                let live_stems: BTreeSet<String> = self.target.live.iter().map(|live| stem(&live.name)).collect();
+                let is_gone = |name: &String| {
+                    let stem = stem(name);
+                    self.live(name).is_none() && (!live_stems.contains(&stem) || self.sources.contains_key(&stem))
+                };
+                named.iter().all(|name| is_gone(name) && self.target.has_replaced(name))
                     && all(&|live, source| source.is_copied_in(live) || is_same_build(live, source))
             }
             Replace::All => {
@@ -124,6 +130,11 @@ impl<'a> Planner<'a> {
     fn live(&self, name: &str) -> Option<&'a LiveSegment> {
         let live = &self.target.live;
         live.binary_search_by(|segment| segment.name.as_str().cmp(name)).ok().map(|at| &live[at])
+    }
+
+    /// The live segment that has this name, or had it before it was sent again.
+    fn live_copy(&self, name: &str) -> Option<&'a LiveSegment> {
+        self.target.live.iter().find(|live| stem(&live.name) == stem(name))
     }
 
     /// The names of the segments that go, and the copies of sources that stay.
@@ -161,7 +172,10 @@ impl<'a> Planner<'a> {
         // A name that was never there is the one to report.
         let (replaced, others): (Vec<_>, Vec<_>) = named.iter().partition(|name| self.target.has_replaced(name));
         for name in others.into_iter().chain(replaced) {
-            let live = self.live(name).ok_or_else(|| format!("it has no live OFFLINE segment {name} to replace"))?;
+            let live = self.live(name).ok_or_else(|| {
+                let hint = self.live_copy(name).map(|copy| format!(", but has {}", copy.name)).unwrap_or_default();
+                format!("it has no live OFFLINE segment {name} to replace{hint}")
+            })?;
             let read_crc = self.request.statement.as_ref().and_then(|statement| statement.read_crcs.get(name));
             if read_crc.zip(live.crc).is_some_and(|(read, now)| *read != now) {
                 return Err(format!("its segment {name} was refreshed while the statement ran. Run it again"));
@@ -171,14 +185,32 @@ impl<'a> Planner<'a> {
         Ok(old)
     }
 
+    /// Rows that have been replaced may come back only in the place of all that could be their successors.
+    fn would_bring_back(&self, change: &Change) -> Option<String> {
+        let entries = self.target.lineage.values().filter(|entry| !entry.segments_from.is_empty());
+        let in_lineage: BTreeSet<&String> = entries.flat_map(|entry| &entry.segments_to).collect();
+        let is_successor =
+            |kept: &&Outline| in_lineage.contains(&kept.name) || !self.target.origins[&kept.name].replaced.is_empty();
+        let successors: Vec<&Outline> = change.kept.iter().filter(is_successor).collect();
+        let old_stems: BTreeSet<String> = change.old.iter().map(|old| stem(&old.name)).collect();
+        let could_be_doubled = |new: &&Outline| {
+            let may_share_rows = |kept: &&Outline| new.times.and(kept.times).is_none() || kept.shares_a_day(new);
+            digests(new).any(|digest| self.target.replaced.contains(&digest))
+                && !old_stems.contains(&stem(&new.name))
+                && (change.old.is_empty() || successors.iter().any(may_share_rows))
+        };
+        let new = change.new.iter().find(could_be_doubled)?;
+        Some(format!(
+            "the segment {}, or one from the same file, has been replaced, so its rows could be doubled",
+            new.name
+        ))
+    }
+
     /// A source that is not live may have been sent before, and replaced or merged since.
     fn may_have_been_replaced(&self, missing: &[&Source], present: &[String], kept: &[Outline]) -> Option<String> {
         let present: BTreeSet<&String> = present.iter().collect();
         for source in missing {
             let new = source.outline();
-            if self.target.has_replaced(&new.name) {
-                return Some(format!("the segment {} has been replaced, so its rows could be doubled", new.name));
-            }
             let mut rivals = kept
                 .iter()
                 .filter(|kept| !present.contains(&kept.name) && (new.times.is_none() || kept.overlaps(&new)));
@@ -208,7 +240,7 @@ impl<'a> Planner<'a> {
     }
 
     fn would_double_rows(&self, change: &Change) -> Option<String> {
-        let (new, other) = repeated_rows(&self.target.name, &change.new, &change.kept)?;
+        let Repeat { new, other, .. } = repeated_rows(&self.target.name, &change.new, &change.kept)?;
         let advice =
             if self.live(other).is_some() { "--replace swaps out a live segment" } else { "Send only one import" };
         Some(format!("{new} and {other} were imported from the same rows, which would be doubled. {advice}"))
@@ -290,17 +322,23 @@ impl<'a> Planner<'a> {
                 shares[heir].push(old);
             }
         }
-        let digests = |share: Vec<&Outline>| {
+        // Any entry shows that a segment came by a replacement.
+        shares.iter_mut().filter(|share| share.is_empty()).for_each(|share| share.extend(change.old.first()));
+        // A file whose rows stay in the table has not been replaced.
+        let staying = change.new.iter().flat_map(|new| &new.inputs).flat_map(InputSpan::file_digests);
+        let staying: BTreeSet<u32> = staying.collect();
+        let list = |share: Vec<&Outline>| {
+            let names = share.iter().map(|old| stem_digest(&old.name));
+            let files = share.iter().flat_map(|old| &old.inputs).flat_map(InputSpan::file_digests);
             let earlier = share.iter().flat_map(|old| &self.target.origins[&old.name].replaced).copied();
             let mut seen = BTreeSet::new();
-            share
-                .iter()
-                .map(|old| stem_digest(&old.name))
+            names
+                .chain(files)
                 .chain(earlier)
-                .filter(|digest| seen.insert(*digest))
+                .filter(|digest| !staying.contains(digest) && seen.insert(*digest))
                 .collect()
         };
-        shares.into_iter().map(digests).collect()
+        shares.into_iter().map(list).collect()
     }
 
     /// Hidden segments with other versions of the rows of `old`. Their files can outlast those of `old`.

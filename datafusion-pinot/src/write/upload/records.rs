@@ -9,8 +9,9 @@ use pinot_client::SegmentRecord;
 use pinot_segment::{INPUTS_KEY, InputSpan};
 
 use super::source::stem;
+use crate::write::change::Outline;
 
-/// It has the [`stem_digest`] of segments that this one has replaced, directly or through others.
+/// It has the [`digests`] of segments that this one has replaced, directly or through others.
 const REPLACED_KEY: &str = "datafusion-pinot.replaced";
 
 /// A record lists no more than this, since every broker reads it.
@@ -46,6 +47,11 @@ impl Origin {
 /// Segments keep it, so it must stay the same in every release.
 pub(super) fn stem_digest(name: &str) -> u32 {
     murmur3::murmur3_32_of_slice(stem(name).as_bytes(), 0)
+}
+
+/// What a segment is known by once it has gone: its name, and the files that it was imported from.
+pub(super) fn digests(segment: &Outline) -> impl Iterator<Item = u32> {
+    std::iter::once(stem_digest(&segment.name)).chain(segment.inputs.iter().flat_map(InputSpan::file_digests))
 }
 
 /// What a new segment adds to its custom map.

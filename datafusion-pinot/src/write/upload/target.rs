@@ -25,8 +25,8 @@ pub(super) struct Target {
     /// Of each of those, by its name.
     pub(super) origins: BTreeMap<String, Origin>,
     pub(super) lineage: BTreeMap<String, LineageEntry>,
-    /// The [`stem_digest`] of each segment that the lineage or a live segment shows to have been replaced.
-    replaced: BTreeSet<u32>,
+    /// The digests of the segments that the lineage or a live segment shows to have been replaced.
+    pub(super) replaced: BTreeSet<u32>,
 }
 
 impl Target {

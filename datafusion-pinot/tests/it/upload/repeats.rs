@@ -30,6 +30,22 @@ fn a_replaced_segment_is_known_after_pinot_has_forgotten_it() {
 }
 
 #[test]
+fn a_replaced_segment_returns_only_in_the_place_of_its_successor() {
+    let (cluster, first) = (plain_cluster(), segments(&[&[0]]));
+    let old = upload(&cluster, &first, Replace::Nothing).unwrap();
+    let other = upload(&cluster, &segments(&[&[5]]), Replace::Nothing).unwrap();
+    let successor = upload(&cluster, &segments(&[&[1]]), only(&old[0])).unwrap();
+    assert_refused(&cluster, &["has been replaced"], || upload(&cluster, &first, only(&other[0])));
+    let again = upload(&cluster, &first, only(&successor[0])).unwrap();
+    assert_eq!(cluster.state().ids(), [0, 5]);
+
+    // Its first name is gone, but its rows are not.
+    let third = segments(&[&[2]]);
+    upload(&cluster, &third, Replace::Nothing).unwrap();
+    assert_refused(&cluster, &["no live", &again[0]], || upload(&cluster, &third, only(&old[0])));
+}
+
+#[test]
 fn a_segment_that_pinot_may_have_merged_is_not_sent_again() {
     let (older, other_day) = (segments(&[&[0]]), segments(&[&[100]]));
     std::thread::sleep(std::time::Duration::from_millis(2));
@@ -103,6 +119,33 @@ mod imported {
         assert_refused(&cluster, &["doubled"], || upload(&cluster, &whole, Replace::Nothing));
         upload(&cluster, &halves, Replace::Nothing).unwrap();
         assert_eq!(cluster.state().ids(), [1, 2]);
+    }
+
+    #[test]
+    fn a_file_is_known_after_its_rows_were_replaced() {
+        let (cluster, recut) = (plain_cluster(), cut(&[&[1, 2]], 1));
+        upload(&cluster, &cut(&[&[1, 2]], 2), Replace::Nothing).unwrap();
+        run_sql(&cluster, "INSERT OVERWRITE t SELECT id + 10, ts FROM t", false).unwrap();
+        assert_refused(&cluster, &["same file", "has been replaced"], || upload(&cluster, &recut, Replace::Nothing));
+        upload(&cluster, &recut, Replace::All).unwrap();
+        assert_eq!(cluster.state().ids(), [1, 2]);
+    }
+
+    #[test]
+    fn a_replaced_file_returns_only_in_the_place_of_all_its_successors() {
+        let (ids, fixed): (Vec<i32>, Vec<i32>) = ((1..=9).collect(), (11..=18).collect());
+        let (cluster, first) = (plain_cluster(), cut(&[&ids[..8]], 8));
+        let old = upload(&cluster, &first, Replace::Nothing).unwrap();
+        let fixes = upload(&cluster, &cut(&[&fixed], 4), only(&old[0])).unwrap();
+        for _ in 0..2 {
+            cluster.state().clean_up_lineage(true);
+        }
+        for fix in &fixes {
+            assert_refused(&cluster, &["has been replaced"], || upload(&cluster, &first, only(fix)));
+        }
+        assert_refused(&cluster, &["has been replaced"], || upload(&cluster, &cut(&[&ids], 9), Replace::Nothing));
+        upload(&cluster, &first, Replace::Segments(fixes)).unwrap();
+        assert_eq!(cluster.state().ids(), ids[..8]);
     }
 
     #[test]

@@ -198,6 +198,21 @@ fn a_file_is_known_beside_other_files_and_after_it_has_grown() {
 }
 
 #[test]
+fn a_file_is_known_under_another_schema_and_behind_known_segments() {
+    let folder = TempDir::new().unwrap();
+    let wider = r#"{"schemaName": "t", "dimensionFieldSpecs": [{"name": "id", "dataType": "LONG"}, {"name": "s", "dataType": "STRING"}]}"#;
+    for (name, text) in [("a.csv", "id\n1\n2\n"), ("grown.csv", "id\n1\n2\n3\n"), ("wider.json", wider)] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    assert_eq!(import(&folder, "a.csv", &[]).0, 0);
+    assert!(import(&folder, "a.csv", &["--config=wider.json"]).2.contains("a.csv were already imported"));
+    assert!(import(&folder, "a.csv", &["grown.csv", "--segment-rows=2"]).2.contains("grown.csv were already imported"));
+    let (status, _, log) = import(&folder, "grown.csv", &["--segment-rows=2"]);
+    assert!(status == 0 && log.contains("already has 1 of the 2 segments"), "{log}");
+    assert_eq!(table(&folder, "out", "SELECT COUNT(*) AS n FROM t").concat(), r#"{"n":3}"#);
+}
+
+#[test]
 fn rows_that_the_first_release_imported_are_not_added_again() {
     let folder = TempDir::new().unwrap();
     let config = r#"{"tableName": "t", "tableType": "OFFLINE", "segmentsConfig": {"timeColumnName": "ts"}}"#;
