@@ -358,7 +358,7 @@ pub(crate) fn mend_syntax(statement: &mut Statement) -> Result<()> {
 /// For the plan of a new view, whose types DataFusion coerces before any rule sees it.
 pub(crate) fn before_coercion(plan: LogicalPlan) -> Result<LogicalPlan> {
     let options = ConfigOptions::default();
-    let plan = BEFORE_COERCION.analyze(plan, &options)?;
+    let plan = BEFORE_COERCION.analyze(BEFORE_EXPANSION.analyze(plan, &options)?, &options)?;
     if !rules::has_node(&plan, float_casts::has_decimals)? {
         return Ok(plan);
     }
