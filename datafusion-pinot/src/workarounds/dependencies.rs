@@ -11,10 +11,13 @@ use datafusion::optimizer::OptimizerConfig;
 use super::opaque::opaque;
 use crate::expr::map_keeping_names;
 
+/// Those of any node below count: the optimizer can remove what hides them, as when it makes a `FULL JOIN` a `LEFT JOIN`.
 fn has_dependencies(plan: &LogicalPlan) -> bool {
     // A `DISTINCT` gets its own once it has become an aggregate.
-    let has_distinct = plan.exists(|node| Ok(matches!(node, LogicalPlan::Distinct(_)))).unwrap_or(true);
-    has_distinct || !plan.schema().functional_dependencies().is_empty()
+    let has_own = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::Distinct(_)) || !node.schema().functional_dependencies().is_empty())
+    };
+    plan.exists(has_own).unwrap_or(true)
 }
 
 /// After a join, a key decides only its own side's columns. Groups above take it to decide all of theirs.
