@@ -112,6 +112,16 @@ def upload(name: str, first: int, *flags: str) -> list[dict[str, object]]:
     return rows
 
 
+def run_retention_while(text: bytes) -> None:
+    """Retention deletes the losing side of each lineage entry, and removes the entry in a later run."""
+    deadline = time.monotonic() + 120
+    while text in get("/segments/loaded/lineage?type=OFFLINE"):
+        if time.monotonic() > deadline:
+            sys.exit(f"retention left {text!r} in the lineage")
+        get("/periodictask/run?taskname=RetentionManager&tableName=loaded&type=OFFLINE")
+        time.sleep(5)
+
+
 def check_retried_replacement(old: list[dict[str, object]]) -> None:
     rows, command = build("third", 2 * ROWS), ["upload", "third", "--table=loaded", "--replace-all"]
     with ThreadingHTTPServer(("127.0.0.1", 0), BusyController) as busy:
@@ -123,24 +133,13 @@ def check_retried_replacement(old: list[dict[str, object]]) -> None:
         cli(*command, f"--controller={CONTROLLER}")
         expect(rows, "retried replacement")
 
-    # Retention deletes the losing side of each lineage entry, and removes the entry in a later run.
-    deadline = time.monotonic() + 120
-    while b"REVERTED" in get("/segments/loaded/lineage?type=OFFLINE"):
-        if time.monotonic() > deadline:
-            sys.exit("retention did not remove the reverted lineage entry")
-        get("/periodictask/run?taskname=RetentionManager&tableName=loaded&type=OFFLINE")
-        time.sleep(5)
+    run_retention_while(b"REVERTED")
     expect(rows, "retention after the retry")
 
 
 def check_repeats() -> None:
     """Only the custom maps of the live segments can show these, since the lineage is gone."""
-    deadline = time.monotonic() + 120
-    while b"segmentsFrom" in get("/segments/loaded/lineage?type=OFFLINE"):
-        if time.monotonic() > deadline:
-            sys.exit("retention did not empty the lineage")
-        get("/periodictask/run?taskname=RetentionManager&tableName=loaded&type=OFFLINE")
-        time.sleep(5)
+    run_retention_while(b"segmentsFrom")
     target = ["--table=loaded", f"--controller={CONTROLLER}"]
     refused("has been replaced", "upload", "first", *target)
     cli("import", "rows.ndjson", "--output=recut", "--segment-rows=77", *target)

@@ -59,17 +59,20 @@ impl Controller {
     ///
     /// The new names must be in neither the table nor its [lineage](Self::lineage), where a failed try leaves its own.
     pub async fn replace_segments(&self, table: &str, old: &[String], new: &[Archive]) -> Result<()> {
-        self.replace_segments_unless(table, old, new, std::future::pending()).await
+        self.replace_segments_unless(table, old, new, std::future::pending(), async { Ok(None) }).await
     }
 
     /// The same, but it reverts the replacement and fails if `stop` is ready before the commit. Dropping the call would
     /// leave the replacement unfinished.
+    ///
+    /// It does the same if `objection` gives a reason. That is awaited once the new segments are loaded, just before the commit.
     pub async fn replace_segments_unless(
         &self,
         table: &str,
         old: &[String],
         new: &[Archive],
         stop: impl Future<Output = ()>,
+        objection: impl Future<Output = Result<Option<String>>>,
     ) -> Result<()> {
         let names: Vec<String> = new.iter().map(|archive| archive.segment.clone()).collect();
         let lineage = self.lineage(table).await?;
@@ -85,7 +88,11 @@ impl Controller {
             Err(error @ Error::Status { status: ..=500, .. }) => return Err(error),
             Err(error) => return Err(after_undoing(error, self.revert_unanswered_start(table, &names).await)),
         };
-        let sent = match select(pin!(stop), pin!(self.send_segments(table, new))).await {
+        let send_and_check = async {
+            self.send_segments(table, new).await?;
+            objection.await?.map_or(Ok(()), |reason| Err(Error::Invalid(reason)))
+        };
+        let sent = match select(pin!(stop), pin!(send_and_check)).await {
             Either::Left(_) => Err(Error::Invalid("cancelled".into())),
             Either::Right((sent, _)) => sent,
         };

@@ -4,13 +4,15 @@
 //! |---|---|
 //! | Find the segments, and look at the table | `source`, `target`, `records` |
 //! | Plan | `plan` |
-//! | Check, and show | `fit`, and the guards of [`Change`](super::change::Change) |
+//! | Check, and show | `fit`, `doubling`, `rivals`, and the guards of [`Change`](super::change::Change) |
 //! | Stage | Here: an archive of each segment |
 //! | Commit, and confirm | [`Controller::replace_segments`](pinot_client::Controller::replace_segments) |
 
+mod doubling;
 mod fit;
 mod plan;
 mod records;
+mod rivals;
 mod source;
 mod target;
 
@@ -23,6 +25,7 @@ use std::sync::Arc;
 use pinot_client::{Archive, LineageState};
 use pinot_segment::Relabel;
 use plan::{Parcel, Plan};
+use rivals::Rivals;
 use source::Source;
 
 use crate::discovery::{Discovery, Half, TableName};
@@ -86,8 +89,15 @@ impl Cluster {
             let names_both_halves = request.statement.as_ref().is_some_and(|statement| statement.names_both_halves);
             plan.change.guard_time_boundary(&target.facts, names_both_halves);
         }
-        if plan.change.approve(&target.name, &discovery.options.write)? {
-            self.carry_out(&target.name, &plan, stop)?;
+        let rivals = Rivals::new(&self.controller, &target, &plan);
+        // With no other objection, the new segments do not repeat each other, so any repeat is a rival's.
+        if plan.change.objections.is_empty() {
+            let rivals = rivals.clone();
+            plan.change.objections.extend(wait(async move { Ok(rivals.objection().await?) })?);
+        }
+        let options = &discovery.options.write;
+        if plan.change.approve(&target.name, options)? {
+            self.carry_out(&target.name, &plan, (!options.force).then_some(rivals), stop)?;
         }
         let mut names = plan.present;
         names.extend(plan.parcels.into_iter().map(|parcel| parcel.name));
@@ -95,7 +105,7 @@ impl Cluster {
         Ok(names)
     }
 
-    fn carry_out(&self, table: &str, plan: &Plan<'_>, stop: &Stop) -> Result<(), PinotError> {
+    fn carry_out(&self, table: &str, plan: &Plan<'_>, rivals: Option<Rivals>, stop: &Stop) -> Result<(), PinotError> {
         let scratch = staging::system_folder()?;
         let numbered: Vec<_> = plan.parcels.iter().enumerate().collect();
         let archives = threads::try_map(&numbered, threads::cores(), |(number, parcel)| {
@@ -118,8 +128,14 @@ impl Cluster {
                 }
                 controller.revert_replacement(&table, id).await?;
             }
+            let last_check = async {
+                match rivals {
+                    Some(rivals) => rivals.objection().await,
+                    None => Ok(None),
+                }
+            };
             if !archives.is_empty() {
-                controller.replace_segments_unless(&table, &old, &archives, asked).await?;
+                controller.replace_segments_unless(&table, &old, &archives, asked, last_check).await?;
             }
             Ok(())
         });

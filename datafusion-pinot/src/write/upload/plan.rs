@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pinot_client::{LineageEntry, LineageState};
-use pinot_segment::{InputSpan, values_digest};
+use pinot_segment::values_digest;
 
-use super::records::{digests, stem_digest};
+use super::doubling::{may_have_been_replaced, would_bring_back, would_double_rows};
+use super::records::remembered;
+use super::rivals::how_to_revert;
 use super::source::{Source, stem};
 use super::target::Target;
 use super::{Replace, Request};
 use crate::PinotError;
 use crate::config::LiveSegment;
 use crate::write::change::{Change, Outline};
-use crate::write::repeats::{Repeat, is_inserted_name, repeated_rows, values_of};
+use crate::write::repeats::{is_inserted_name, values_of};
 
 /// One segment on its way.
 pub(super) struct Parcel<'a> {
@@ -84,11 +86,17 @@ impl<'a> Planner<'a> {
                 self.sources.len()
             ));
         }
-        change.objections.extend(self.would_bring_back(&change));
+        change.objections.extend(would_bring_back(self.target, &change));
         if old.is_empty() {
-            change.objections.extend(self.may_have_been_replaced(&missing, &present, &change.kept));
+            change.objections.extend(may_have_been_replaced(
+                self.target,
+                self.request,
+                &missing,
+                &present,
+                &change.kept,
+            ));
         }
-        change.objections.extend(self.would_double_rows(&change));
+        change.objections.extend(would_double_rows(self.target, &change));
         let abandoned = self.abandoned_entries(&old)?;
         Ok(Plan { parcels: self.parcels(&missing, &change), change, present, abandoned })
     }
@@ -115,7 +123,8 @@ impl<'a> Planner<'a> {
                 let live_stems: BTreeSet<String> = self.target.live.iter().map(|live| stem(&live.name)).collect();
                 let is_gone = |name: &String| {
                     let stem = stem(name);
-                    self.live(name).is_none() && (!live_stems.contains(&stem) || self.sources.contains_key(&stem))
+                    self.target.live_named(name).is_none()
+                        && (!live_stems.contains(&stem) || self.sources.contains_key(&stem))
                 };
                 named.iter().all(|name| is_gone(name) && self.target.has_replaced(name))
                     && all(&|live, source| source.is_copied_in(live) || is_same_build(live, source))
@@ -125,16 +134,6 @@ impl<'a> Planner<'a> {
             }
             _ => false,
         }
-    }
-
-    fn live(&self, name: &str) -> Option<&'a LiveSegment> {
-        let live = &self.target.live;
-        live.binary_search_by(|segment| segment.name.as_str().cmp(name)).ok().map(|at| &live[at])
-    }
-
-    /// The live segment that has this name, or had it before it was sent again.
-    fn live_copy(&self, name: &str) -> Option<&'a LiveSegment> {
-        self.target.live.iter().find(|live| stem(&live.name) == stem(name))
     }
 
     /// The names of the segments that go, and the copies of sources that stay.
@@ -172,8 +171,9 @@ impl<'a> Planner<'a> {
         // A name that was never there is the one to report.
         let (replaced, others): (Vec<_>, Vec<_>) = named.iter().partition(|name| self.target.has_replaced(name));
         for name in others.into_iter().chain(replaced) {
-            let live = self.live(name).ok_or_else(|| {
-                let hint = self.live_copy(name).map(|copy| format!(", but has {}", copy.name)).unwrap_or_default();
+            let live = self.target.live_named(name).ok_or_else(|| {
+                let hint =
+                    self.target.live_copy(name).map(|copy| format!(", but has {}", copy.name)).unwrap_or_default();
                 format!("it has no live OFFLINE segment {name} to replace{hint}")
             })?;
             let read_crc = self.request.statement.as_ref().and_then(|statement| statement.read_crcs.get(name));
@@ -183,67 +183,6 @@ impl<'a> Planner<'a> {
             old.insert(live.name.as_str());
         }
         Ok(old)
-    }
-
-    /// Rows that have been replaced may come back only in the place of all that could be their successors.
-    fn would_bring_back(&self, change: &Change) -> Option<String> {
-        let entries = self.target.lineage.values().filter(|entry| !entry.segments_from.is_empty());
-        let in_lineage: BTreeSet<&String> = entries.flat_map(|entry| &entry.segments_to).collect();
-        let is_successor =
-            |kept: &&Outline| in_lineage.contains(&kept.name) || !self.target.origins[&kept.name].replaced.is_empty();
-        let successors: Vec<&Outline> = change.kept.iter().filter(is_successor).collect();
-        let old_stems: BTreeSet<String> = change.old.iter().map(|old| stem(&old.name)).collect();
-        let could_be_doubled = |new: &&Outline| {
-            let may_share_rows = |kept: &&Outline| new.times.and(kept.times).is_none() || kept.shares_a_day(new);
-            digests(new).any(|digest| self.target.replaced.contains(&digest))
-                && !old_stems.contains(&stem(&new.name))
-                && (change.old.is_empty() || successors.iter().any(may_share_rows))
-        };
-        let new = change.new.iter().find(could_be_doubled)?;
-        Some(format!(
-            "the segment {}, or one from the same file, has been replaced, so its rows could be doubled",
-            new.name
-        ))
-    }
-
-    /// A source that is not live may have been sent before, and replaced or merged since.
-    fn may_have_been_replaced(&self, missing: &[&Source], present: &[String], kept: &[Outline]) -> Option<String> {
-        let present: BTreeSet<&String> = present.iter().collect();
-        for source in missing {
-            let new = source.outline();
-            let mut rivals = kept
-                .iter()
-                .filter(|kept| !present.contains(&kept.name) && (new.times.is_none() || kept.overlaps(&new)));
-            if !present.is_empty()
-                && let Some(kept) = rivals.next()
-            {
-                return Some(format!(
-                    "some of these segments were uploaded before. If {} was too, {} may have replaced it, and its rows would be doubled",
-                    new.name, kept.name
-                ));
-            }
-            if let Some(kept) = rivals.find(|kept| self.was_merged_after(kept, source)) {
-                return Some(format!(
-                    "Pinot has merged segments into {} since {} was built. If that was one of them, its rows would be doubled",
-                    kept.name, new.name
-                ));
-            }
-        }
-        None
-    }
-
-    /// The segments of an `INSERT` are new, whatever the clocks say.
-    fn was_merged_after(&self, kept: &Outline, source: &Source) -> bool {
-        let merged = self.live(&kept.name).and_then(|live| live.arrival_millis);
-        let built = source.metadata.creation.map(|creation| creation.time_millis);
-        self.request.statement.is_none() && self.target.origins[&kept.name].is_merged && built < merged
-    }
-
-    fn would_double_rows(&self, change: &Change) -> Option<String> {
-        let Repeat { new, other, .. } = repeated_rows(&self.target.name, &change.new, &change.kept)?;
-        let advice =
-            if self.live(other).is_some() { "--replace swaps out a live segment" } else { "Send only one import" };
-        Some(format!("{new} and {other} were imported from the same rows, which would be doubled. {advice}"))
     }
 
     /// Whether `entry` is another run of this `INSERT`. Each gives its segments other names, and can order its rows otherwise.
@@ -264,10 +203,8 @@ impl<'a> Planner<'a> {
                 continue;
             }
             if entry.segments_to.is_empty() || own < entry.segments_to.len() && !self.is_same_statement(entry) {
-                return Err(format!(
-                    "the unfinished replacement {id} has some of the same segments. If its job has ended, revert it: POST /segments/{}/revertReplaceSegments?type=OFFLINE&segmentLineageEntryId={id}&forceRevert=true",
-                    self.target.name
-                ));
+                let advice = how_to_revert(&self.target.name, id);
+                return Err(format!("the unfinished replacement {id} has some of the same segments. {advice}"));
             }
             abandoned.push(id.clone());
         }
@@ -295,14 +232,14 @@ impl<'a> Planner<'a> {
             let mut replaces = for_all.clone();
             replaces.extend(change.old.iter().filter(|old| old.shares_a_day(new)).map(|old| old.name.as_str()));
             replaces.extend(earlier_tries.get(&source.stem()).into_iter().flatten());
-            let name = source.free_name(|name| in_lineage.contains(name) || self.live(name).is_some());
+            let name = source.free_name(|name| in_lineage.contains(name) || self.target.live_named(name).is_some());
             replaces.iter().for_each(|old| *shares.entry(old).or_default() += 1);
             parcels.push((source, name, replaces));
         }
         let counted = |names: BTreeSet<&str>| names.into_iter().map(|old| (old.to_owned(), shares[old])).collect();
         parcels
             .into_iter()
-            .zip(self.remembered(change))
+            .zip(remembered(change, &self.target.origins))
             .map(|((source, name, replaces), remembers)| Parcel {
                 source,
                 name,
@@ -310,35 +247,6 @@ impl<'a> Planner<'a> {
                 remembers,
             })
             .collect()
-    }
-
-    /// For each new segment, its share of the old ones and then of those that they had replaced.
-    fn remembered(&self, change: &Change) -> Vec<Vec<u32>> {
-        let mut shares: Vec<Vec<&Outline>> = vec![Vec::new(); change.new.len()];
-        for (number, old) in change.old.iter().enumerate() {
-            // One of the same days lasts as long under retention.
-            let heir = change.new.iter().position(|new| new.shares_a_day(old));
-            if let Some(heir) = heir.or(number.checked_rem(shares.len())) {
-                shares[heir].push(old);
-            }
-        }
-        // Any entry shows that a segment came by a replacement.
-        shares.iter_mut().filter(|share| share.is_empty()).for_each(|share| share.extend(change.old.first()));
-        // A file whose rows stay in the table has not been replaced.
-        let staying = change.new.iter().flat_map(|new| &new.inputs).flat_map(InputSpan::file_digests);
-        let staying: BTreeSet<u32> = staying.collect();
-        let list = |share: Vec<&Outline>| {
-            let names = share.iter().map(|old| stem_digest(&old.name));
-            let files = share.iter().flat_map(|old| &old.inputs).flat_map(InputSpan::file_digests);
-            let earlier = share.iter().flat_map(|old| &self.target.origins[&old.name].replaced).copied();
-            let mut seen = BTreeSet::new();
-            names
-                .chain(files)
-                .chain(earlier)
-                .filter(|digest| !staying.contains(digest) && seen.insert(*digest))
-                .collect()
-        };
-        shares.into_iter().map(list).collect()
     }
 
     /// Hidden segments with other versions of the rows of `old`. Their files can outlast those of `old`.

@@ -3,13 +3,13 @@
 //! Pinot copies each `custom.` key of a segment's metadata to that record's custom map. It lasts as long as the segment,
 //! while the lineage forgets a replacement within days.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pinot_client::SegmentRecord;
 use pinot_segment::{INPUTS_KEY, InputSpan};
 
 use super::source::stem;
-use crate::write::change::Outline;
+use crate::write::change::{Change, Outline};
 
 /// It has the [`digests`] of segments that this one has replaced, directly or through others.
 const REPLACED_KEY: &str = "datafusion-pinot.replaced";
@@ -52,6 +52,31 @@ pub(super) fn stem_digest(name: &str) -> u32 {
 /// What a segment is known by once it has gone: its name, and the files that it was imported from.
 pub(super) fn digests(segment: &Outline) -> impl Iterator<Item = u32> {
     std::iter::once(stem_digest(&segment.name)).chain(segment.inputs.iter().flat_map(InputSpan::file_digests))
+}
+
+/// For each new segment, its share of the old ones and then of those that they had replaced.
+pub(super) fn remembered(change: &Change, origins: &BTreeMap<String, Origin>) -> Vec<Vec<u32>> {
+    let mut shares: Vec<Vec<&Outline>> = vec![Vec::new(); change.new.len()];
+    for (number, old) in change.old.iter().enumerate() {
+        // One of the same days lasts as long under retention.
+        let heir = change.new.iter().position(|new| new.shares_a_day(old));
+        if let Some(heir) = heir.or(number.checked_rem(shares.len())) {
+            shares[heir].push(old);
+        }
+    }
+    // Any entry shows that a segment came by a replacement.
+    shares.iter_mut().filter(|share| share.is_empty()).for_each(|share| share.extend(change.old.first()));
+    // A file whose rows stay in the table has not been replaced.
+    let staying = change.new.iter().flat_map(|new| &new.inputs).flat_map(InputSpan::file_digests);
+    let staying: BTreeSet<u32> = staying.collect();
+    let list = |share: Vec<&Outline>| {
+        let names = share.iter().map(|old| stem_digest(&old.name));
+        let files = share.iter().flat_map(|old| &old.inputs).flat_map(InputSpan::file_digests);
+        let earlier = share.iter().flat_map(|old| &origins[&old.name].replaced).copied();
+        let mut seen = BTreeSet::new();
+        names.chain(files).chain(earlier).filter(|digest| !staying.contains(digest) && seen.insert(*digest)).collect()
+    };
+    shares.into_iter().map(list).collect()
 }
 
 /// What a new segment adds to its custom map.

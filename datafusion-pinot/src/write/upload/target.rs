@@ -7,6 +7,7 @@ use pinot_client::{LineageEntry, LineageState};
 use serde_json::Value;
 
 use super::records::{Origin, stem_digest};
+use super::source::stem;
 use crate::PinotError;
 use crate::config::{LiveSegment, TableFacts, WholeConfigs};
 use crate::discovery::{Half, TableName};
@@ -32,6 +33,16 @@ pub(super) struct Target {
 impl Target {
     pub(super) fn is_hybrid(&self) -> bool {
         self.facts.configs.contains_key(&Half::Realtime)
+    }
+
+    pub(super) fn live_named(&self, name: &str) -> Option<&LiveSegment> {
+        let live = &self.live;
+        live.binary_search_by(|segment| segment.name.as_str().cmp(name)).ok().map(|at| &live[at])
+    }
+
+    /// The live segment that has this name, or had it before it was sent again.
+    pub(super) fn live_copy(&self, name: &str) -> Option<&LiveSegment> {
+        self.live.iter().find(|live| stem(&live.name) == stem(name))
     }
 
     pub(super) fn has_replaced(&self, name: &str) -> bool {

@@ -67,8 +67,10 @@ mod imported {
     use serde_json::{Value, json};
     use tempfile::TempDir;
 
+    use super::super::cluster::Cluster;
     use super::super::{T0, config, folders, schema, upload_by};
     use super::*;
+    use crate::support::assert_mentions;
 
     /// One import, with a file for each list of ids. All the rows have one time.
     fn import(lists: &[&[i32]], segment_rows: usize, indexes: Value) -> TempDir {
@@ -119,6 +121,56 @@ mod imported {
         assert_refused(&cluster, &["doubled"], || upload(&cluster, &whole, Replace::Nothing));
         upload(&cluster, &halves, Replace::Nothing).unwrap();
         assert_eq!(cluster.state().ids(), [1, 2]);
+    }
+
+    /// Runs `second` while the upload of `first` has sent its segments and has yet to commit.
+    fn overtake(cluster: &Cluster, first: &TempDir, second: impl FnOnce()) -> Result<Vec<String>, String> {
+        let wanted = cluster.state().segments.len() + folders(first).len();
+        cluster.state().is_loading = true;
+        std::thread::scope(|scope| {
+            let slow = scope.spawn(|| upload(cluster, first, Replace::Nothing));
+            while cluster.state().segments.len() < wanted && !slow.is_finished() {
+                std::thread::yield_now();
+            }
+            second();
+            cluster.state().is_loading = false;
+            slow.join().unwrap()
+        })
+    }
+
+    #[test]
+    fn an_upload_sees_the_rows_that_another_is_sending() {
+        let (cluster, whole, halves) = (plain_cluster(), cut(&[&[1, 2]], 2), cut(&[&[1, 2]], 1));
+        let second = || {
+            let parts = ["doubled", "unfinished upload", "revertReplaceSegments"];
+            assert_refused(&cluster, &parts, || upload(&cluster, &halves, Replace::Nothing));
+        };
+        overtake(&cluster, &whole, second).unwrap();
+        assert_eq!(cluster.state().ids(), [1, 2]);
+    }
+
+    #[test]
+    fn an_upload_is_reverted_if_its_rows_have_arrived_by_another() {
+        let (unrelated, original, fixed) = (cut(&[&[3]], 1), cut(&[&[1, 2]], 2), cut(&[&[11, 12]], 2));
+        // What the other writer has uploaded in turn, and whether the first upload may still commit.
+        for (history, may_commit) in
+            [(vec![&unrelated], true), (vec![&original], false), (vec![&original, &fixed], false)]
+        {
+            let (cluster, other) = (plain_cluster(), plain_cluster());
+            for server in history {
+                upload(&other, server, Replace::All).unwrap();
+            }
+            let arrived = other.state().live().remove(0);
+            let archive = other.state().segments[&arrived].archive.clone();
+            let result = overtake(&cluster, &cut(&[&[1, 2]], 1), || cluster.state().store(archive));
+            if may_commit {
+                result.unwrap();
+                assert_eq!(cluster.state().ids(), [1, 2, 3]);
+            } else {
+                assert_mentions(&result.unwrap_err(), &["doubled", &arrived]);
+                assert_eq!(cluster.state().ids(), other.state().ids());
+            }
+        }
     }
 
     #[test]
