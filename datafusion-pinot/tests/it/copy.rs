@@ -5,10 +5,11 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use datafusion::dataframe::DataFrameWriteOptions;
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::memory::InMemory;
 use datafusion::object_store::throttle::{ThrottleConfig, ThrottledStore};
 use datafusion::object_store::{ObjectStore, ObjectStoreExt};
@@ -169,21 +170,55 @@ async fn keys(store: &InMemory) -> Vec<String> {
     store.list(None).map_ok(|object| object.location.to_string()).try_collect().await.unwrap()
 }
 
+async fn data_keys(store: &InMemory) -> Vec<String> {
+    keys(store).await.into_iter().filter(|key| key.ends_with(".csv")).collect()
+}
+
 #[test]
 fn the_next_copy_removes_what_a_killed_one_left_in_a_store() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let (store, stalled, next) = (Arc::new(InMemory::new()), runtime(), runtime());
     // To the store, a write whose runtime has stopped is one that was killed.
-    let session = slow_session(&store, 50);
+    let session = slow_session(&store, 200);
     let first = stalled.spawn(async move { rows(&session, BY_VALUE).await });
     stalled.block_on(until(async || keys(&store).await.len() > 4));
+    let list = next.block_on(keys(&store)).into_iter().find(|key| key.ends_with(".files")).unwrap();
 
     next.block_on(rows(&slow_session(&store, 0), BY_VALUE)).unwrap();
-    let of_next = next.block_on(keys(&store));
+    let of_next = next.block_on(data_keys(&store));
     assert_eq!(of_next.len(), 40, "{of_next:?}");
 
+    // An upload that was under way arrives late.
+    next.block_on(async {
+        let list = store.get(&list.into()).await.unwrap().bytes().await.unwrap();
+        let names: Vec<String> = serde_json::from_slice(&list).unwrap();
+        store.put(&format!("out/{}", names[0]).into(), "v\n1\n".into()).await.unwrap();
+        assert_eq!(data_keys(&store).await.len(), 41);
+        rows(&slow_session(&store, 0), BY_VALUE).await.unwrap();
+    });
+    let of_both = next.block_on(data_keys(&store));
+    assert_eq!(of_both.len(), 80, "{of_both:?}");
+
     assert_mentions(&stalled.block_on(first).unwrap().unwrap_err().to_string(), &["stalled", "Run it again"]);
-    assert_eq!(next.block_on(keys(&store)), of_next);
+    assert_eq!(next.block_on(keys(&store)), of_both);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_list_of_an_undone_write_goes_after_a_day() {
+    let (session, folder) = (session(), TempDir::new().unwrap());
+    let store = Arc::new(LocalFileSystem::new_with_prefix(folder.path()).unwrap());
+    session.context().register_object_store(ObjectStoreUrl::parse("s3://b").unwrap().as_ref(), store);
+    let pending = folder.path().join("out/.datafusion-pinot-pending");
+    fs::create_dir_all(&pending).unwrap();
+    for (id, hours) in [("old", 25), ("young", 23)] {
+        fs::write(folder.path().join(format!("out/{id}.csv")), "v\n1\n").unwrap();
+        fs::write(pending.join(format!("{id}.files")), format!(r#"["{id}.csv"]"#)).unwrap();
+        let marker = fs::File::create(pending.join(format!("{id}.undo"))).unwrap();
+        marker.set_modified(SystemTime::now() - Duration::from_secs(hours * 3600)).unwrap();
+    }
+    rows(&session, BY_VALUE).await.unwrap();
+    let others: Vec<_> = files(&folder.path().join("out")).into_keys().filter(|key| !key.starts_with("k=")).collect();
+    assert_eq!(others, [".datafusion-pinot-pending/young.files", ".datafusion-pinot-pending/young.undo"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -4,16 +4,19 @@
 //! <folder>/.datafusion-pinot-pending/
 //!     <id>.files    what a write is adding. Its deletion is the commit
 //!     <id>.alive    changes for as long as the write runs, since a store has no locks
-//!     <id>.undo     another write has taken it for dead, and is deleting its files
+//!     <id>.undo     another write has taken it for dead
 //! ```
 //!
 //! A write that was only paused must not succeed without its files. So the other sets `undo` before it reads `files`, and
 //! the owner deletes `files` before it looks for `undo` and for what it has uploaded.
+//!
+//! It may also wake, upload more, and then be killed. So `files` and `undo` stay for a day, in which each write deletes the
+//! listed files again.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use datafusion::object_store::path::Path as Key;
 use datafusion::object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, Result};
@@ -33,6 +36,9 @@ const POLL: Duration = Duration::from_millis(500);
 
 /// A write that shows no life for this long is taken for dead.
 const SILENCE: Duration = Duration::from_secs(15);
+
+/// How long the list of an undone write is kept.
+const MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
 
 const CONCURRENT_CALLS: usize = 16;
 
@@ -84,35 +90,52 @@ pub(super) async fn delete_all(store: &dyn ObjectStore, keys: Vec<Key>) -> Resul
     deletions.into_iter().try_for_each(|deleted| unless_missing(deleted).map(drop))
 }
 
-/// The unfinished writes by their ids, each with its last sign of life.
-async fn unfinished(store: &dyn ObjectStore, prefix: &Key) -> Result<BTreeMap<String, Option<ObjectMeta>>> {
+/// What a listing shows of one write.
+#[derive(Default)]
+struct Entry {
+    has_list: bool,
+    beat: Option<ObjectMeta>,
+    undone_at: Option<SystemTime>,
+}
+
+/// The writes in the hidden folder, by their ids.
+async fn entries(store: &dyn ObjectStore, prefix: &Key) -> Result<BTreeMap<String, Entry>> {
     let objects: Vec<ObjectMeta> = match store.list(Some(&prefix.clone().join(FOLDER))).try_collect().await {
         Err(error) if has_status(&error, &["404 Not Found"]) => Vec::new(),
         listed => listed?,
     };
-    let id_of = |object: &ObjectMeta, ending| Some(object.location.filename()?.strip_suffix(ending)?.to_owned());
-    let mut beats: BTreeMap<_, _> =
-        objects.iter().filter_map(|object| Some((id_of(object, ".alive")?, object))).collect();
-    let ids = objects.iter().filter_map(|object| id_of(object, ".files"));
-    Ok(ids.map(|id| (id.clone(), beats.remove(&id).cloned())).collect())
+    let mut entries = BTreeMap::<String, Entry>::new();
+    for object in &objects {
+        let Some((id, ending)) = object.location.filename().and_then(|name| name.rsplit_once('.')) else { continue };
+        let entry = entries.entry(id.to_owned()).or_default();
+        match ending {
+            "files" => entry.has_list = true,
+            "alive" => entry.beat = Some(object.clone()),
+            "undo" => entry.undone_at = Some(object.last_modified.into()),
+            _ => {}
+        }
+    }
+    entries.retain(|_, entry| entry.has_list || entry.undone_at.is_some());
+    Ok(entries)
 }
 
 /// Waits until each unfinished write has ended or shown life, and removes the files of the rest.
 pub(super) async fn undo_killed_writes(store: &dyn ObjectStore, prefix: &Key, url: &str) -> Result<(), PinotError> {
     let failed = |error| PinotError::store(url, &error);
-    let mut silent = match unfinished(store, prefix).await {
+    let mut dead = match entries(store, prefix).await {
         Err(error) if has_status(&error, &REFUSALS) => return Ok(()),
         found => found.map_err(failed)?,
     };
     let started = Instant::now();
-    while !silent.is_empty() && started.elapsed() < SILENCE {
+    while dead.values().any(|entry| entry.undone_at.is_none()) && started.elapsed() < SILENCE {
         pause(POLL).await;
-        let now = unfinished(store, prefix).await.map_err(failed)?;
-        silent.retain(|id, beat| now.get(id) == Some(beat));
+        let mut now = entries(store, prefix).await.map_err(failed)?;
+        now.retain(|id, entry| entry.undone_at.is_some() || dead.get(id).is_some_and(|was| was.beat == entry.beat));
+        dead = now;
     }
-    for id in silent.into_keys() {
+    for (id, entry) in dead {
         let killed = Pending { store, prefix, id };
-        killed.undo().await.map_err(|error| {
+        killed.undo(entry.undone_at).await.map_err(|error| {
             PinotError::Invalid(format!(
                 "{url} has files of a write that was killed. Remove those that {} lists, and then that list. This run could not: {}",
                 killed.key("files"),
@@ -150,14 +173,18 @@ impl<'a> Pending<'a> {
         unless_missing(self.store.head(&key).await).map(|found| found.is_some())
     }
 
+    /// Whether no other write has taken this one for dead.
+    async fn is_listed(&self) -> Result<bool> {
+        Ok(!self.exists(self.key("undo")).await? && self.exists(self.key("files")).await?)
+    }
+
     /// Shows life until `work` is done. If the list has been undone, it asks `stop` and gives `None`.
     pub(super) async fn while_alive<T>(&self, work: impl Future<Output = T>, stop: &Stop) -> Option<T> {
         let (sender, mut done) = oneshot::channel::<()>();
         let beats = async {
             let mut count = 0_u64;
             while let Either::Right(_) = select(&mut done, pin!(pause(BEAT))).await {
-                // Nobody would remove the later uploads after a kill.
-                if let Ok(false) = self.exists(self.key("files")).await {
+                if let Ok(false) = self.is_listed().await {
                     drop(stop.on_drop());
                     return false;
                 }
@@ -177,7 +204,11 @@ impl<'a> Pending<'a> {
 
     /// Whether the `uploaded` files are there to stay. If not, or after a failure, the caller must delete them.
     pub(super) async fn commit(&self, uploaded: &[Key]) -> Result<bool> {
-        self.remove().await?;
+        // An undone write keeps its list until its files are gone.
+        if !self.is_listed().await? {
+            return Ok(false);
+        }
+        self.remove_list().await?;
         if self.exists(self.key("undo")).await? {
             return Ok(false);
         }
@@ -185,19 +216,27 @@ impl<'a> Pending<'a> {
         Ok(!checks.try_collect::<Vec<bool>>().await?.contains(&false))
     }
 
-    /// Deletes the list, and with it any later write's right to delete the files.
-    pub(super) async fn remove(&self) -> Result<()> {
+    /// With the list goes any later write's right to delete the files.
+    async fn remove_list(&self) -> Result<()> {
         delete_all(self.store, vec![self.key("files"), self.key("alive")]).await
     }
 
-    async fn undo(&self) -> Result<()> {
-        self.store.put(&self.key("undo"), "".into()).await?;
-        // The marker must stay, since a third write may have read the list and have yet to delete its files.
-        let Some(list) = unless_missing(self.store.get(&self.key("files")).await)? else { return Ok(()) };
-        let names: Vec<String> = serde_json::from_slice(&list.bytes().await?).map_err(damaged)?;
-        let keys = names.iter().map(|name| key_in(self.prefix, name)).collect::<Result<_>>()?;
-        delete_all(self.store, keys).await?;
-        self.remove().await?;
+    /// For a write that has failed, and whose files are gone.
+    pub(super) async fn forget(&self) -> Result<()> {
+        self.remove_list().await?;
         delete_all(self.store, vec![self.key("undo")]).await
+    }
+
+    async fn undo(&self, undone_at: Option<SystemTime>) -> Result<()> {
+        if undone_at.is_none() {
+            self.store.put(&self.key("undo"), "".into()).await?;
+        }
+        if let Some(list) = unless_missing(self.store.get(&self.key("files")).await)? {
+            let names: Vec<String> = serde_json::from_slice(&list.bytes().await?).map_err(damaged)?;
+            let keys = names.iter().map(|name| key_in(self.prefix, name)).collect::<Result<_>>()?;
+            delete_all(self.store, keys).await?;
+        }
+        let is_old = undone_at.is_some_and(|time| time.elapsed().is_ok_and(|age| age > MEMORY));
+        if is_old { self.forget().await } else { Ok(()) }
     }
 }

@@ -160,18 +160,17 @@ impl Object {
 
         let mut tried = Vec::new();
         let uploads = self.upload_all(keys.into_iter().zip(files).collect(), &mut tried, &stop);
-        let result = match &pending {
-            Some(pending) => match pending.while_alive(uploads, &stop).await {
-                Some(Ok(())) => match pending.commit(&tried).await {
-                    Ok(true) => Ok(()),
-                    Ok(false) => Err(self.stalled()),
-                    Err(error) => Err(failed(error)),
-                },
-                Some(failure) => failure,
-                None => Err(self.stalled()),
-            },
+        let mut result = match &pending {
+            Some(pending) => pending.while_alive(uploads, &stop).await.unwrap_or_else(|| Err(self.stalled())),
             None => uploads.await,
         };
+        if let (Ok(()), Some(pending)) = (&result, &pending) {
+            result = match pending.commit(&tried).await {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(self.stalled()),
+                Err(error) => Err(failed(error)),
+            };
+        }
         match result {
             Ok(()) => Ok(()),
             Err(failure) => Err(self.take_back(tried, pending, failure).await),
@@ -215,7 +214,7 @@ impl Object {
         }
         if let Some(pending) = pending {
             // A list that stays only delays the next write.
-            let _ = pending.remove().await;
+            let _ = pending.forget().await;
         }
         failure
     }
