@@ -12,9 +12,10 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::aggregates::{self, Rows};
-use super::json::lift_matches;
+use super::json::{as_match, lift_matches};
 use super::scalar::{Body, PinotScalar};
 use crate::expr::{has_expression, map_keeping_names};
+use crate::workarounds::rules::has_node;
 
 #[derive(Debug)]
 pub(crate) struct ExpandFunctions;
@@ -88,6 +89,11 @@ fn expand_aggregates(aggregate: Aggregate) -> Result<LogicalPlan> {
 
 impl AnalyzerRule for ExpandFunctions {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let is_own =
+            |expr: &Expr| as_rewrite(expr).is_some() || aggregates::is_rewrite(expr) || as_match(expr).is_some();
+        if !has_node(&plan, |node| has_expression(node, is_own))? {
+            return Ok(plan);
+        }
         let plan = plan.transform_up_with_subqueries(lift_matches)?.data;
         let expand_node = |mut plan: LogicalPlan| {
             let has_rewrite = has_expression(&plan, |expr| as_rewrite(expr).is_some())?;

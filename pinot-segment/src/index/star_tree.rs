@@ -39,14 +39,15 @@ pub enum StarTreeFunction {
 }
 
 impl StarTreeFunction {
-    fn stored_name(self, column: &str) -> String {
+    /// Whether `stored` is the name of this function of `column`.
+    fn is_named(self, column: &str, stored: &str) -> bool {
         let function = match self {
             Self::Count => "count",
             Self::Sum => "sum",
             Self::Min => "min",
             Self::Max => "max",
         };
-        format!("{function}__{column}")
+        stored.strip_prefix(function).and_then(|rest| rest.strip_prefix("__")) == Some(column)
     }
 }
 
@@ -80,7 +81,7 @@ impl StarTreeMetadata {
 
     /// Whether the records hold `function` of `column`.
     pub fn has_aggregate(&self, function: StarTreeFunction, column: &str) -> bool {
-        self.aggregates.contains(&function.stored_name(column))
+        self.aggregates.iter().any(|name| function.is_named(column, name))
     }
 }
 
@@ -166,8 +167,7 @@ impl StarTree {
 
     /// An aggregate as a column whose rows are the tree's records.
     pub fn aggregate(&self, function: StarTreeFunction, column: &str) -> Option<&Arc<Column>> {
-        let wanted = function.stored_name(column);
-        self.aggregates.iter().find(|(name, _)| *name == wanted).map(|(_, column)| column)
+        self.aggregates.iter().find(|(name, _)| function.is_named(column, name)).map(|(_, column)| column)
     }
 
     /// Records that count each row once and keep the true value of each dimension in use, given in the tree's order.

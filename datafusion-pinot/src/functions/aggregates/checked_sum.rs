@@ -39,12 +39,27 @@ pub(crate) fn overflow(name: &str, data_type: &DataType) -> DataFusionError {
 type Wide<T> = <<T as Summand>::Partial as ArrowPrimitiveType>::Native;
 
 /// A type whose sums are checked.
-trait Summand: ArrowPrimitiveType<Native: Hash + Eq> + Debug + Send + Sync {
+trait Summand: ArrowPrimitiveType<Native: Hash + Eq> + Debug + Send + Sync + Sized {
     type Partial: ArrowPrimitiveType + Debug + Send + Sync;
     const PARTIAL_TYPE: DataType;
 
     fn widen(value: Self::Native) -> Wide<Self>;
     fn narrow(total: Wide<Self>) -> Option<Self::Native>;
+
+    /// The sum of the values that are not null, and their number.
+    fn total(values: &ArrayRef) -> (Wide<Self>, usize) {
+        add_up::<Self, _>(values, Self::widen)
+    }
+}
+
+/// Vector code has no 128-bit sums, but those of fewer than 2³² halves fit in 64 bits.
+fn sum_by_halves(values: &[i64]) -> i128 {
+    let (mut high, mut low) = (0_i64, 0_u64);
+    for &value in values {
+        high += value >> 32;
+        low += u64::from(value as u32);
+    }
+    (i128::from(high) << 32) + i128::from(low)
 }
 
 impl Summand for Int64Type {
@@ -57,6 +72,14 @@ impl Summand for Int64Type {
 
     fn narrow(total: i128) -> Option<i64> {
         total.try_into().ok()
+    }
+
+    fn total(values: &ArrayRef) -> (i128, usize) {
+        if values.null_count() > 0 {
+            return add_up::<Self, _>(values, Self::widen);
+        }
+        let runs = values.as_primitive::<Self>().values().chunks(u32::MAX as usize);
+        (runs.map(sum_by_halves).sum(), values.len())
     }
 }
 
@@ -224,12 +247,12 @@ impl<T: Summand> Total<T> {
 
 impl<T: Summand> Accumulator for Total<T> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.add(add_up::<T, _>(&values[0], T::widen));
+        self.add(T::total(&values[0]));
         Ok(())
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.subtract(add_up::<T, _>(&values[0], T::widen));
+        self.subtract(T::total(&values[0]));
         Ok(())
     }
 
@@ -361,5 +384,22 @@ impl<T: Summand> GroupsAccumulator for GroupTotals<T> {
 
     fn size(&self) -> usize {
         self.sums.capacity() * size_of::<Wide<T>>() + self.seen.size()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn halves_add_up_to_the_wide_sum() {
+        let mut rng = StdRng::seed_from_u64(1);
+        for length in 0..200 {
+            let value = |_| [i64::MIN, i64::MAX, -1, rng.random()][rng.random_range(0..4)];
+            let values: Vec<i64> = (0..length).map(value).collect();
+            assert_eq!(sum_by_halves(&values), values.iter().copied().map(i128::from).sum());
+        }
     }
 }

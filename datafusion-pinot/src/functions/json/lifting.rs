@@ -26,7 +26,7 @@ use crate::expr::is_subquery;
 use crate::expr::lineage::{Carried, Inputs, Reading, map_with_readings, new_column_name};
 use crate::functions::time::own_name;
 
-fn as_match(expr: &Expr) -> Option<&ScalarFunction> {
+pub(in crate::functions) fn as_match(expr: &Expr) -> Option<&ScalarFunction> {
     let Expr::ScalarFunction(call) = expr else { return None };
     (own_name(&call.func) == Some("json_match") && call.args.len() == 2).then_some(call)
 }

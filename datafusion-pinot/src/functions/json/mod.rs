@@ -14,7 +14,7 @@ use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field};
 pub(crate) use indexed::IndexedMatch;
-pub(super) use lifting::lift_matches;
+pub(super) use lifting::{as_match, lift_matches};
 use path::{MAX_DEPTH, Path, elements, members, string};
 use pinot_segment::java_text;
 
