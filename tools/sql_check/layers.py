@@ -61,8 +61,19 @@ class Layers(Expressions):
         total = self.pick(["count(*)", f"max({z})", f"count(DISTINCT {z})", first])
         if self.chance(0.3):
             return f"SELECT {self.named([x, total, f'min({y})'])} FROM {source} GROUP BY {x}"
+        if self.chance(0.2):
+            # This cast makes one key of several.
+            key = f"CAST({x} AS BOOLEAN)"
+            return f"SELECT {self.named([f'CAST({key} AS INT)', total, f'min({y})'])} FROM {source} GROUP BY {key}"
         keys = self.pick([f"{x}, {y}", f"{x}, {y}", f"ROLLUP ({x}, {y})"])
         return f"SELECT {self.named([x, y, total])} FROM {source} GROUP BY {keys}"
+
+    def groups_of_groups(self, source: str) -> str:
+        return self.groups(self.below(self.groups(source)))
+
+    def unnested(self, source: str) -> str:
+        x, y, z = self.inputs()
+        return f"SELECT {self.named([x, f'unnest([{y}, {z}])', z])} FROM {source}"
 
     def distinct_rows(self, source: str) -> str:
         return f"SELECT DISTINCT {self.named(self.inputs())} FROM {source}"
@@ -70,7 +81,8 @@ class Layers(Expressions):
     def top_rows(self, source: str) -> str:
         rows = self.pick([1, 3, 6, 50])
         limit = self.pick([f"LIMIT {rows}", f"LIMIT {rows}", f"LIMIT {rows} OFFSET 1", "OFFSET 2"])
-        return f"SELECT {self.named(self.inputs())} FROM {source} ORDER BY {self.order(self.shuffled())} {limit}"
+        top = f"SELECT {self.named(self.inputs())} FROM {source} ORDER BY {self.order(self.shuffled())} {limit}"
+        return f"({top}) ORDER BY {self.order(self.shuffled())}" if self.chance(0.2) else top
 
     def windowed(self, source: str) -> str:
         x, y, z = self.inputs()
@@ -109,6 +121,8 @@ class Layers(Expressions):
             self.computed_column,
             self.totals,
             self.groups,
+            self.groups_of_groups,
+            self.unnested,
             self.distinct_rows,
             self.top_rows,
             self.windowed,

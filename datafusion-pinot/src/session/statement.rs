@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::{catalogs, is_definition};
 use crate::dialect::with_hint;
-use crate::workarounds::{before_coercion, choose_copy_format, mend_syntax, writes};
+use crate::workarounds::{before_coercion, choose_copy_format, mend_syntax, trust_keys, writes};
 use crate::write::guard_parameters;
 use crate::{Dialect, PinotError, PinotTable, times};
 
@@ -54,6 +54,7 @@ pub(super) fn bind(
         plan = plan.transform_up_with_subqueries(guard_parameters)?.data.with_param_values(parameters)?;
     }
     plan = times::check_statement(plan, dialect, state.config_options())?;
+    plan = trust_keys(plan, state.config_options())?;
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
         view.input = Arc::new(before_coercion(LogicalPlan::clone(&view.input))?);
     }

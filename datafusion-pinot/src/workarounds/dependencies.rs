@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result, plan_err};
-use datafusion::logical_expr::{Distinct, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, Projection};
+use datafusion::logical_expr::builder::add_group_by_exprs_from_dependencies;
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 use datafusion::optimizer::OptimizerConfig;
 
 use super::opaque::opaque;
@@ -68,22 +69,32 @@ pub(super) fn drop_false_dependencies(plan: LogicalPlan) -> Result<Transformed<L
     plan.recompute_schema().map(Transformed::yes)
 }
 
-/// The SQL planner ends every grouping set with the columns that a plain key decides. So in `GROUP BY k, ROLLUP (a)` with a
-/// unique `k`, no set lacks `a`, and one has it twice. Only that shows it was not written so.
-pub(super) fn implied_key_in_sets(plan: &LogicalPlan) -> Option<&Column> {
-    let LogicalPlan::Aggregate(groups) = plan else { return None };
-    let [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] = groups.group_expr.as_slice() else { return None };
-    let shortest = sets.iter().min_by_key(|set| set.len())?;
-    let ends_all = |start: &usize| sets.iter().all(|set| set.ends_with(&shortest[*start..]));
-    let ending = &shortest[(1..shortest.len()).find(ends_all)?..];
-    let is_repeated = |key: &&Expr| sets.iter().any(|set| set.iter().filter(|other| other == key).count() > 1);
-    ending.iter().filter(is_repeated).find_map(Expr::try_as_col)
+/// Whether the node, as its input's schema now stands, claims a dependency that may not hold.
+fn claims_too_much(plan: &LogicalPlan) -> bool {
+    let reads_dependencies = plan.inputs().iter().any(|input| !input.schema().functional_dependencies().is_empty());
+    has_unique_column(plan) || reads_dependencies && misreads_input(plan)
 }
 
-pub(super) fn refuse_implied_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    match implied_key_in_sets(&plan) {
+/// `DataFrame::aggregate` ends the keys with every column that it believes they decide. Where that may be false, such a key
+/// could split the groups, and nothing shows whether the user gave it. `relations` keeps SQL from this.
+pub(super) fn doubtful_key(plan: &LogicalPlan) -> Option<&Expr> {
+    let LogicalPlan::Aggregate(Aggregate { group_expr: keys, input, .. }) = plan else { return None };
+    if input.schema().functional_dependencies().is_empty() {
+        return None;
+    }
+    let gives_all_keys = |&count: &usize| {
+        add_group_by_exprs_from_dependencies(keys[..count].to_vec(), input.schema()).is_ok_and(|all| all == *keys)
+    };
+    let (given, added) = keys.split_at((1..keys.len()).find(gives_all_keys)?);
+    let is_doubtful = given.iter().any(is_cast) || input.exists(|node| Ok(claims_too_much(node))).unwrap_or(true);
+    added.first().filter(|_| is_doubtful)
+}
+
+pub(super) fn refuse_doubtful_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    match doubtful_key(&plan) {
         Some(key) => plan_err!(
-            "{key} cannot be rolled up beside a plain key that decides it: list each set in full in GROUPING SETS"
+            "DataFusion may have added {key} to the keys of these groups, which would split them: write the query as SQL, \
+             and run it with PinotSession::sql"
         ),
         None => Ok(Transformed::no(plan)),
     }

@@ -5,9 +5,8 @@ use std::ops::ControlFlow;
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    self, ColumnOption, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
-    GroupByExpr, Ident, NamedWindowDefinition, NamedWindowExpr, Query, Select, SetExpr, TableConstraint, VisitorMut,
-    WindowFrame, WindowSpec, WindowType,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, GroupByExpr, Ident,
+    NamedWindowDefinition, NamedWindowExpr, Query, Select, SetExpr, VisitorMut, WindowFrame, WindowSpec, WindowType,
 };
 
 use crate::session::names::visit;
@@ -97,18 +96,6 @@ impl Clauses {
 
 impl VisitorMut for Clauses {
     type Break = DataFusionError;
-
-    /// Nothing enforces `UNIQUE`, and it allows many nulls. But the SQL planner would trust it, and let a `GROUP BY` of
-    /// that column select any other (apache/datafusion#23820).
-    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> ControlFlow<Self::Break> {
-        if let ast::Statement::CreateTable(table) = statement {
-            table.constraints.retain(|constraint| !matches!(constraint, TableConstraint::Unique(_)));
-            for column in &mut table.columns {
-                column.options.retain(|option| !matches!(option.option, ColumnOption::Unique(_)));
-            }
-        }
-        ControlFlow::Continue(())
-    }
 
     /// `ORDER BY` belongs to the query, but can name the windows of its `SELECT`.
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {

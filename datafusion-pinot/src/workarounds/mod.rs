@@ -9,6 +9,7 @@
 //! | `null_equality`, `join_order` | `IS NOT DISTINCT FROM` changes the `=` beside it; a key is lost |
 //! | `merged_columns`, `dropped_syntax`, `precedence` | `USING` and `NATURAL`; clauses that are ignored; `IS DISTINCT FROM` |
 //! | `table_factors` | Clauses of a table that are ignored; arguments of a table function that wrap |
+//! | `relations` | Keys are added to a `GROUP BY`; a subquery's `LIMIT` loses its sort |
 //! | `set_operations` | `INTERSECT` and `EXCEPT`, with `ALL` or between different types |
 //! | `float_casts`, `mixed_types` | A float beside a decimal, or text beside a date, loses digits |
 //! | `float_constants` | A FLOAT never equals `0.1` |
@@ -60,6 +61,7 @@ mod outer_references;
 mod percentiles;
 mod planner;
 mod precedence;
+mod relations;
 pub(crate) mod rules;
 mod sampling;
 mod scalar_functions;
@@ -141,6 +143,13 @@ const RETYPE_OUTER_REFERENCES: Analysis = Analysis {
     rewrite: outer_references::give_final_types,
 };
 
+/// It runs first, since any rewrite can bring back the dependencies that `relations` has concealed.
+const REFUSE_DOUBTFUL_KEYS: Analysis = Analysis {
+    name: "refuse_doubtful_keys",
+    is_needed_for: |node| Ok(dependencies::doubtful_key(node).is_some()),
+    rewrite: dependencies::refuse_doubtful_keys,
+};
+
 /// Pinot's functions expand to comparisons whose types they have chosen, which this must not see.
 const BEFORE_EXPANSION: Analyses = Analyses {
     name: "mend_before_expansion",
@@ -171,11 +180,6 @@ const BEFORE_COERCION: Analyses = Analyses {
             name: "allow_missing_columns",
             is_needed_for: |node| Ok(files::requires_a_column(node)),
             rewrite: files::allow_missing_columns,
-        },
-        Analysis {
-            name: "refuse_implied_keys",
-            is_needed_for: |node| Ok(dependencies::implied_key_in_sets(node).is_some()),
-            rewrite: dependencies::refuse_implied_keys,
         },
         Analysis {
             name: "drop_false_dependencies",
@@ -286,6 +290,7 @@ pub(crate) fn install(
     int96::read_as_microseconds(options);
     // It rejects its own plans where the logical and the physical `CASE` disagree on whether NULL can come out.
     options.execution.skip_physical_aggregate_schema_check = true;
+    let plan_relations = relations::PlanRelations::taking_over(options);
     // Another machine finds a plan's functions by name.
     let identities =
         [Identity::Opaque, Identity::Nullable, Identity::Barrier].map(|function| Arc::new(function.into()));
@@ -296,7 +301,9 @@ pub(crate) fn install(
     }
     builder.aggregate_functions().get_or_insert_default().extend(frames::functions());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(operands::MendOperands));
-    builder.relation_planners().get_or_insert_default().push(Arc::new(table_factors::CheckTableFactors));
+    let relation_planners = builder.relation_planners().get_or_insert_default();
+    relation_planners.push(Arc::new(table_factors::CheckTableFactors));
+    relation_planners.push(Arc::new(plan_relations));
     builder
         .with_analyzer_rules(analyzer_rules(analyzer))
         .with_optimizer_rules(logical_rules(state.optimizers()))
@@ -310,6 +317,7 @@ fn analyzer_rules(mut rules: Vec<AnalysisRule>) -> Vec<AnalysisRule> {
     rules.push(Arc::new(AFTER_COERCION));
     rules.insert(0, Arc::new(BEFORE_EXPANSION));
     rules.insert(0, Arc::new(SettleCommonTables));
+    rules.insert(0, Arc::new(REFUSE_DOUBTFUL_KEYS));
     rules
 }
 
@@ -353,6 +361,11 @@ fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
 pub(crate) fn mend_syntax(statement: &mut Statement) -> Result<()> {
     precedence::mend(statement);
     dropped_syntax::honour_or_refuse(statement)
+}
+
+/// For a plan that was made from SQL and then rewritten, so that no key of its groups is refused as one that was added.
+pub(crate) fn trust_keys(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    Analysis { rewrite: dependencies::drop_false_dependencies, ..REFUSE_DOUBTFUL_KEYS }.analyze(plan, options)
 }
 
 /// For the plan of a new view, whose types DataFusion coerces before any rule sees it.

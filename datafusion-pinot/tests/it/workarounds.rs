@@ -8,13 +8,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     ArrayRef, DictionaryArray, Float64Array, Int32Array, ListArray, RecordBatch, StringArray,
 };
-use datafusion::arrow::datatypes::Float64Type;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::{SessionConfig, SessionContext, cast, col};
 use futures::FutureExt;
 use tempfile::TempDir;
 
@@ -146,13 +147,14 @@ async fn datafusion_has_each_fault_and_no_route_does() {
     let lines: Vec<&str> = lines.collect();
     let mut failures = Vec::new();
     for [query, expected] in lines.as_chunks().0 {
-        let sql = query.trim_start_matches("session: ");
-        let mut is_still_needed = false;
+        let sql = query.trim_start_matches("session: ").trim_start_matches("spared: ");
+        let needs_session = query.starts_with("session: ");
+        let mut is_still_needed = query.starts_with("spared: ");
         for partitions in [1, 4] {
             let context = || context_for(sql, folder.path(), partitions);
             is_still_needed |= judge(sql, expected, context().await, Route::DataFusionAlone).await.is_err();
             let routes = [Route::ContextSql, Route::SessionSql, Route::Execute];
-            for route in routes.into_iter().filter(|route| sql == *query || *route != Route::ContextSql) {
+            for route in routes.into_iter().filter(|route| !needs_session || *route != Route::ContextSql) {
                 if let Err(found) = judge(sql, expected, context().await, route).await {
                     failures.push(format!("{sql}\n  {route:?} on {partitions} gives {found}"));
                     break;
@@ -186,6 +188,17 @@ async fn the_contexts_own_sql_refuses_a_merged_column_that_may_be_wrong() {
     }
     let sql = "SELECT * FROM i JOIN o USING (k) WHERE w = 7";
     judge(sql, "= 2,7,20", context_for(sql, folder.path(), 2).await, Route::ContextSql).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_data_frame_is_refused_only_where_an_added_key_could_split_its_groups() {
+    let context = context_for("e", write_files().path(), 2).await;
+    datafusion_pinot::install(&context);
+    let by_time = context.table("e").await.unwrap().aggregate(vec![col("ts")], vec![sum(col("v")).alias("s")]).unwrap();
+    let regrouped = |key| by_time.clone().aggregate(vec![key], vec![sum(col("s"))]).unwrap().count();
+    assert_eq!(regrouped(col("ts")).await.unwrap(), 3);
+    let refusal = regrouped(cast(col("ts"), DataType::Date32)).await.unwrap_err();
+    assert_mentions(&refusal.to_string(), &["added s", "PinotSession::sql"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
