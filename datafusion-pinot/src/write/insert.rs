@@ -153,7 +153,11 @@ impl Insert {
             table: self.table.name().to_owned(),
             folders: segments.iter().map(StagedSegment::path).collect(),
             replace: Replace::Segments(self.old_segments().map(|old| old.name.clone()).collect()),
-            statement: Some(Statement { names_both_halves: self.names_both_halves(), read_crcs }),
+            statement: Some(Statement {
+                is_overwrite: self.overwrites,
+                names_both_halves: self.names_both_halves(),
+                read_crcs,
+            }),
         };
         cluster.write(&request, &self.table.discovery, stop).map(drop)
     }

@@ -117,6 +117,16 @@ impl InputSpan {
         (self.file.rows, self.bytes_digest) == (file.rows, file.bytes_digest)
     }
 
+    /// The number of its rows.
+    pub fn rows(&self) -> u64 {
+        self.places.end.saturating_sub(self.places.start)
+    }
+
+    /// The number of rows in the whole file.
+    pub fn file_rows(&self) -> u64 {
+        self.file.rows
+    }
+
     /// Digests that the file is known by: of its rows in any order, of its bytes, and of its first rows if it has enough.
     pub fn file_digests(&self) -> impl Iterator<Item = u32> + use<> {
         let bytes = (self.bytes_digest != 0).then_some(self.bytes_digest as u32);

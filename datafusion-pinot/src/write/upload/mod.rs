@@ -52,8 +52,16 @@ pub(super) struct Request {
     pub(super) statement: Option<Statement>,
 }
 
+impl Request {
+    /// Whether its rows are to be all that the table has.
+    fn replaces_all(&self) -> bool {
+        self.replace == Replace::All || self.statement.as_ref().is_some_and(|statement| statement.is_overwrite)
+    }
+}
+
 /// What an `INSERT` knows beyond its segments.
 pub(super) struct Statement {
+    pub(super) is_overwrite: bool,
     /// Whether it named the table with no type suffix.
     pub(super) names_both_halves: bool,
     /// The checksum that each old segment had when it began.
@@ -89,7 +97,7 @@ impl Cluster {
             let names_both_halves = request.statement.as_ref().is_some_and(|statement| statement.names_both_halves);
             plan.change.guard_time_boundary(&target.facts, names_both_halves);
         }
-        let rivals = Rivals::new(&self.controller, &target, &plan);
+        let rivals = Rivals::new(&self.controller, request, &target, &plan);
         // With no other objection, the new segments do not repeat each other, so any repeat is a rival's.
         if plan.change.objections.is_empty() {
             let rivals = rivals.clone();

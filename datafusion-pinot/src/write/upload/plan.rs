@@ -198,7 +198,9 @@ impl<'a> Planner<'a> {
         let mut abandoned = Vec::new();
         for (id, entry) in self.target.lineage.iter().filter(|(_, entry)| entry.state == LineageState::InProgress) {
             let own = entry.segments_to.iter().filter(|name| self.sources.contains_key(&stem(name))).count();
-            let is_in_the_way = own > 0 || entry.segments_from.iter().any(|name| old.contains(name.as_str()));
+            let is_in_the_way = own > 0
+                || self.request.replaces_all() && self.is_same_statement(entry)
+                || entry.segments_from.iter().any(|name| old.contains(name.as_str()));
             if !is_in_the_way {
                 continue;
             }

@@ -54,21 +54,33 @@ pub(super) fn digests(segment: &Outline) -> impl Iterator<Item = u32> {
     std::iter::once(stem_digest(&segment.name)).chain(segment.inputs.iter().flat_map(InputSpan::file_digests))
 }
 
+/// The digests of the files that `segments` have all the rows of.
+fn whole_files(segments: &[Outline]) -> BTreeSet<u32> {
+    let mut missing_rows = BTreeMap::new();
+    for span in segments.iter().flat_map(|segment| &segment.inputs) {
+        for digest in span.file_digests().collect::<BTreeSet<_>>() {
+            let missing = missing_rows.entry(digest).or_insert(span.file_rows());
+            *missing = missing.saturating_sub(span.rows());
+        }
+    }
+    missing_rows.into_iter().filter(|(_, missing)| *missing == 0).map(|(digest, _)| digest).collect()
+}
+
 /// For each new segment, its share of the old ones and then of those that they had replaced.
 pub(super) fn remembered(change: &Change, origins: &BTreeMap<String, Origin>) -> Vec<Vec<u32>> {
     let mut shares: Vec<Vec<&Outline>> = vec![Vec::new(); change.new.len()];
     for (number, old) in change.old.iter().enumerate() {
-        // One of the same days lasts as long under retention.
-        let heir = change.new.iter().position(|new| new.shares_a_day(old));
+        // Of those with the same days, retention keeps the one that ends last for longest.
+        let overlapping = change.new.iter().enumerate().filter(|(_, new)| new.shares_a_day(old));
+        let heir = overlapping.max_by_key(|(_, new)| new.times.map(|(_, end)| end)).map(|(at, _)| at);
         if let Some(heir) = heir.or(number.checked_rem(shares.len())) {
             shares[heir].push(old);
         }
     }
     // Any entry shows that a segment came by a replacement.
     shares.iter_mut().filter(|share| share.is_empty()).for_each(|share| share.extend(change.old.first()));
-    // A file whose rows stay in the table has not been replaced.
-    let staying = change.new.iter().flat_map(|new| &new.inputs).flat_map(InputSpan::file_digests);
-    let staying: BTreeSet<u32> = staying.collect();
+    // A file whose rows all stay in the table has not been replaced.
+    let staying = whole_files(&change.new);
     let list = |share: Vec<&Outline>| {
         let names = share.iter().map(|old| stem_digest(&old.name));
         let files = share.iter().flat_map(|old| &old.inputs).flat_map(InputSpan::file_digests);

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pinot_client::{Controller, LineageEntry, LineageState, Result};
 
+use super::Request;
 use super::plan::Plan;
 use super::records::{Origin, digests};
 use super::target::Target;
@@ -20,6 +21,8 @@ pub(super) struct Rivals {
     new: Vec<Outline>,
     /// The segments that the plan has allowed for: the live ones, its own, and those of its earlier tries.
     known: BTreeSet<String>,
+    /// Pinot refuses the second of two writes that replace the same segments, but not of two that overwrite an empty table.
+    must_be_alone: bool,
 }
 
 pub(super) fn how_to_revert(table: &str, id: &str) -> String {
@@ -29,8 +32,9 @@ pub(super) fn how_to_revert(table: &str, id: &str) -> String {
 }
 
 impl Rivals {
-    pub(super) fn new(controller: &Controller, target: &Target, plan: &Plan<'_>) -> Self {
-        let live = target.live.iter().map(|live| &live.name);
+    pub(super) fn new(controller: &Controller, request: &Request, target: &Target, plan: &Plan<'_>) -> Self {
+        let must_be_alone = request.replaces_all() && plan.change.old.is_empty();
+        let live = target.live.iter().map(|live| &live.name).filter(|_| !must_be_alone);
         let own = plan.parcels.iter().map(|parcel| &parcel.name);
         let abandoned = plan.abandoned.iter().flat_map(|id| &target.lineage[id].segments_to);
         Self {
@@ -38,6 +42,7 @@ impl Rivals {
             table: target.name.clone(),
             new: plan.change.new.clone(),
             known: live.chain(own).chain(abandoned).cloned().collect(),
+            must_be_alone,
         }
     }
 
@@ -67,8 +72,11 @@ impl Rivals {
         }))
     }
 
-    /// A new segment, and one of `names` that has some of its rows or has replaced them.
+    /// A new segment, and one of `names` that may have some of its rows or has replaced them.
     fn clash(&self, names: &[String], origins: &[Origin]) -> Option<(String, String)> {
+        if self.must_be_alone {
+            return Some((self.new.first()?.name.clone(), names.first()?.clone()));
+        }
         let outline = |(name, origin): (&String, &Origin)| Outline::new(name, 0, None).with_inputs(&origin.inputs);
         let rivals: Vec<Outline> = names.iter().zip(origins).map(outline).collect();
         if let Some(Repeat { new, other, .. }) = repeated_rows(&self.table, &self.new, &rivals) {

@@ -2,7 +2,9 @@
 
 use datafusion_pinot::Replace;
 
-use super::{assert_refused, force, loaded, only, plain_cluster, run_sql, segments, upload};
+use super::cluster::{Cluster, Fault};
+use super::{T0, assert_refused, force, loaded, only, plain_cluster, run_sql, segments, upload};
+use crate::support::assert_mentions;
 
 #[test]
 fn rows_that_were_written_twice_are_uploaded_twice() {
@@ -59,6 +61,57 @@ fn a_segment_that_pinot_may_have_merged_is_not_sent_again() {
     assert_eq!(cluster.state().ids(), [0, 1, 2, 100]);
 }
 
+/// Runs `second` while `first` has sent a segment and has yet to commit.
+fn overtake<T: Send>(cluster: &Cluster, first: impl FnOnce() -> T + Send, second: impl FnOnce()) -> T {
+    let before = cluster.state().segments.len();
+    cluster.state().is_loading = true;
+    std::thread::scope(|scope| {
+        let slow = scope.spawn(first);
+        while cluster.state().segments.len() == before && !slow.is_finished() {
+            std::thread::yield_now();
+        }
+        second();
+        cluster.state().is_loading = false;
+        slow.join().unwrap()
+    })
+}
+
+#[test]
+fn two_overwrites_of_an_empty_table_do_not_add_up() {
+    let overwrite = |cluster: &Cluster, id| run_sql(cluster, &format!("INSERT OVERWRITE t VALUES ({id}, {T0})"), false);
+    let cluster = plain_cluster();
+    let others = || {
+        assert_refused(&cluster, &["unfinished"], || overwrite(&cluster, 2));
+        assert_refused(&cluster, &["unfinished"], || upload(&cluster, &segments(&[&[3]]), Replace::All));
+    };
+    overtake(&cluster, || overwrite(&cluster, 1), others).unwrap();
+    assert_eq!(cluster.state().ids(), [1]);
+
+    let (empty, archive) = (plain_cluster(), cluster.state().segments.pop_first().unwrap().1.archive);
+    let result = overtake(&empty, || overwrite(&empty, 2), || empty.state().store(archive));
+    assert_mentions(&result.unwrap_err(), &["just added"]);
+    assert_eq!(empty.state().ids(), [1]);
+
+    let retried = plain_cluster();
+    retried.with_fault(Fault::Kill, "/v2/segments", 0, || overwrite(&retried, 1)).unwrap_err();
+    overwrite(&retried, 1).unwrap();
+    assert!(retried.state().lineage.values().all(|entry| entry.state != "IN_PROGRESS"));
+    assert_eq!(retried.state().ids(), [1]);
+}
+
+#[test]
+fn a_replaced_segment_is_known_for_as_long_as_any_of_its_days_remain() {
+    let (cluster, wide) = (plain_cluster(), segments(&[&[100, 200]]));
+    upload(&cluster, &segments(&[&[0]]), Replace::Nothing).unwrap();
+    upload(&cluster, &wide, Replace::Nothing).unwrap();
+    let days = upload(&cluster, &segments(&[&[1], &[101], &[201]]), Replace::All).unwrap();
+    for _ in 0..2 {
+        cluster.state().clean_up_lineage(true);
+    }
+    cluster.state().segments.retain(|name, _| *name == days[2]);
+    assert_refused(&cluster, &["has been replaced"], || upload(&cluster, &wide, Replace::Nothing));
+}
+
 #[cfg(feature = "import")]
 mod imported {
     use std::fs;
@@ -67,10 +120,8 @@ mod imported {
     use serde_json::{Value, json};
     use tempfile::TempDir;
 
-    use super::super::cluster::Cluster;
-    use super::super::{T0, config, folders, schema, upload_by};
+    use super::super::{config, folders, schema, upload_by};
     use super::*;
-    use crate::support::assert_mentions;
 
     /// One import, with a file for each list of ids. All the rows have one time.
     fn import(lists: &[&[i32]], segment_rows: usize, indexes: Value) -> TempDir {
@@ -123,21 +174,6 @@ mod imported {
         assert_eq!(cluster.state().ids(), [1, 2]);
     }
 
-    /// Runs `second` while the upload of `first` has sent its segments and has yet to commit.
-    fn overtake(cluster: &Cluster, first: &TempDir, second: impl FnOnce()) -> Result<Vec<String>, String> {
-        let wanted = cluster.state().segments.len() + folders(first).len();
-        cluster.state().is_loading = true;
-        std::thread::scope(|scope| {
-            let slow = scope.spawn(|| upload(cluster, first, Replace::Nothing));
-            while cluster.state().segments.len() < wanted && !slow.is_finished() {
-                std::thread::yield_now();
-            }
-            second();
-            cluster.state().is_loading = false;
-            slow.join().unwrap()
-        })
-    }
-
     #[test]
     fn an_upload_sees_the_rows_that_another_is_sending() {
         let (cluster, whole, halves) = (plain_cluster(), cut(&[&[1, 2]], 2), cut(&[&[1, 2]], 1));
@@ -145,7 +181,7 @@ mod imported {
             let parts = ["doubled", "unfinished upload", "revertReplaceSegments"];
             assert_refused(&cluster, &parts, || upload(&cluster, &halves, Replace::Nothing));
         };
-        overtake(&cluster, &whole, second).unwrap();
+        overtake(&cluster, || upload(&cluster, &whole, Replace::Nothing), second).unwrap();
         assert_eq!(cluster.state().ids(), [1, 2]);
     }
 
@@ -162,7 +198,11 @@ mod imported {
             }
             let arrived = other.state().live().remove(0);
             let archive = other.state().segments[&arrived].archive.clone();
-            let result = overtake(&cluster, &cut(&[&[1, 2]], 1), || cluster.state().store(archive));
+            let result = overtake(
+                &cluster,
+                || upload(&cluster, &cut(&[&[1, 2]], 1), Replace::Nothing),
+                || cluster.state().store(archive),
+            );
             if may_commit {
                 result.unwrap();
                 assert_eq!(cluster.state().ids(), [1, 2, 3]);
@@ -198,6 +238,19 @@ mod imported {
         assert_refused(&cluster, &["has been replaced"], || upload(&cluster, &cut(&[&ids], 9), Replace::Nothing));
         upload(&cluster, &first, Replace::Segments(fixes)).unwrap();
         assert_eq!(cluster.state().ids(), ids[..8]);
+    }
+
+    #[test]
+    fn a_file_counts_as_replaced_when_only_part_of_it_is_sent_again() {
+        let (cluster, halves, fix) = (plain_cluster(), cut(&[&[1, 2]], 1), cut(&[&[11]], 1));
+        let old = upload(&cluster, &halves, Replace::Nothing).unwrap();
+        fs::remove_dir_all(&folders(&halves)[0]).unwrap();
+        let fixed = folders(&fix).remove(0);
+        fs::rename(&fixed, halves.path().join("t_OFFLINE").join(fixed.file_name().unwrap())).unwrap();
+        let new = upload(&cluster, &halves, only(&old[0])).unwrap();
+        let sent_again = new.iter().find(|name| name.starts_with(&old[1])).unwrap();
+        assert_refused(&cluster, &["has been replaced"], || upload(&cluster, &cut(&[&[1, 2]], 2), only(sent_again)));
+        assert_eq!(cluster.state().ids(), [2, 11]);
     }
 
     #[test]
