@@ -213,18 +213,34 @@ async fn the_list_of_an_undone_write_goes_after_a_day() {
     for (id, hours) in [("old", 25), ("young", 23)] {
         fs::write(folder.path().join(format!("out/{id}.csv")), "v\n1\n").unwrap();
         fs::write(pending.join(format!("{id}.files")), format!(r#"["{id}.csv"]"#)).unwrap();
-        let marker = fs::File::create(pending.join(format!("{id}.undo"))).unwrap();
-        marker.set_modified(SystemTime::now() - Duration::from_secs(hours * 3600)).unwrap();
+        for ending in ["files", "alive", "undo"] {
+            let file = fs::File::options().create(true).append(true).open(pending.join(format!("{id}.{ending}")));
+            file.unwrap().set_modified(SystemTime::now() - Duration::from_secs(hours * 3600)).unwrap();
+        }
     }
     rows(&session, BY_VALUE).await.unwrap();
-    let others: Vec<_> = files(&folder.path().join("out")).into_keys().filter(|key| !key.starts_with("k=")).collect();
-    assert_eq!(others, [".datafusion-pinot-pending/young.files", ".datafusion-pinot-pending/young.undo"]);
+    assert_eq!(files(&pending).into_keys().collect::<Vec<_>>(), ["young.alive", "young.files", "young.undo"]);
+    assert!(!folder.path().join("out/old.csv").exists() && !folder.path().join("out/young.csv").exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_list_that_arrives_again_after_its_commit_deletes_nothing() {
+    let store = Arc::new(InMemory::new());
+    for (key, text) in [("out/a.csv", "v\n1\n"), ("out/.datafusion-pinot-pending/0.files", r#"["a.csv"]"#)] {
+        store.put(&key.into(), text.into()).await.unwrap();
+    }
+    rows(&slow_session(&store, 0), BY_VALUE).await.unwrap();
+    assert_eq!(data_keys(&store).await.len(), 41);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_retry_does_not_count_the_rows_of_a_killed_write() {
     let (folder, store) = (TempDir::new().unwrap(), Arc::new(InMemory::new()));
-    let in_store = [("out/a.csv", "id\n1\n"), ("out/.datafusion-pinot-pending/0.files", r#"["a.csv"]"#)];
+    let in_store = [
+        ("out/a.csv", "id\n1\n"),
+        ("out/.datafusion-pinot-pending/0.files", r#"["a.csv"]"#),
+        ("out/.datafusion-pinot-pending/0.alive", "0"),
+    ];
     for (key, text) in in_store {
         store.put(&key.into(), text.into()).await.unwrap();
     }
@@ -249,7 +265,7 @@ async fn a_copy_spares_one_that_is_still_uploading() {
     let store = Arc::new(InMemory::new());
     let (slow, quick) = (slow_session(&store, 400), slow_session(&store, 0));
     let second = async {
-        until(async || keys(&store).await.len() > 1).await;
+        until(async || !data_keys(&store).await.is_empty()).await;
         rows(&quick, BY_VALUE).await
     };
     tokio::try_join!(rows(&slow, BY_VALUE), second).unwrap();

@@ -10,7 +10,9 @@
 //! A write that was only paused must not succeed without its files. So the other sets `undo` before it reads `files`, and
 //! the owner deletes `files` before it looks for `undo` and for what it has uploaded.
 //!
-//! It may also wake, upload more, and then be killed. So `files` and `undo` stay for a day, in which each write deletes the
+//! A request can arrive again after the commit, so `files` counts only beside `alive`.
+//!
+//! A paused write may also wake, upload more, and then be killed. So `files` and `undo` stay for a day, in which each write deletes the
 //! listed files again.
 
 use std::collections::BTreeMap;
@@ -95,7 +97,15 @@ pub(super) async fn delete_all(store: &dyn ObjectStore, keys: Vec<Key>) -> Resul
 struct Entry {
     has_list: bool,
     beat: Option<ObjectMeta>,
-    undone_at: Option<SystemTime>,
+    is_undone: bool,
+    /// Whether any of its objects is younger than [`MEMORY`].
+    is_recent: bool,
+}
+
+impl Entry {
+    fn is_unfinished(&self) -> bool {
+        self.has_list && self.beat.is_some()
+    }
 }
 
 /// The writes in the hidden folder, by their ids.
@@ -111,11 +121,11 @@ async fn entries(store: &dyn ObjectStore, prefix: &Key) -> Result<BTreeMap<Strin
         match ending {
             "files" => entry.has_list = true,
             "alive" => entry.beat = Some(object.clone()),
-            "undo" => entry.undone_at = Some(object.last_modified.into()),
+            "undo" => entry.is_undone = true,
             _ => {}
         }
+        entry.is_recent |= SystemTime::from(object.last_modified).elapsed().unwrap_or_default() < MEMORY;
     }
-    entries.retain(|_, entry| entry.has_list || entry.undone_at.is_some());
     Ok(entries)
 }
 
@@ -127,15 +137,15 @@ pub(super) async fn undo_killed_writes(store: &dyn ObjectStore, prefix: &Key, ur
         found => found.map_err(failed)?,
     };
     let started = Instant::now();
-    while dead.values().any(|entry| entry.undone_at.is_none()) && started.elapsed() < SILENCE {
+    while dead.values().any(|entry| entry.is_unfinished() && !entry.is_undone) && started.elapsed() < SILENCE {
         pause(POLL).await;
         let mut now = entries(store, prefix).await.map_err(failed)?;
-        now.retain(|id, entry| entry.undone_at.is_some() || dead.get(id).is_some_and(|was| was.beat == entry.beat));
+        now.retain(|id, entry| entry.is_undone || dead.get(id).is_some_and(|was| was.beat == entry.beat));
         dead = now;
     }
     for (id, entry) in dead {
         let killed = Pending { store, prefix, id };
-        killed.undo(entry.undone_at).await.map_err(|error| {
+        killed.clear_up(&entry).await.map_err(|error| {
             PinotError::Invalid(format!(
                 "{url} has files of a write that was killed. Remove those that {} lists, and then that list. This run could not: {}",
                 killed.key("files"),
@@ -155,7 +165,8 @@ impl<'a> Pending<'a> {
         }
         match store.put(&pending.key("files"), serde_json::to_vec(names).map_err(damaged)?.into()).await {
             Err(error) if has_status(&error, &REFUSALS) => Ok(None),
-            listed => listed.map(|_| Some(pending)),
+            Err(error) => Err(error),
+            Ok(_) => pending.beat(0).await.map(|()| Some(pending)),
         }
     }
 
@@ -171,6 +182,15 @@ impl<'a> Pending<'a> {
 
     async fn exists(&self, key: Key) -> Result<bool> {
         unless_missing(self.store.head(&key).await).map(|found| found.is_some())
+    }
+
+    async fn beat(&self, count: u64) -> Result<()> {
+        self.store.put(&self.key("alive"), count.to_string().into()).await.map(drop)
+    }
+
+    /// For each of `keys`, in any order.
+    async fn each_exists(&self, keys: Vec<Key>) -> Result<Vec<bool>> {
+        stream::iter(keys).map(|key| self.exists(key)).buffer_unordered(CONCURRENT_CALLS).try_collect().await
     }
 
     /// Whether no other write has taken this one for dead.
@@ -190,7 +210,7 @@ impl<'a> Pending<'a> {
                 }
                 count += 1;
                 // At worst this write is taken for dead, which `commit` finds out.
-                let _ = self.store.put(&self.key("alive"), count.to_string().into()).await;
+                let _ = self.beat(count).await;
             }
             true
         };
@@ -212,8 +232,7 @@ impl<'a> Pending<'a> {
         if self.exists(self.key("undo")).await? {
             return Ok(false);
         }
-        let checks = stream::iter(uploaded.to_vec()).map(|key| self.exists(key)).buffer_unordered(CONCURRENT_CALLS);
-        Ok(!checks.try_collect::<Vec<bool>>().await?.contains(&false))
+        Ok(!self.each_exists(uploaded.to_vec()).await?.contains(&false))
     }
 
     /// With the list goes any later write's right to delete the files.
@@ -227,16 +246,29 @@ impl<'a> Pending<'a> {
         delete_all(self.store, vec![self.key("undo")]).await
     }
 
-    async fn undo(&self, undone_at: Option<SystemTime>) -> Result<()> {
-        if undone_at.is_none() {
-            self.store.put(&self.key("undo"), "".into()).await?;
+    /// For another write's entry that shows no life.
+    async fn clear_up(&self, entry: &Entry) -> Result<()> {
+        if entry.is_unfinished() {
+            if !entry.is_undone {
+                self.store.put(&self.key("undo"), "".into()).await?;
+                return self.delete_listed().await;
+            }
+            self.delete_listed().await?;
         }
-        if let Some(list) = unless_missing(self.store.get(&self.key("files")).await)? {
-            let names: Vec<String> = serde_json::from_slice(&list.bytes().await?).map_err(damaged)?;
-            let keys = names.iter().map(|name| key_in(self.prefix, name)).collect::<Result<_>>()?;
-            delete_all(self.store, keys).await?;
+        if !entry.is_recent {
+            // This user may not be allowed to delete.
+            let _ = self.forget().await;
         }
-        let is_old = undone_at.is_some_and(|time| time.elapsed().is_ok_and(|age| age > MEMORY));
-        if is_old { self.forget().await } else { Ok(()) }
+        Ok(())
+    }
+
+    async fn delete_listed(&self) -> Result<()> {
+        let Some(list) = unless_missing(self.store.get(&self.key("files")).await)? else { return Ok(()) };
+        let names: Vec<String> = serde_json::from_slice(&list.bytes().await?).map_err(damaged)?;
+        let keys: Vec<Key> = names.iter().map(|name| key_in(self.prefix, name)).collect::<Result<_>>()?;
+        match delete_all(self.store, keys.clone()).await {
+            Err(error) if self.each_exists(keys).await?.contains(&true) => Err(error),
+            _ => Ok(()),
+        }
     }
 }
