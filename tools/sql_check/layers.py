@@ -64,7 +64,8 @@ class Layers(Expressions):
         if self.chance(0.2):
             # This cast makes one key of several.
             key = f"CAST({x} AS BOOLEAN)"
-            return f"SELECT {self.named([f'CAST({key} AS INT)', total, f'min({y})'])} FROM {source} GROUP BY {key}"
+            other, keys = self.pick([(f"min({y})", key), (x, f"{key}, {x}"), (y, f"{y}, {key}")])
+            return f"SELECT {self.named([f'CAST({key} AS INT)', total, other])} FROM {source} GROUP BY {keys}"
         keys = self.pick([f"{x}, {y}", f"{x}, {y}", f"ROLLUP ({x}, {y})"])
         return f"SELECT {self.named([x, y, total])} FROM {source} GROUP BY {keys}"
 

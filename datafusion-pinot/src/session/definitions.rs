@@ -2,10 +2,11 @@
 //! reports success even where that leaves everything as it was.
 
 use datafusion::common::{Result, TableReference, plan_err};
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, ResetVariable, SetVariable, Statement};
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::catalog::{is_pinot_table, read_only};
+use crate::workarounds::check_setting;
 
 /// As [`SessionContext::execute_logical_plan`], but it fails where that would only seem to succeed.
 pub(super) async fn execute(context: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
@@ -15,6 +16,12 @@ pub(super) async fn execute(context: &SessionContext, plan: LogicalPlan) -> Resu
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(new)) if !new.if_not_exists => (new.name.clone(), false),
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(new)) if !new.if_not_exists => (new.name.clone(), false),
         LogicalPlan::Ddl(DdlStatement::CreateView(new)) => (new.name.clone(), false),
+        LogicalPlan::Statement(
+            Statement::SetVariable(SetVariable { variable, .. }) | Statement::ResetVariable(ResetVariable { variable }),
+        ) => {
+            check_setting(variable)?;
+            return context.execute_logical_plan(plan).await;
+        }
         _ => return context.execute_logical_plan(plan).await,
     };
     refuse_pinot_table(context, &name)?;

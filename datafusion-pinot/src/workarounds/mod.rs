@@ -24,6 +24,7 @@
 //! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
 //! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
 //! | `files`, `int96` | The statistics, schemas and folders of Parquet and CSV files; far dates in Spark's files |
+//! | `row_changes` | `DELETE` and `UPDATE` lose their condition |
 //! | `copy`, `failed_writes` | A failed `COPY` leaves part of a file; its path is taken for a glob |
 //!
 //! `rules`, `expressions`, `constants`, `opaque` and `planner` are the tools that these share, and this file puts each in its place.
@@ -62,6 +63,7 @@ mod percentiles;
 mod planner;
 mod precedence;
 mod relations;
+mod row_changes;
 pub(crate) mod rules;
 mod sampling;
 mod scalar_functions;
@@ -114,6 +116,7 @@ pub(crate) use operands::as_cast_for_hours;
 pub use orderings::limit_below_projections;
 pub(crate) use orderings::sort_by_columns;
 pub(crate) use planner::writes;
+pub(crate) use relations::check_setting;
 use rules::{
     Analyses, Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, after_mending, below, replace_nodes,
     unless,

@@ -21,6 +21,7 @@ use super::correlation::explain_failure;
 use super::failed_writes::guarded;
 use super::files::{check_csv_tables, find_every_spelling, listing_tables};
 use super::orderings::{sort_by_columns, windows_by_columns, with_unknown_input};
+use super::row_changes;
 use super::rules::Plan;
 use super::spilling_joins::keep_loops_in_memory;
 
@@ -74,7 +75,7 @@ impl GuardedPlanner {
 impl QueryPlanner for GuardedPlanner {
     async fn create_physical_plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let tables = listing_tables(logical)?;
-        let mut logical = Cow::Borrowed(logical);
+        let mut logical = row_changes::mend(logical)?.map_or(Cow::Borrowed(logical), Cow::Owned);
         if tables.iter().any(|table| !table.options().table_partition_cols.is_empty()) {
             logical = Cow::Owned(logical.into_owned().transform_up_with_subqueries(find_every_spelling)?.data);
         }

@@ -11,7 +11,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, DFSchemaRef, FunctionalDependencies, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, FunctionalDependencies, Result, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Projection, SubqueryAlias};
@@ -34,6 +34,16 @@ impl PlanRelations {
     }
 }
 
+const SORT_OPTION: &str = "datafusion.sql_parser.enable_subquery_sort_elimination";
+
+/// Refuses a change of the option that [`PlanRelations`] has taken over.
+pub(crate) fn check_setting(variable: &str) -> Result<()> {
+    if variable.eq_ignore_ascii_case(SORT_OPTION) {
+        return plan_err!("{SORT_OPTION} cannot be changed in a session: put ORDER BY in the outermost query");
+    }
+    Ok(())
+}
+
 impl RelationPlanner for PlanRelations {
     fn plan_relation(
         &self,
@@ -45,6 +55,9 @@ impl RelationPlanner for PlanRelations {
             TableFactor::Table { alias, .. } | TableFactor::Derived { alias, .. } if !is_handed_back => alias.take(),
             _ => return Ok(RelationPlanning::Original(Box::new(factor))),
         };
+        if context.context_provider().options().sql_parser.enable_subquery_sort_elimination {
+            return plan_err!("{SORT_OPTION} can change the rows of a LIMIT: set it to false again");
+        }
         IS_HANDED_BACK.set(true);
         let planned = context.plan(factor);
         IS_HANDED_BACK.set(false);
