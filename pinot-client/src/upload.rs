@@ -89,7 +89,7 @@ impl Controller {
             Err(error) => return Err(after_undoing(error, self.revert_unanswered_start(table, &names).await)),
         };
         let send_and_check = async {
-            self.send_segments(table, new).await?;
+            self.send_segments(table, &id, new).await?;
             objection.await?.map_or(Ok(()), |reason| Err(Error::Invalid(reason)))
         };
         let sent = match select(pin!(stop), pin!(send_and_check)).await {
@@ -113,8 +113,11 @@ impl Controller {
     pub async fn revert_replacement(&self, table: &str, id: &str) -> Result<()> {
         let Err(error) = self.call_on_entry(table, "revert", id, "&forceRevert=true").await else { return Ok(()) };
         // The reply may have been lost, or another writer may have been first.
-        let is_reverted = self.lineage(table).await?.get(id).is_some_and(|entry| entry.state == LineageState::Reverted);
-        if is_reverted { Ok(()) } else { Err(error) }
+        if self.is_reverted(table, id).await? { Ok(()) } else { Err(error) }
+    }
+
+    async fn is_reverted(&self, table: &str, id: &str) -> Result<bool> {
+        Ok(self.lineage(table).await?.get(id).is_some_and(|entry| entry.state == LineageState::Reverted))
     }
 
     async fn start_replacement(&self, table: &str, old: &[String], new: &[String]) -> Result<String> {
@@ -144,11 +147,11 @@ impl Controller {
         self.patient(table)?.send(Request::post(&path, None)).await.map(drop)
     }
 
-    async fn send_segments(&self, table: &str, segments: &[Archive]) -> Result<()> {
+    async fn send_segments(&self, table: &str, id: &str, segments: &[Archive]) -> Result<()> {
         for archive in segments {
             self.upload(table, archive).await?;
         }
-        self.wait_until_online(table, segments).await
+        self.wait_until_online(table, id, segments).await
     }
 
     /// A commit that queries do not see is reverted, since Pinot would go on to delete the old segments.
@@ -164,7 +167,7 @@ impl Controller {
     }
 
     /// The controller would wait for ever for a segment that a server cannot load.
-    async fn wait_until_online(&self, table: &str, segments: &[Archive]) -> Result<()> {
+    async fn wait_until_online(&self, table: &str, id: &str, segments: &[Archive]) -> Result<()> {
         let started = Instant::now();
         loop {
             let view =
@@ -185,6 +188,9 @@ impl Controller {
                         archive.segment
                     )));
                 }
+            }
+            if self.is_reverted(table, id).await? {
+                return Err(Error::Invalid(format!("another writer has reverted the replacement {id}")));
             }
         }
     }

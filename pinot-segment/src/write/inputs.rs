@@ -117,9 +117,9 @@ impl InputSpan {
         (self.file.rows, self.bytes_digest) == (file.rows, file.bytes_digest)
     }
 
-    /// The number of its rows.
-    pub fn rows(&self) -> u64 {
-        self.places.end.saturating_sub(self.places.start)
+    /// The places of its rows in the file.
+    pub fn places(&self) -> Range<u64> {
+        self.places.clone()
     }
 
     /// The number of rows in the whole file.

@@ -105,7 +105,8 @@ impl Cluster {
         }
         let options = &discovery.options.write;
         if plan.change.approve(&target.name, options)? {
-            self.carry_out(&target.name, &plan, (!options.force).then_some(rivals), stop)?;
+            let rivals = (!options.force || rivals.must_be_alone).then_some(rivals);
+            self.carry_out(&target.name, &plan, rivals, stop)?;
         }
         let mut names = plan.present;
         names.extend(plan.parcels.into_iter().map(|parcel| parcel.name));

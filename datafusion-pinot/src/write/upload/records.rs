@@ -4,6 +4,7 @@
 //! while the lineage forgets a replacement within days.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use pinot_client::SegmentRecord;
 use pinot_segment::{INPUTS_KEY, InputSpan};
@@ -54,16 +55,29 @@ pub(super) fn digests(segment: &Outline) -> impl Iterator<Item = u32> {
     std::iter::once(stem_digest(&segment.name)).chain(segment.inputs.iter().flat_map(InputSpan::file_digests))
 }
 
-/// The digests of the files that `segments` have all the rows of.
-fn whole_files(segments: &[Outline]) -> BTreeSet<u32> {
-    let mut missing_rows = BTreeMap::new();
-    for span in segments.iter().flat_map(|segment| &segment.inputs) {
-        for digest in span.file_digests().collect::<BTreeSet<_>>() {
-            let missing = missing_rows.entry(digest).or_insert(span.file_rows());
-            *missing = missing.saturating_sub(span.rows());
+/// The parts of files that some segments have, by the digests of those files.
+struct Coverage<'a>(BTreeMap<u32, Vec<&'a InputSpan>>);
+
+impl<'a> Coverage<'a> {
+    fn of(segments: &'a [Outline]) -> Self {
+        let mut spans = BTreeMap::<u32, Vec<_>>::new();
+        for span in segments.iter().flat_map(|segment| &segment.inputs) {
+            for digest in span.file_digests().collect::<BTreeSet<_>>() {
+                spans.entry(digest).or_default().push(span);
+            }
         }
+        Self(spans)
     }
-    missing_rows.into_iter().filter(|(_, missing)| *missing == 0).map(|(digest, _)| digest).collect()
+
+    fn has_rows(&self, digest: u32, places: Range<u64>) -> bool {
+        let shared = |own: Range<u64>| own.end.min(places.end).saturating_sub(own.start.max(places.start));
+        let spans = self.0.get(&digest).into_iter().flatten();
+        spans.map(|span| shared(span.places())).fold(0, u64::saturating_add) >= shared(places.clone())
+    }
+
+    fn has_file(&self, digest: u32) -> bool {
+        self.0.get(&digest).is_some_and(|spans| self.has_rows(digest, 0..spans[0].file_rows()))
+    }
 }
 
 /// For each new segment, its share of the old ones and then of those that they had replaced.
@@ -79,14 +93,18 @@ pub(super) fn remembered(change: &Change, origins: &BTreeMap<String, Origin>) ->
     }
     // Any entry shows that a segment came by a replacement.
     shares.iter_mut().filter(|share| share.is_empty()).for_each(|share| share.extend(change.old.first()));
-    // A file whose rows all stay in the table has not been replaced.
-    let staying = whole_files(&change.new);
+    // Rows that stay in the table, or come back to it, have not been replaced.
+    let sent = Coverage::of(&change.new);
+    let lost_files = |span: &InputSpan| -> Vec<u32> {
+        span.file_digests().filter(|&digest| !sent.has_rows(digest, span.places())).collect()
+    };
     let list = |share: Vec<&Outline>| {
         let names = share.iter().map(|old| stem_digest(&old.name));
-        let files = share.iter().flat_map(|old| &old.inputs).flat_map(InputSpan::file_digests);
+        let files = share.iter().flat_map(|old| &old.inputs).flat_map(lost_files);
         let earlier = share.iter().flat_map(|old| &origins[&old.name].replaced).copied();
         let mut seen = BTreeSet::new();
-        names.chain(files).chain(earlier).filter(|digest| !staying.contains(digest) && seen.insert(*digest)).collect()
+        let all = names.chain(files).chain(earlier.filter(|&digest| !sent.has_file(digest)));
+        all.filter(|digest| seen.insert(*digest)).collect()
     };
     shares.into_iter().map(list).collect()
 }

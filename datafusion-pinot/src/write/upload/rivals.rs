@@ -22,7 +22,7 @@ pub(super) struct Rivals {
     /// The segments that the plan has allowed for: the live ones, its own, and those of its earlier tries.
     known: BTreeSet<String>,
     /// Pinot refuses the second of two writes that replace the same segments, but not of two that overwrite an empty table.
-    must_be_alone: bool,
+    pub(super) must_be_alone: bool,
 }
 
 pub(super) fn how_to_revert(table: &str, id: &str) -> String {

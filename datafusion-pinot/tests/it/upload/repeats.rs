@@ -88,7 +88,11 @@ fn two_overwrites_of_an_empty_table_do_not_add_up() {
     assert_eq!(cluster.state().ids(), [1]);
 
     let (empty, archive) = (plain_cluster(), cluster.state().segments.pop_first().unwrap().1.archive);
-    let result = overtake(&empty, || overwrite(&empty, 2), || empty.state().store(archive));
+    let result = overtake(
+        &empty,
+        || run_sql(&empty, &format!("INSERT OVERWRITE t VALUES (2, {T0})"), true),
+        || empty.state().store(archive),
+    );
     assert_mentions(&result.unwrap_err(), &["just added"]);
     assert_eq!(empty.state().ids(), [1]);
 
@@ -97,6 +101,20 @@ fn two_overwrites_of_an_empty_table_do_not_add_up() {
     overwrite(&retried, 1).unwrap();
     assert!(retried.state().lineage.values().all(|entry| entry.state != "IN_PROGRESS"));
     assert_eq!(retried.state().ids(), [1]);
+}
+
+#[test]
+fn a_write_that_another_has_reverted_stops_waiting_for_its_segments() {
+    let (cluster, server) = (plain_cluster(), segments(&[&[1]]));
+    cluster.state().is_loading = true;
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| upload(&cluster, &server, Replace::Nothing));
+        while !waiting.is_finished() {
+            cluster.state().lineage.values_mut().for_each(|entry| entry.state = "REVERTED");
+            std::thread::yield_now();
+        }
+        assert_mentions(&waiting.join().unwrap().unwrap_err(), &["another writer has reverted"]);
+    });
 }
 
 #[test]
@@ -251,6 +269,16 @@ mod imported {
         let sent_again = new.iter().find(|name| name.starts_with(&old[1])).unwrap();
         assert_refused(&cluster, &["has been replaced"], || upload(&cluster, &cut(&[&[1, 2]], 2), only(sent_again)));
         assert_eq!(cluster.state().ids(), [2, 11]);
+    }
+
+    #[test]
+    fn the_segments_of_a_file_can_get_other_indexes_one_at_a_time() {
+        let (cluster, rebuilt) = (plain_cluster(), import(&[&[1, 2]], 1, json!({"noDictionaryColumns": ["id"]})));
+        let old = upload(&cluster, &cut(&[&[1, 2]], 1), Replace::Nothing).unwrap();
+        for (folder, old) in folders(&rebuilt).iter().zip(&old) {
+            upload_by(PinotCatalog::builder().with_segment_dir(folder), &cluster, only(old)).unwrap();
+        }
+        assert_eq!(cluster.state().ids(), [1, 2]);
     }
 
     #[test]
