@@ -40,6 +40,11 @@ pub(crate) fn map_keeping_names(
 
 /// Whether `test` holds for any part of one node's expressions.
 pub(crate) fn has_expression(plan: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> Result<bool> {
+    find_expression(plan, &test)
+}
+
+/// It is not generic, since a small query waits mostly for code to reach the cache, and many rules call this.
+fn find_expression(plan: &LogicalPlan, test: &dyn Fn(&Expr) -> bool) -> Result<bool> {
     let mut is_found = false;
     plan.apply_expressions(|expr| {
         is_found |= expr.exists(|part| Ok(test(part)))?;

@@ -14,7 +14,7 @@ use super::rules::{self, PinotPushdown, YieldInJoins};
 use super::{PinotSession, sql_setup};
 use crate::functions::{self, ExpandFunctions};
 use crate::workarounds;
-use crate::workarounds::rules::{AnalysisRule, unless};
+use crate::workarounds::rules::{AnalysisRule, skipping, unless};
 use crate::write::{GUARD_INSERTS, GUARD_PREPARED_INSERTS};
 
 /// Installs on `context` the rules that keep answers right, aggregate and top-rows pushdown, Pinot's functions,
@@ -62,6 +62,9 @@ pub(crate) fn rebuild(
 fn add_pushdown(state: &SessionState, builder: SessionStateBuilder) -> SessionStateBuilder {
     let mut physical = state.physical_optimizers().to_vec();
     let exchanges = physical.iter().position(|rule| rule.name() == EnsureRequirements::new().name()).unwrap_or(0);
+    if let Some(rule) = physical.get_mut(exchanges).filter(|rule| rule.name() == EnsureRequirements::new().name()) {
+        *rule = skipping(Arc::clone(rule), rules::is_one_stream);
+    }
     physical.insert(exchanges, Arc::new(PinotPushdown { moves_aggregates: true }));
     physical.push(Arc::new(YieldInJoins));
     let mut logical = state.optimizers().to_vec();

@@ -13,10 +13,12 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
@@ -147,6 +149,20 @@ impl PhysicalOptimizerRule for PinotPushdown {
     }
 }
 
+/// Whether `plan` only sorts, limits or picks columns from the one partition of a Pinot aggregate, and so needs no exchange.
+pub(super) fn is_one_stream(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    let picks_columns = |projection: &ProjectionExec| projection.expr().iter().all(|output| output.expr.is::<Column>());
+    let passes_rows_on = plan.is::<SortExec>()
+        || plan.is::<GlobalLimitExec>()
+        || plan.is::<OutputRequirementExec>()
+        || plan.downcast_ref().is_some_and(picks_columns);
+    if passes_rows_on {
+        plan.children().into_iter().all(is_one_stream)
+    } else {
+        source::<PinotAggregate>(plan).is_some()
+    }
+}
+
 /// Lets a query be cancelled inside a join. DataFusion yields only where it reads input, and a join can make millions
 /// of batches from one.
 #[derive(Debug)]
@@ -188,4 +204,33 @@ pub(super) fn counts_distinct_ids(plan: &LogicalPlan, _: &dyn OptimizerConfig) -
     };
     let LogicalPlan::Aggregate(aggregate) = plan else { return false };
     reads_pinot(&aggregate.input) && aggregate.aggr_expr.iter().all(runs_on_ids)
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+    use datafusion::physical_plan::displayable;
+
+    use super::*;
+    use crate::{PinotCatalog, PinotSession, SessionSettings};
+
+    #[tokio::test]
+    async fn datafusion_would_add_no_exchange_to_one_stream() {
+        let catalog = PinotCatalog::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../testdata")).unwrap();
+        let session = PinotSession::standalone(&catalog, &SessionSettings::default()).unwrap();
+        for (sql, expected) in [
+            ("SELECT SUM(hits) FROM baseballStats WHERE runs > 5", true),
+            ("SELECT teamID FROM baseballStats GROUP BY 1 ORDER BY SUM(hits), 1 LIMIT 3 OFFSET 2", true),
+            ("SELECT teamID FROM baseballStats ORDER BY 1", false),
+        ] {
+            let plan = session.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+            assert_eq!(is_one_stream(&plan), expected, "{sql}");
+            if expected {
+                let state = session.context().state();
+                let ensured = EnsureRequirements::new().optimize(Arc::clone(&plan), state.config_options()).unwrap();
+                let [before, after] = [plan, ensured].map(|plan| displayable(&*plan).indent(true).to_string());
+                assert!(!after.contains("Repartition") && !after.contains("Merge"), "{before}\n{after}");
+            }
+        }
+    }
 }

@@ -18,6 +18,11 @@ pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 
 /// Whether `test` holds for any node of `plan` or of its subqueries.
 pub(crate) fn has_node(plan: &LogicalPlan, mut test: impl FnMut(&LogicalPlan) -> Result<bool>) -> Result<bool> {
+    find_node(plan, &mut test)
+}
+
+/// All callers share its code, which is then in the processor's cache.
+fn find_node(plan: &LogicalPlan, test: &mut dyn FnMut(&LogicalPlan) -> Result<bool>) -> Result<bool> {
     let mut is_found = false;
     plan.apply_with_subqueries(|node| {
         is_found |= test(node)?;
@@ -135,7 +140,7 @@ pub(super) fn below(rule: PhysicalRule, is_hidden: fn(&Plan) -> bool) -> Physica
 
 impl PhysicalOptimizerRule for Below {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        if !plan.exists(|node| Ok((self.is_hidden)(node)))? {
+        if !has_operator(&plan, self.is_hidden) {
             return self.rule.optimize(plan, config);
         }
         let children = plan.children().into_iter().map(|child| self.optimize(Arc::clone(child), config));
@@ -150,6 +155,37 @@ impl PhysicalOptimizerRule for Below {
     fn schema_check(&self) -> bool {
         self.rule.schema_check()
     }
+}
+
+/// A physical rule that is not run where it would have nothing to do.
+#[derive(Debug)]
+struct Skipping {
+    rule: PhysicalRule,
+    is_needless_for: fn(&Plan) -> bool,
+}
+
+/// `rule`, unless `is_needless_for` the root. Some rules take longer to find that out than a small query takes to run.
+pub(crate) fn skipping(rule: PhysicalRule, is_needless_for: fn(&Plan) -> bool) -> PhysicalRule {
+    Arc::new(Skipping { rule, is_needless_for })
+}
+
+impl PhysicalOptimizerRule for Skipping {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        if (self.is_needless_for)(&plan) { Ok(plan) } else { self.rule.optimize(plan, config) }
+    }
+
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.rule.schema_check()
+    }
+}
+
+/// Whether `test` holds for any node of a physical plan.
+pub(super) fn has_operator(plan: &Plan, test: fn(&Plan) -> bool) -> bool {
+    plan.exists(|node| Ok(test(node))).unwrap_or(true)
 }
 
 /// A physical rule that is given a mended plan.
