@@ -34,7 +34,7 @@ pub(super) async fn plan_unbound(
         // DataFusion gives a listing no way to fail, so an unreachable cluster would look empty.
         catalogs(&**state.catalog_list()).try_for_each(|catalog| catalog.table_names().map(drop))?;
     }
-    mend_syntax(&mut statement)?;
+    mend_syntax(&mut statement, dialect)?;
     choose_copy_format(&mut statement, state)?;
     let planning = async {
         let plan = dialect.plan(state, times::as_assignment(statement)).await?;

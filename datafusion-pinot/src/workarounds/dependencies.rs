@@ -1,7 +1,6 @@
 //! DataFusion drops the keys of a sort, a `GROUP BY` or a `DISTINCT` that it believes other keys decide, and a projection
 //! that it believes another has done. These are the places where it is mistaken.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -10,6 +9,7 @@ use datafusion::logical_expr::builder::add_group_by_exprs_from_dependencies;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, Projection};
 use datafusion::optimizer::OptimizerConfig;
 
+use super::cast_keys::is_cast;
 use super::opaque::opaque;
 use crate::expr::map_keeping_names;
 
@@ -32,37 +32,6 @@ fn has_unique_column(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::TableScan(_)) && plan.schema().functional_dependencies().iter().any(|key| key.nullable)
 }
 
-/// A cast has the name of its operand, and is taken for it (apache/datafusion#26150).
-fn is_cast(key: &Expr) -> bool {
-    matches!(key, Expr::Cast(_) | Expr::TryCast(_))
-}
-
-/// For the rule that computes one key from another above the groups, where the two would have one name.
-pub(super) fn groups_by_a_cast(plan: &LogicalPlan, _: &dyn OptimizerConfig) -> bool {
-    has_keys_of_one_name(plan)
-        || matches!(plan, LogicalPlan::Aggregate(groups) if groups.group_expr.iter().any(is_cast))
-}
-
-/// Keys are counted by their names, so in `GROUP BY CAST(ts AS DATE), ts` the first alone passes for unique.
-fn has_keys_of_one_name(plan: &LogicalPlan) -> bool {
-    let LogicalPlan::Aggregate(Aggregate { group_expr: keys, .. }) = plan else { return false };
-    if keys.iter().all(|key| key.try_as_col().is_some()) {
-        return false;
-    }
-    let names: HashSet<String> = keys.iter().map(|key| key.schema_name().to_string()).collect();
-    names.len() < keys.len()
-}
-
-/// Whether the dependencies of its own output are false.
-fn gives_false_key(plan: &LogicalPlan) -> bool {
-    has_unique_column(plan) || has_keys_of_one_name(plan)
-}
-
-/// It becomes groups and a sort of them only in the optimizer, with nothing between the two.
-fn picks_by_a_cast(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Distinct(Distinct::On(on)) if on.on_expr.iter().any(is_cast))
-}
-
 fn misreads_input(plan: &LogicalPlan) -> bool {
     match plan {
         // A key no longer decides a row that has become several (apache/datafusion#25892).
@@ -77,21 +46,18 @@ fn misreads_input(plan: &LogicalPlan) -> bool {
 }
 
 pub(super) fn has_false_dependency(plan: &LogicalPlan) -> bool {
-    gives_false_key(plan) || misreads_input(plan) || picks_by_a_cast(plan)
+    has_unique_column(plan) || misreads_input(plan)
 }
 
-pub(super) fn drop_false_dependencies(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    if misreads_input(&plan) {
-        plan = plan.map_children(|input| without_dependencies(input).map(Transformed::yes))?.data;
-    }
-    if let LogicalPlan::Distinct(Distinct::On(on)) = &mut plan {
-        let sort_keys = on.sort_expr.iter_mut().flatten().map(|key| &mut key.expr);
-        for key in on.on_expr.iter_mut().chain(sort_keys).filter(|key| is_cast(key)) {
-            *key = opaque(key.clone());
-        }
-    }
-    let plan = plan.recompute_schema()?;
-    if gives_false_key(&plan) { without_dependencies(plan).map(Transformed::yes) } else { Ok(Transformed::yes(plan)) }
+pub(super) fn drop_false_dependencies(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let plan = if has_unique_column(&plan) {
+        without_dependencies(plan)?
+    } else if misreads_input(&plan) {
+        plan.map_children(|input| without_dependencies(input).map(Transformed::yes))?.data
+    } else {
+        plan
+    };
+    plan.recompute_schema().map(Transformed::yes)
 }
 
 /// Whether the node, as its input's schema now stands, claims a dependency that may not hold.
@@ -128,7 +94,6 @@ pub(super) fn refuse_doubtful_keys(plan: LogicalPlan) -> Result<Transformed<Logi
 fn without_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
     let hide = |column: Column| opaque(Expr::Column(column.clone())).alias_qualified(column.relation, column.name);
     let outputs: Vec<Expr> = plan.schema().columns().into_iter().map(hide).collect();
-    // The builder would refuse a cast beside its operand.
     Projection::try_new(outputs, Arc::new(plan)).map(LogicalPlan::Projection)
 }
 

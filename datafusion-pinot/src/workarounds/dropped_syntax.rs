@@ -5,18 +5,23 @@ use std::ops::ControlFlow;
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, GroupByExpr, Ident,
-    NamedWindowDefinition, NamedWindowExpr, Query, Select, SetExpr, VisitorMut, WindowFrame, WindowSpec, WindowType,
+    self, ColumnOption, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+    GroupByExpr, Ident, NamedWindowDefinition, NamedWindowExpr, Query, Select, SetExpr, TableConstraint, VisitorMut,
+    WindowFrame, WindowSpec, WindowType,
 };
 
+use super::cast_names;
+use crate::Dialect;
 use crate::session::names::visit;
 
-pub(super) fn honour_or_refuse(statement: &mut Statement) -> Result<()> {
-    visit(statement, &mut Clauses::default()).break_value().map_or(Ok(()), Err)
+pub(super) fn honour_or_refuse(statement: &mut Statement, dialect: Dialect) -> Result<()> {
+    visit(statement, &mut Clauses { dialect, ..Clauses::default() }).break_value().map_or(Ok(()), Err)
 }
 
 #[derive(Default)]
 struct Clauses {
+    dialect: Dialect,
+    has_unnest: bool,
     /// The `WINDOW` clause of each enclosing query and `SELECT`, the innermost last.
     windows: Vec<Vec<NamedWindowDefinition>>,
 }
@@ -97,6 +102,21 @@ impl Clauses {
 impl VisitorMut for Clauses {
     type Break = DataFusionError;
 
+    /// Nothing enforces `UNIQUE` or `PRIMARY KEY`, but the optimizer would trust them (apache/datafusion#23820).
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> ControlFlow<Self::Break> {
+        if let ast::Statement::CreateTable(table) = statement {
+            table
+                .constraints
+                .retain(|rule| !matches!(rule, TableConstraint::Unique(_) | TableConstraint::PrimaryKey(_)));
+            for column in &mut table.columns {
+                column
+                    .options
+                    .retain(|rule| !matches!(rule.option, ColumnOption::Unique(_) | ColumnOption::PrimaryKey(_)));
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
     /// `ORDER BY` belongs to the query, but can name the windows of its `SELECT`.
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
         self.windows.push(if let SetExpr::Select(select) = &*query.body {
@@ -107,7 +127,11 @@ impl VisitorMut for Clauses {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        // Pinot's dialect names each output itself.
+        if self.dialect == Dialect::DataFusion {
+            cast_names::mend_order(query);
+        }
         self.windows.pop();
         ControlFlow::Continue(())
     }
@@ -130,12 +154,16 @@ impl VisitorMut for Clauses {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Self::Break> {
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        if self.has_unnest && !cast_names::mend_unnests(select) {
+            return refuse("in one SELECT, unnest of a list beside unnest of its cast");
+        }
         self.windows.pop();
         ControlFlow::Continue(())
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        self.has_unnest |= cast_names::is_unnest(expr);
         let Expr::Function(function) = expr else { return ControlFlow::Continue(()) };
         if orders_percentile_by_another(function) {
             return refuse("a percentile of one value in the order of another");

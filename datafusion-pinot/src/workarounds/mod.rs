@@ -21,6 +21,7 @@
 //! | `frames`, `moments` | Floats in a sliding frame; frames that are run backwards |
 //! | `common_tables` | The uses of a `WITH` query see different rows |
 //! | `sampling` | A random condition is moved |
+//! | `cast_keys`, `cast_names` | A cast is taken for its operand |
 //! | `dependencies`, `orderings` | Keys and sorts that are wrongly left out |
 //! | `operators`, `spilling_joins` | Physical joins, windows and aggregates |
 //! | `files`, `int96` | The statistics, schemas and folders of Parquet and CSV files; far dates in Spark's files |
@@ -30,6 +31,8 @@
 //! `rules`, `expressions`, `constants`, `opaque` and `planner` are the tools that these share, and this file puts each in its place.
 
 mod aggregates;
+mod cast_keys;
+mod cast_names;
 mod common_tables;
 pub(crate) mod constants;
 mod copy;
@@ -84,6 +87,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_group_by_constant::EliminateGroupByConstant;
@@ -104,6 +108,7 @@ use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWin
 use datafusion::physical_optimizer::limited_distinct_aggregation::LimitedDistinctAggregation;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::sql::parser::Statement;
 pub(crate) use final_types::mixed_in_values;
@@ -118,12 +123,14 @@ pub(crate) use orderings::sort_by_columns;
 pub(crate) use planner::writes;
 pub(crate) use relations::check_setting;
 use rules::{
-    Analyses, Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, after_mending, below, replace_nodes,
-    unless,
+    Analyses, Analysis, AnalysisRule, LogicalRule, Pass, PhysicalRule, Rewrite, after_mending, below, has_operator,
+    replace_nodes, skipping, unless,
 };
 #[cfg(feature = "export")]
 pub(crate) use signed_nan::with_any_nan;
 pub(crate) use signed_zero::without_added_zero;
+
+use crate::Dialect;
 
 const COUNT_DUPLICATES: Rewrite = Rewrite { name: "count_duplicates", rewrite: set_operations::count_duplicates };
 const MARK_OTHER_JOINS: Rewrite = Rewrite { name: "mark_other_joins", rewrite: set_operations::mark_other_joins };
@@ -183,6 +190,11 @@ const BEFORE_COERCION: Analyses = Analyses {
             name: "allow_missing_columns",
             is_needed_for: |node| Ok(files::requires_a_column(node)),
             rewrite: files::allow_missing_columns,
+        },
+        Analysis {
+            name: "rename_cast_keys",
+            is_needed_for: cast_keys::needs_renaming,
+            rewrite: cast_keys::rename_keys,
         },
         Analysis {
             name: "drop_false_dependencies",
@@ -338,9 +350,13 @@ fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
         } else if is(&EliminateCrossJoin::new()) {
             rules.push(unless(rule, join_order::would_change_rows));
         } else if is(&PushDownFilter::new()) {
-            rules.push(Arc::new(sampling::KeepSamples(unless(rule, simplifier::must_stay_above_groups))));
+            let rule = unless(rule, simplifier::must_stay_above_groups);
+            let rule = unless(rule, cast_keys::filters_partitions_of_a_cast);
+            rules.push(Arc::new(sampling::KeepSamples(rule)));
+        } else if is(&CommonSubexprEliminate::new()) {
+            rules.push(unless(rule, |plan, _| row_changes::is_row_change(plan)));
         } else if is(&EliminateGroupByConstant::new()) {
-            rules.push(unless(rule, dependencies::groups_by_a_cast));
+            rules.push(unless(rule, cast_keys::groups_by_a_cast));
         } else if is(&PushDownLimit::new()) {
             rules.push(unless(rule, orderings::limits_sort_of_lists));
         } else if is(&OptimizeProjections::new()) {
@@ -361,9 +377,9 @@ fn logical_rules(given: &[LogicalRule]) -> Vec<LogicalRule> {
 }
 
 /// For the faults that leave no trace in a plan.
-pub(crate) fn mend_syntax(statement: &mut Statement) -> Result<()> {
+pub(crate) fn mend_syntax(statement: &mut Statement, dialect: Dialect) -> Result<()> {
     precedence::mend(statement);
-    dropped_syntax::honour_or_refuse(statement)
+    dropped_syntax::honour_or_refuse(statement, dialect)
 }
 
 /// For a plan that was made from SQL and then rewritten, so that no key of its groups is refused as one that was added.
@@ -419,7 +435,8 @@ fn physical_rules(given: &[PhysicalRule]) -> Vec<PhysicalRule> {
             rules.push(Arc::new(dynamic_filters::PushDynamicFilters));
         } else if is(&FilterPushdown::new()) {
             // Fixed filters go by name too, and only a join or a union brings two columns of one name together.
-            rules.push(below(rule, |node| node.children().len() > 1 || sampling::draws_values(node)));
+            let rule = below(rule, |node| node.children().len() > 1 || sampling::draws_values(node));
+            rules.push(skipping(rule, |plan| !has_operator(plan, |node| node.is::<FilterExec>())));
         } else if is(&EnsureRequirements::new()) {
             rules.push(after_mending(rule, orderings::hide_in_joins_and_unions));
         } else if is(&ProjectionPushdown::new()) {

@@ -5,33 +5,51 @@
 use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Analyze, DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
+use datafusion::logical_expr::expr::Alias;
+use datafusion::logical_expr::{Analyze, DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
 
-/// Whether DataFusion finds every condition in `rows`.
-fn is_filtered_scan(rows: &LogicalPlan) -> bool {
+use super::opaque::is_hidden;
+
+/// Whether `output` is the input's column of the same name.
+fn passes_column_on(output: &Expr) -> bool {
+    let Expr::Alias(Alias { expr: value, name, .. }) = output else { return output.try_as_col().is_some() };
+    let inner = match &**value {
+        Expr::ScalarFunction(call) if is_hidden(value) => call.args.first(),
+        other => Some(other),
+    };
+    inner.and_then(Expr::try_as_col).is_some_and(|column| column.name == *name)
+}
+
+/// Whether DataFusion finds every condition in `rows`. In a filter, it knows the table only by its name and by an alias
+/// that stands right above the scan.
+fn is_filtered_scan(rows: &LogicalPlan, is_below_filter: bool) -> bool {
     match rows {
         LogicalPlan::TableScan(scan) => scan.fetch.is_none(),
-        LogicalPlan::SubqueryAlias(alias) => is_filtered_scan(&alias.input),
-        LogicalPlan::Filter(filter) => {
-            // It knows a table by its own name, and by the first alias above it.
-            let table = match &*filter.input {
-                LogicalPlan::SubqueryAlias(alias) => &*alias.input,
-                other => other,
-            };
-            matches!(table, LogicalPlan::TableScan(_)) && is_filtered_scan(table)
+        LogicalPlan::Filter(filter) => is_filtered_scan(&filter.input, true),
+        LogicalPlan::SubqueryAlias(alias) => {
+            (!is_below_filter || matches!(*alias.input, LogicalPlan::TableScan(_)))
+                && is_filtered_scan(&alias.input, is_below_filter)
+        }
+        LogicalPlan::Projection(projection) => {
+            projection.expr.iter().all(passes_column_on) && is_filtered_scan(&projection.input, is_below_filter)
         }
         _ => false,
     }
 }
 
-fn changes_rows(statement: &DmlStatement) -> bool {
-    matches!(statement.op, WriteOp::Delete | WriteOp::Update | WriteOp::Truncate)
+/// The table could not read a common subexpression of such a plan.
+pub(super) fn is_row_change(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Analyze(analyze) => is_row_change(&analyze.input),
+        LogicalPlan::Dml(statement) => matches!(statement.op, WriteOp::Delete | WriteOp::Update | WriteOp::Truncate),
+        _ => false,
+    }
 }
 
 /// The plan to run in the place of the optimized `plan`, if it needs another.
 pub(super) fn mend(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     match plan {
-        LogicalPlan::Explain(explain) if matches!(&*explain.plan, LogicalPlan::Dml(inner) if changes_rows(inner)) => {
+        LogicalPlan::Explain(explain) if is_row_change(&explain.plan) => {
             plan_err!("EXPLAIN would carry out this statement: explain a SELECT with the same condition")
         }
         LogicalPlan::Analyze(analyze) => {
@@ -55,10 +73,9 @@ fn mend_statement(statement: &DmlStatement) -> Result<Option<LogicalPlan>> {
         let none = LogicalPlanBuilder::scan(table_name.clone(), Arc::clone(target), None)?.filter(lit(false))?;
         return Ok(Some(LogicalPlan::Dml(DmlStatement { input: Arc::new(none.build()?), ..statement.clone() })));
     }
-    if !is_filtered_scan(rows) {
+    if !is_filtered_scan(rows, false) {
         return plan_err!(
-            "{table_name} cannot be changed with a subquery, a join, a limit or a repeated expression: use CREATE OR \
-             REPLACE TABLE … AS SELECT"
+            "{table_name} cannot be changed with a subquery, a join or a limit: use CREATE OR REPLACE TABLE … AS SELECT"
         );
     }
     Ok(None)
