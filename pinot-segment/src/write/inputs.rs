@@ -109,7 +109,13 @@ impl InputSpan {
     pub fn repeats(&self, other: &Self) -> bool {
         let overlap = self.places.start < other.places.end && other.places.start < self.places.end;
         let has_same_bytes = self.bytes_digest != 0 && self.bytes_digest == other.bytes_digest;
-        overlap && self.import != other.import && (has_same_bytes || self.file.is_version_of(&other.file))
+        // Places say nothing where the same rows may stand in another order.
+        let has_same_rows = (self.file.rows, self.file.total) == (other.file.rows, other.file.total);
+        let may_be_reordered =
+            has_same_rows && (self.file.first != other.file.first || self.bytes_digest != other.bytes_digest);
+        (overlap || may_be_reordered)
+            && self.import != other.import
+            && (has_same_bytes || self.file.is_version_of(&other.file))
     }
 
     /// Whether its rows came from `file`.

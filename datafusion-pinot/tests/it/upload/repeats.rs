@@ -282,6 +282,16 @@ mod imported {
     }
 
     #[test]
+    fn part_of_a_reordered_file_does_not_replace_the_part_in_its_place() {
+        let (cluster, reversed) = (plain_cluster(), cut(&[&[2, 1]], 1));
+        let old = upload(&cluster, &cut(&[&[1, 2]], 1), Replace::Nothing).unwrap();
+        let first = PinotCatalog::builder().with_segment_dir(&folders(&reversed)[0]);
+        assert_refused(&cluster, &["doubled"], || upload_by(first, &cluster, only(&old[0])));
+        upload(&cluster, &reversed, Replace::Segments(old)).unwrap();
+        assert_eq!(cluster.state().ids(), [1, 2]);
+    }
+
+    #[test]
     fn one_import_can_take_the_same_rows_twice() {
         let cluster = plain_cluster();
         upload(&cluster, &cut(&[&[1, 2], &[1, 2]], 2), Replace::Nothing).unwrap();
