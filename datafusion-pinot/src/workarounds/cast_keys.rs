@@ -3,7 +3,8 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use datafusion::logical_expr::utils::grouping_set_to_exprlist;
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
 use datafusion::optimizer::OptimizerConfig;
 
 use super::opaque::opaque;
@@ -33,15 +34,20 @@ pub(super) fn filters_partitions_of_a_cast(plan: &LogicalPlan, _: &dyn Optimizer
     matches!(input, LogicalPlan::Window(_)) && has_expression(input, partitions_by_a_cast).unwrap_or(true)
 }
 
-/// Whether `key` is a cast of another of `keys`.
-fn has_namesake(key: &Expr, keys: &[Expr]) -> bool {
-    let is_namesake = |other: &Expr| other != key && other.schema_name().to_string() == key.schema_name().to_string();
-    is_cast(key) && keys.iter().any(is_namesake)
+/// Whether another of `all` has the name of `expr`.
+fn has_namesake(expr: &Expr, all: &[&Expr]) -> bool {
+    all.iter().any(|&other| other != expr && other.schema_name().to_string() == expr.schema_name().to_string())
+}
+
+/// The keys that are casts of other keys, in grouping sets too.
+fn casts_of_keys(groups: &Aggregate) -> Result<Vec<Expr>> {
+    let keys = grouping_set_to_exprlist(&groups.group_expr)?;
+    Ok(keys.iter().copied().filter(|key| is_cast(key) && has_namesake(key, &keys)).cloned().collect())
 }
 
 pub(super) fn needs_renaming(plan: &LogicalPlan) -> Result<bool> {
     Ok(match plan {
-        LogicalPlan::Aggregate(groups) => groups.group_expr.iter().any(|key| has_namesake(key, &groups.group_expr)),
+        LogicalPlan::Aggregate(groups) => !casts_of_keys(groups)?.is_empty(),
         LogicalPlan::Distinct(Distinct::On(on)) => on.on_expr.iter().any(is_cast),
         _ => false,
     })
@@ -69,9 +75,29 @@ pub(super) fn rename_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>>
     let mut plan = map_keeping_names(plan, follow_renaming)?.data;
     match &mut plan {
         LogicalPlan::Aggregate(groups) => {
-            let keys = groups.group_expr.clone();
-            for key in groups.group_expr.iter_mut().filter(|key| has_namesake(key, &keys)) {
-                *key = key.clone().alias(new_name(key.schema_name()));
+            let casts = casts_of_keys(groups)?;
+            let rename = |key: Expr| {
+                let name = new_name(key.schema_name());
+                Ok(if casts.contains(&key) { Transformed::yes(key.alias(name)) } else { Transformed::no(key) })
+            };
+            for key in &mut groups.group_expr {
+                *key = match key.clone() {
+                    sets @ Expr::GroupingSet(_) => sets.map_children(rename)?.data,
+                    plain => rename(plain)?.data,
+                };
+            }
+        }
+        // No user's projection has both. That of `GROUPING` does, and must pass the new name on.
+        LogicalPlan::Projection(projection) => {
+            let outputs = projection.expr.clone();
+            let outputs: Vec<&Expr> = outputs.iter().collect();
+            for output in &mut projection.expr {
+                if let Expr::Alias(alias) = &*output
+                    && alias.expr.try_as_col().is_some_and(|key| key.name == new_name(&alias.name))
+                    && has_namesake(output, &outputs)
+                {
+                    *output = Expr::clone(&alias.expr);
+                }
             }
         }
         // The optimizer makes groups and a sort of this, and its keys can have no alias.

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use datafusion::logical_expr::ScalarUDFImpl;
 use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident, ObjectName,
-    OrderByKind, Query, Select, SelectItem, SetExpr, visit_expressions, visit_expressions_mut,
+    CastKind, Distinct, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, GroupByExpr, Ident,
+    ObjectName, OrderByKind, Query, Select, SelectItem, SetExpr, Value, visit_expressions, visit_expressions_mut,
 };
 
 use super::opaque::Identity;
@@ -26,6 +26,23 @@ fn name_of(expr: &Expr) -> String {
         ControlFlow::<()>::Continue(())
     });
     bare.to_string().to_lowercase()
+}
+
+/// Whether they differ only in parentheses and in the spelling of casts.
+fn is_same(left: &Expr, right: &Expr) -> bool {
+    let plain = |expr: &Expr| {
+        let mut plain = expr.clone();
+        let _ = visit_expressions_mut(&mut plain, |part| {
+            match part {
+                Expr::Nested(inner) => *part = Expr::clone(inner),
+                Expr::Cast { kind: kind @ CastKind::DoubleColon, .. } => *kind = CastKind::Cast,
+                _ => {}
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        plain
+    };
+    plain(left) == plain(right)
 }
 
 fn has_part(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
@@ -73,7 +90,7 @@ fn name_if_read(item: &mut SelectItem, others: &[&Expr]) {
         return;
     }
     let name = name_of(cast);
-    if others.iter().any(|other| *other != cast && has_part(other, |part| name_of(part) == name)) {
+    if others.iter().any(|other| !is_same(other, cast) && has_part(other, |part| name_of(part) == name)) {
         *item = SelectItem::ExprWithAlias { alias: Ident::with_quote('"', cast.to_string()), expr: cast.clone() };
     }
 }
@@ -92,22 +109,29 @@ fn group_keys(groups: &GroupByExpr) -> Vec<&Expr> {
 
 /// `ORDER BY x` would sort by a cast of `x` among the outputs, if that has no alias or both are keys of groups.
 pub(super) fn mend_order(query: &mut Query) {
-    let (SetExpr::Select(select), Some(order)) = (&mut *query.body, &query.order_by) else { return };
-    let OrderByKind::Expressions(keys) = &order.kind else { return };
-    if select.distinct == Some(Distinct::Distinct) {
+    let (SetExpr::Select(select), Some(order)) = (&mut *query.body, &mut query.order_by) else { return };
+    let OrderByKind::Expressions(keys) = &mut order.kind else { return };
+    // A key that is one of the outputs' casts goes by its position, which no name can be mistaken for.
+    for key in keys.iter_mut().filter(|key| is_cast(&key.expr) && !matches!(select.distinct, Some(Distinct::On(_)))) {
+        if let Some(at) = select.projection.iter().map_while(value_of).position(|value| is_same(value, &key.expr)) {
+            key.expr = Expr::value(Value::Number((at + 1).to_string(), false));
+        }
+    }
+    if select.distinct == Some(Distinct::Distinct) || !select.projection.iter().filter_map(value_of).any(is_cast) {
         return;
     }
     let keys: Vec<&Expr> = keys.iter().map(|key| &key.expr).collect();
+    let is_output = |key: &Expr| select.projection.iter().filter_map(value_of).any(|value| is_same(value, key));
+    let hidden_keys = group_keys(&select.group_by).into_iter().filter(|key| !is_cast(key) && !is_output(key));
+    let mut hidden_names: Vec<String> = hidden_keys.map(name_of).collect();
+    hidden_names.retain(|name| keys.iter().any(|key| has_part(key, |part| name_of(part) == *name)));
     for item in &mut select.projection {
         name_if_read(item, &keys);
-        let SelectItem::ExprWithAlias { expr: cast, .. } = item else { continue };
-        if is_cast(cast)
-            && group_keys(&select.group_by).iter().any(|key| !is_cast(key) && name_of(key) == name_of(cast))
+        if let SelectItem::ExprWithAlias { expr: cast, .. } = item
+            && is_cast(cast)
+            && hidden_names.contains(&name_of(cast))
         {
-            let name = name_of(cast);
-            if keys.iter().any(|key| has_part(key, |part| name_of(part) == name)) {
-                *cast = opaque(cast.clone());
-            }
+            *cast = opaque(cast.clone());
         }
     }
 }
@@ -127,6 +151,6 @@ pub(super) fn mend_unnests(select: &mut Select) -> bool {
         calls.extend(is_unnest(part).then(|| part.clone()));
         ControlFlow::<()>::Continue(())
     });
-    let is_mistaken = |call: &Expr| calls.iter().any(|other| other != call && name_of(other) == name_of(call));
+    let is_mistaken = |call: &Expr| calls.iter().any(|other| !is_same(other, call) && name_of(other) == name_of(call));
     !calls.iter().any(|call| has_part(call, is_cast) && is_mistaken(call))
 }
