@@ -120,7 +120,7 @@ async fn a_store_gets_the_key_that_was_given_and_only_whole_objects() {
         }
         assert_eq!(text(name).await, "a\n1\n");
     }
-    let count = async || store.list(None).try_collect::<Vec<_>>().await.unwrap().len();
+    let count = async || keys(&store).await.iter().filter(|key| !key.ends_with(".done")).count();
     assert_eq!(count().await, ODD_NAMES.len());
     let by_value = "COPY (SELECT value AS k, 1 AS v FROM range(9)) TO 's3://b/out' STORED AS JSON PARTITIONED BY (k)";
     rows(&session, by_value).await.unwrap();
@@ -200,7 +200,9 @@ fn the_next_copy_removes_what_a_killed_one_left_in_a_store() {
     assert_eq!(of_both.len(), 80, "{of_both:?}");
 
     assert_mentions(&stalled.block_on(first).unwrap().unwrap_err().to_string(), &["stalled", "Run it again"]);
-    assert_eq!(next.block_on(keys(&store)), of_both);
+    let mut left = next.block_on(keys(&store));
+    left.retain(|key| !key.ends_with(".done"));
+    assert_eq!(left, of_both);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -219,28 +221,32 @@ async fn the_list_of_an_undone_write_goes_after_a_day() {
         }
     }
     rows(&session, BY_VALUE).await.unwrap();
-    assert_eq!(files(&pending).into_keys().collect::<Vec<_>>(), ["young.alive", "young.files", "young.undo"]);
+    let left: Vec<_> = files(&pending).into_keys().filter(|name| !name.ends_with(".done")).collect();
+    assert_eq!(left, ["young.alive", "young.files", "young.undo"]);
     assert!(!folder.path().join("out/old.csv").exists() && !folder.path().join("out/young.csv").exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_list_that_arrives_again_after_its_commit_deletes_nothing() {
     let store = Arc::new(InMemory::new());
-    for (key, text) in [("out/a.csv", "v\n1\n"), ("out/.datafusion-pinot-pending/0.files", r#"["a.csv"]"#)] {
-        store.put(&key.into(), text.into()).await.unwrap();
-    }
+    let slow = slow_session(&store, 150);
+    let first_try = async {
+        let list = async || keys(&store).await.into_iter().find(|key| key.ends_with(".files"));
+        until(async || list().await.is_some()).await;
+        let key = list().await.unwrap().into();
+        (store.get(&key).await.unwrap().bytes().await.unwrap(), key)
+    };
+    let (written, (list, key)) = tokio::join!(rows(&slow, BY_VALUE), first_try);
+    written.unwrap();
+    store.put(&key, list.into()).await.unwrap();
     rows(&slow_session(&store, 0), BY_VALUE).await.unwrap();
-    assert_eq!(data_keys(&store).await.len(), 41);
+    assert_eq!(data_keys(&store).await.len(), 80);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_retry_does_not_count_the_rows_of_a_killed_write() {
     let (folder, store) = (TempDir::new().unwrap(), Arc::new(InMemory::new()));
-    let in_store = [
-        ("out/a.csv", "id\n1\n"),
-        ("out/.datafusion-pinot-pending/0.files", r#"["a.csv"]"#),
-        ("out/.datafusion-pinot-pending/0.alive", "0"),
-    ];
+    let in_store = [("out/a.csv", "id\n1\n"), ("out/.datafusion-pinot-pending/0.files", r#"["a.csv"]"#)];
     for (key, text) in in_store {
         store.put(&key.into(), text.into()).await.unwrap();
     }
@@ -269,7 +275,7 @@ async fn a_copy_spares_one_that_is_still_uploading() {
         rows(&quick, BY_VALUE).await
     };
     tokio::try_join!(rows(&slow, BY_VALUE), second).unwrap();
-    assert_eq!(keys(&store).await.len(), 80);
+    assert_eq!(data_keys(&store).await.len(), 80);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -280,7 +286,7 @@ async fn an_external_table_gets_all_the_rows_of_an_insert_or_none() {
         let table = "CREATE OR REPLACE EXTERNAL TABLE e (v BIGINT, k VARCHAR) STORED AS CSV PARTITIONED BY (k)";
         rows(&session, &format!("{table} LOCATION '{location}/'")).await.unwrap();
     };
-    let count = async || files(folder.path()).len() + store.list(None).try_collect::<Vec<_>>().await.unwrap().len();
+    let count = async || files(folder.path()).len() + data_keys(&store).await.len();
     create(&format!("{}/a[1]", folder.path().display())).await;
     assert_mentions(&error(&session, "INSERT INTO e VALUES (1, 'a')").await, &["pattern"]);
     for location in [&format!("{}/x y/deep", folder.path().display()), "s3://b/x/deep"] {

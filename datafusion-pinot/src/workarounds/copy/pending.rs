@@ -5,12 +5,11 @@
 //!     <id>.files    what a write is adding. Its deletion is the commit
 //!     <id>.alive    changes for as long as the write runs, since a store has no locks
 //!     <id>.undo     another write has taken it for dead
+//!     <id>.done     it has committed, but the store may yet get its list a second time
 //! ```
 //!
 //! A write that was only paused must not succeed without its files. So the other sets `undo` before it reads `files`, and
 //! the owner deletes `files` before it looks for `undo` and for what it has uploaded.
-//!
-//! A request can arrive again after the commit, so `files` counts only beside `alive`.
 //!
 //! A paused write may also wake, upload more, and then be killed. So `files` and `undo` stay for a day, in which each write deletes the
 //! listed files again.
@@ -42,6 +41,9 @@ const SILENCE: Duration = Duration::from_secs(15);
 /// How long the list of an undone write is kept.
 const MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// `object_store` waits this long before it sends a request again, so a quicker one was sent once.
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+
 const CONCURRENT_CALLS: usize = 16;
 
 /// How a store or a web server answers a user who may only add files.
@@ -53,6 +55,8 @@ pub(super) struct Pending<'a> {
     store: &'a dyn ObjectStore,
     prefix: &'a Key,
     id: String,
+    /// A try at sending the list that seemed to fail could still arrive, even after the commit.
+    may_be_repeated: bool,
 }
 
 /// The caller's runtime may have no timers.
@@ -98,13 +102,14 @@ struct Entry {
     has_list: bool,
     beat: Option<ObjectMeta>,
     is_undone: bool,
+    is_done: bool,
     /// Whether any of its objects is younger than [`MEMORY`].
     is_recent: bool,
 }
 
 impl Entry {
     fn is_unfinished(&self) -> bool {
-        self.has_list && self.beat.is_some()
+        self.has_list && !self.is_done
     }
 }
 
@@ -122,6 +127,7 @@ async fn entries(store: &dyn ObjectStore, prefix: &Key) -> Result<BTreeMap<Strin
             "files" => entry.has_list = true,
             "alive" => entry.beat = Some(object.clone()),
             "undo" => entry.is_undone = true,
+            "done" => entry.is_done = true,
             _ => {}
         }
         entry.is_recent |= SystemTime::from(object.last_modified).elapsed().unwrap_or_default() < MEMORY;
@@ -144,7 +150,7 @@ pub(super) async fn undo_killed_writes(store: &dyn ObjectStore, prefix: &Key, ur
         dead = now;
     }
     for (id, entry) in dead {
-        let killed = Pending { store, prefix, id };
+        let killed = Pending { store, prefix, id, may_be_repeated: false };
         killed.clear_up(&entry).await.map_err(|error| {
             PinotError::Invalid(format!(
                 "{url} has files of a write that was killed. Remove those that {} lists, and then that list. This run could not: {}",
@@ -159,14 +165,15 @@ pub(super) async fn undo_killed_writes(store: &dyn ObjectStore, prefix: &Key, ur
 impl<'a> Pending<'a> {
     /// Lists the `names` that a write will add. `None` if it needs no list or may keep none.
     pub(super) async fn begin(store: &'a dyn ObjectStore, prefix: &'a Key, names: &[String]) -> Result<Option<Self>> {
-        let pending = Self { store, prefix, id: format!("{:016x}", RandomState::new().hash_one(std::process::id())) };
+        let id = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
+        let pending = Self { store, prefix, id, may_be_repeated: false };
         if names.len() < 2 || !pending.may_commit().await {
             return Ok(None);
         }
+        let started = Instant::now();
         match store.put(&pending.key("files"), serde_json::to_vec(names).map_err(damaged)?.into()).await {
             Err(error) if has_status(&error, &REFUSALS) => Ok(None),
-            Err(error) => Err(error),
-            Ok(_) => pending.beat(0).await.map(|()| Some(pending)),
+            listed => listed.map(|_| Some(Self { may_be_repeated: started.elapsed() >= FIRST_BACKOFF, ..pending })),
         }
     }
 
@@ -182,10 +189,6 @@ impl<'a> Pending<'a> {
 
     async fn exists(&self, key: Key) -> Result<bool> {
         unless_missing(self.store.head(&key).await).map(|found| found.is_some())
-    }
-
-    async fn beat(&self, count: u64) -> Result<()> {
-        self.store.put(&self.key("alive"), count.to_string().into()).await.map(drop)
     }
 
     /// For each of `keys`, in any order.
@@ -210,7 +213,7 @@ impl<'a> Pending<'a> {
                 }
                 count += 1;
                 // At worst this write is taken for dead, which `commit` finds out.
-                let _ = self.beat(count).await;
+                let _ = self.store.put(&self.key("alive"), count.to_string().into()).await;
             }
             true
         };
@@ -228,6 +231,9 @@ impl<'a> Pending<'a> {
         if !self.is_listed().await? {
             return Ok(false);
         }
+        if self.may_be_repeated {
+            self.store.put(&self.key("done"), "".into()).await?;
+        }
         self.remove_list().await?;
         if self.exists(self.key("undo")).await? {
             return Ok(false);
@@ -240,10 +246,10 @@ impl<'a> Pending<'a> {
         delete_all(self.store, vec![self.key("files"), self.key("alive")]).await
     }
 
-    /// For a write that has failed, and whose files are gone.
+    /// For a write that has failed and whose files are gone, or that ended long ago.
     pub(super) async fn forget(&self) -> Result<()> {
         self.remove_list().await?;
-        delete_all(self.store, vec![self.key("undo")]).await
+        delete_all(self.store, vec![self.key("undo"), self.key("done")]).await
     }
 
     /// For another write's entry that shows no life.
@@ -264,6 +270,9 @@ impl<'a> Pending<'a> {
 
     async fn delete_listed(&self) -> Result<()> {
         let Some(list) = unless_missing(self.store.get(&self.key("files")).await)? else { return Ok(()) };
+        if self.exists(self.key("done")).await? {
+            return Ok(());
+        }
         let names: Vec<String> = serde_json::from_slice(&list.bytes().await?).map_err(damaged)?;
         let keys: Vec<Key> = names.iter().map(|name| key_in(self.prefix, name)).collect::<Result<_>>()?;
         match delete_all(self.store, keys.clone()).await {
